@@ -1,0 +1,59 @@
+# make demo    set up, serve a model, make decisions, synthesize the stacks
+# make test    set up and run the tests
+# make check   ruff, mypy and the import rules
+
+PYTHON ?= python3
+MODEL ?= flan-t5-base
+
+BIN := .venv/bin
+UV := $(BIN)/uv
+LOCK := $(UV) pip compile --quiet --universal --generate-hashes --no-header --no-annotate
+BUILD := codebuild/logitgate_build
+
+export CDK_DISABLE_CLI_TELEMETRY := true
+
+.PHONY: demo test check setup lock schemas accuracy
+
+demo: setup
+	@$(BIN)/python scripts/demo.py '$(MODEL)'
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+check: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+setup: .venv/.ready node_modules/.package-lock.json
+
+.venv/.ready: requirements/dev.txt pyproject.toml
+	@$(PYTHON) scripts/preflight.py
+	@echo "==> Making .venv"
+	@test -x $(UV) || { $(PYTHON) -m venv .venv && \
+		$(BIN)/pip install --quiet "$$(grep -o '^uv==[0-9.]*' requirements/dev.txt)"; }
+	@echo "==> Installing Python packages. The first time on a machine, llama.cpp compiles for"
+	@echo "    about five minutes on two cores; uv's cache keeps the result for later checkouts."
+	@CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" $(UV) pip install --quiet --python .venv \
+		--require-hashes -r requirements/dev.txt
+	@$(UV) pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
+	@touch $@
+
+node_modules/.package-lock.json: package-lock.json
+	@echo "==> Installing the CDK CLI"
+	@npm ci --no-audit --no-fund --loglevel=error
+	@touch $@
+
+# After a change to the dependencies in pyproject.toml. Add ARGS=--upgrade to move every pin.
+lock:
+	$(LOCK) $(ARGS) --python-version 3.11 pyproject.toml --extra local --group dev -o requirements/dev.txt
+	$(LOCK) $(ARGS) --python-version 3.11 -c requirements/dev.txt --group jobs -o $(BUILD)/requirements.txt
+	$(LOCK) $(ARGS) --python-version 3.11 -c requirements/dev.txt --group image -o $(BUILD)/docker/requirements.txt
+	$(LOCK) $(ARGS) --python-version 3.11 -c requirements/dev.txt --group image-build -o $(BUILD)/docker/requirements-build.txt
+
+schemas: setup
+	$(BIN)/python -m logitgate.manifest.json_schema manifests/schemas
+
+accuracy: setup
+	$(BIN)/python -m benchmarks.accuracy --model '$(MODEL)' $(ARGS)
