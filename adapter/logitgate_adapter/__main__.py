@@ -1,0 +1,47 @@
+"""The container's entry point. SageMaker starts it with the single argument `serve`."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from logitgate_adapter.binding import load_binding
+from logitgate_adapter.errors import StartupError
+from logitgate_adapter.release import MODEL_FILE, RELEASE_FILE, Release
+from logitgate_adapter.scorer import Scorer
+from logitgate_adapter.server import bind, serve
+from logitgate_adapter.service import Service
+from logitgate_adapter.settings import Settings
+from logitgate_adapter.telemetry import Telemetry, print_line
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="logitgate_adapter", description=__doc__)
+    parser.add_argument(
+        "command", choices=["serve", "check"], help="check: load llama.cpp and exit"
+    )
+    parser.add_argument("--release", type=Path, default=Path("/opt/ml/model"))
+    parser.add_argument("--binding", type=Path, default=Path("/opt/logitgate/binding"))
+    parser.add_argument("--libraries", type=Path, default=Path("/opt/llama.cpp/bin"))
+    parser.add_argument("--host", default="0.0.0.0")
+    parser.add_argument("--port", type=int, default=os.getenv("SAGEMAKER_BIND_TO_PORT", "8080"))
+    args = parser.parse_args()
+    try:
+        binding = load_binding(args.binding, args.libraries)
+        if args.command == "check":
+            return 0
+        settings = Settings.from_environment(os.environ)
+        release = Release.read(args.release / RELEASE_FILE)
+        with bind(args.host, args.port) as listener:
+            image = os.getenv("LOGITGATE_IMAGE")
+            scorer = Scorer(binding, args.release / MODEL_FILE, release, settings, image=image)
+            telemetry = Telemetry(print_line, log_text=settings.log_text)
+            serve(Service(scorer, settings, telemetry), listener)
+    except StartupError as error:
+        Telemetry(print_line).event("startup_failed", error=str(error))
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

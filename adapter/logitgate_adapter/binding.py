@@ -1,0 +1,101 @@
+"""Compiles and loads the cffi module through which the adapter calls llama.cpp.
+
+llama.cpp's structs change from one build to the next, and a binding written for another build
+corrupts memory silently. So the module is compiled against the headers of the very libraries that
+it loads: `python -m logitgate_adapter.binding HEADERS LIBRARIES OUTPUT` in an image, and on first
+use on a laptop.
+"""
+
+import hashlib
+import importlib.util
+import os
+import sys
+import sysconfig
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cffi
+
+from logitgate_adapter.errors import StartupError
+
+_MODULE = "_logitgate_llama"
+_MODULE_FILE = _MODULE + sysconfig.get_config_var("EXT_SUFFIX")
+_API = Path(__file__).with_name("llama_api.h")
+_GLUE = Path(__file__).with_name("llama_glue.c")
+
+
+@dataclass(frozen=True)
+class Binding:
+    ffi: Any
+    lib: Any
+    libraries: Path
+
+    def text(self, pointer: Any) -> str:
+        return str(self.ffi.string(pointer).decode(errors="replace")) if pointer else ""
+
+    def take_errors(self) -> str:
+        """What llama.cpp has logged as errors since the last call."""
+        errors = self.text(self.lib.logitgate_errors)
+        self.lib.logitgate_errors[0] = b"\0"
+        return " ".join(errors.split()) or "llama.cpp gave no reason"
+
+
+def compile_binding(headers: Path, libraries: Path, output: Path) -> None:
+    builder = cffi.FFI()
+    builder.cdef(_API.read_text())
+    builder.set_source(
+        _MODULE,
+        _GLUE.read_text(),
+        include_dirs=[str(headers)],
+        library_dirs=[str(libraries)],
+        libraries=["llama", "ggml", "ggml-base"],
+        extra_compile_args=["-Wno-deprecated-declarations"],
+        extra_link_args=[f"-Wl,-rpath,{libraries}"],
+    )
+    output.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=output) as scratch:
+        try:
+            compiled = builder.compile(tmpdir=scratch)
+        except cffi.VerificationError as error:
+            raise StartupError(
+                f"cannot compile the llama.cpp binding ({error}); it needs a C compiler, Python's "
+                "headers (python3-dev on Debian) and llama.cpp b10433 or later"
+            ) from None
+        os.replace(compiled, output / _MODULE_FILE)
+
+
+def load_binding(folder: Path, libraries: Path) -> Binding:
+    """Loads a compiled module and llama.cpp's backends."""
+    spec = importlib.util.spec_from_file_location(_MODULE, folder / _MODULE_FILE)
+    assert spec and spec.loader
+    try:
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except ImportError as error:
+        raise StartupError(f"cannot load the llama.cpp binding: {error}") from None
+    lib = module.lib
+    lib.logitgate_capture_log()
+    # AWS's images ship backends as plug-ins, and llama.cpp would look for them beside Python.
+    if not lib.ggml_backend_dev_count():
+        lib.ggml_backend_load_all_from_path(os.fsencode(libraries))
+    if not lib.ggml_backend_dev_count():
+        raise StartupError(f"no llama.cpp backend in {libraries} loads on this machine")
+    lib.llama_backend_init()
+    return Binding(module.ffi, lib, libraries)
+
+
+def cached_binding(headers: Path, libraries: Path, cache: Path) -> Binding:
+    """Loads the module for these headers and libraries, compiling it if the cache lacks it."""
+    key = hashlib.sha256(os.fsencode(libraries) + cffi.__version__.encode())
+    for source in [_API, _GLUE, headers / "llama.h", *sorted(headers.glob("gg*.h"))]:
+        key.update(source.read_bytes())
+    folder = cache / key.hexdigest()[:16]
+    if not (folder / _MODULE_FILE).exists():
+        compile_binding(headers, libraries, folder)
+    return load_binding(folder, libraries)
+
+
+if __name__ == "__main__":
+    compile_binding(*map(Path, sys.argv[1:4]))

@@ -1,0 +1,68 @@
+"""The two ways in which the adapter fails: it cannot start, or it does not answer a request."""
+
+from enum import StrEnum
+
+
+class StartupError(Exception):
+    """The model, the libraries or the host cannot serve. The message names the cause and fix."""
+
+
+class Code(StrEnum):
+    """The stable `code` of an error reply."""
+
+    INVALID_JSON = "invalid_json"
+    INVALID_REQUEST = "invalid_request"
+    INVALID_ROW = "invalid_row"
+    INVALID_TEXT = "invalid_text"
+    NOT_FOUND = "not_found"
+    METHOD_NOT_ALLOWED = "method_not_allowed"
+    UNSUPPORTED_MEDIA_TYPE = "unsupported_media_type"
+    BODY_TOO_LARGE = "body_too_large"
+    TOO_MANY_ROWS = "too_many_rows"
+    TOO_MANY_TOKENS = "too_many_tokens"
+    TOO_SLOW = "too_slow"
+    CALLER_LEFT = "caller_left"
+    OVERLOADED = "overloaded"
+    DEADLINE_EXCEEDED = "deadline_exceeded"
+    UNAVAILABLE = "unavailable"
+    NON_FINITE_LOGITS = "non_finite_logits"
+    ENGINE_FAILED = "engine_failed"
+
+
+_STATUS = {
+    Code.NOT_FOUND: 404,
+    Code.METHOD_NOT_ALLOWED: 405,
+    Code.BODY_TOO_LARGE: 413,
+    Code.TOO_MANY_ROWS: 413,
+    Code.TOO_MANY_TOKENS: 413,
+    Code.TOO_SLOW: 413,
+    Code.UNSUPPORTED_MEDIA_TYPE: 415,
+    Code.CALLER_LEFT: 499,
+    Code.NON_FINITE_LOGITS: 500,
+    Code.ENGINE_FAILED: 500,
+    Code.OVERLOADED: 503,
+    Code.DEADLINE_EXCEEDED: 503,
+    Code.UNAVAILABLE: 503,
+}
+
+
+class RequestError(Exception):
+    """A request gets no scores. The next request is unaffected."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = _STATUS.get(code, 400)
+
+    @property
+    def retryable(self) -> bool:
+        return self.status == 503
+
+    def body(self) -> dict[str, object]:
+        return {"error": str(self), "code": self.code.value, "retryable": self.retryable}
+
+
+def quoted(text: str) -> str:
+    """A caller's text for a message: always encodable, and short, as SageMaker passes on 2 KB."""
+    shown = text if len(text) <= 40 else text[:40] + "..."
+    return repr(shown)

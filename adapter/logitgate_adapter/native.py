@@ -1,0 +1,174 @@
+"""A loaded model, its vocabulary and its context. Owns llama.cpp's pointers and frees them."""
+
+import mmap
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from logitgate_adapter.binding import Binding
+from logitgate_adapter.devices import Devices
+from logitgate_adapter.errors import Code, RequestError, StartupError
+
+Logits = NDArray[np.float32]
+SavedState = mmap.mmap
+"""Mapped rather than allocated, so that dropping one returns its memory to the system at once."""
+
+
+class Vocabulary:
+    """Safe to use from any thread."""
+
+    def __init__(self, binding: Binding, pointer: Any) -> None:
+        self._binding, self._pointer = binding, pointer
+        lib = binding.lib
+        self.size: int = lib.llama_vocab_n_tokens(pointer)
+        self.bos: int = lib.llama_vocab_bos(pointer)
+        self.eos: int = lib.llama_vocab_eos(pointer)
+        self.adds_bos: bool = lib.llama_vocab_get_add_bos(pointer)
+        self.adds_eos: bool = lib.llama_vocab_get_add_eos(pointer)
+        self.unknown: set[int] = set()
+        self.reserved: dict[int, str] = {}
+        """The tokens that llama.cpp matches by their text before it tokenizes anything else."""
+        reserved = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_USER_DEFINED
+        unknown = lib.LLAMA_TOKEN_ATTR_UNKNOWN
+        for token in range(self.size):
+            attributes = lib.llama_vocab_get_attr(pointer, token)
+            if attributes & unknown:
+                self.unknown.add(token)
+            # Some vocabularies define runs of white space this way. Those are ordinary text.
+            if attributes & (reserved | unknown) and self.text(token).strip(" \t\r\n▁"):
+                self.reserved[token] = self.text(token)
+
+    def text(self, token: int) -> str:
+        if token < 0:
+            return ""
+        return self._binding.text(self._binding.lib.llama_vocab_get_text(self._pointer, token))
+
+    def tokenize(self, text: str) -> list[int]:
+        """Matches reserved tokens by their text, and adds none."""
+        ffi, lib = self._binding.ffi, self._binding.lib
+        data = text.encode()
+        capacity = len(data) + 8
+        while True:
+            tokens = ffi.new("llama_token[]", capacity)
+            count = lib.llama_tokenize(
+                self._pointer, data, len(data), tokens, capacity, False, True
+            )
+            if count >= 0:
+                return list(ffi.unpack(tokens, count))
+            capacity = -count  # Unicode normalization can make more tokens than there were bytes.
+
+
+class Model:
+    def __init__(self, binding: Binding, gguf: Path, devices: Devices) -> None:
+        self.binding = binding
+        ffi, lib = binding.ffi, binding.lib
+        self._devices = ffi.new("ggml_backend_dev_t[]", [*devices.gpus, ffi.NULL])
+        params = lib.llama_model_default_params()
+        params.devices = self._devices
+        params.n_gpu_layers = self.gpu_layers = -1 if devices.gpus else 0
+        binding.take_errors()
+        self.pointer = lib.llama_model_load_from_file(os.fsencode(gguf), params)
+        if not self.pointer:
+            raise StartupError(f"llama.cpp cannot load {gguf}: {binding.take_errors()}")
+        if not lib.llama_model_has_decoder(self.pointer):
+            self.close()
+            raise StartupError(
+                f"{gguf} is an encoder alone and has no logits; use a language model"
+            )
+        self.vocabulary = Vocabulary(binding, lib.llama_model_get_vocab(self.pointer))
+        self.chat_template = binding.text(lib.llama_model_chat_template(self.pointer, ffi.NULL))
+        self.has_encoder: bool = lib.llama_model_has_encoder(self.pointer)
+        self.trained_tokens: int = lib.llama_model_n_ctx_train(self.pointer)
+
+    def close(self) -> None:
+        if self.pointer:
+            self.binding.lib.llama_model_free(self.pointer)
+            self.pointer = None
+
+
+class Context:
+    """The memory of one sequence. One thread owns it."""
+
+    def __init__(self, model: Model, *, max_tokens: int, batch_tokens: int, threads: int) -> None:
+        self._model = model
+        self._ffi, self._lib = model.binding.ffi, model.binding.lib
+        lib = self._lib
+        params = lib.llama_context_default_params()
+        params.n_ctx = max(max_tokens, batch_tokens)
+        params.n_batch = params.n_ubatch = batch_tokens
+        params.n_seq_max = 1
+        params.n_threads = params.n_threads_batch = threads
+        if not model.has_encoder:
+            params.n_outputs_max = 1  # Room for a vocabulary of logits per token would go unused.
+        self._pointer = lib.llama_init_from_model(model.pointer, params)
+        if not self._pointer:
+            raise StartupError(
+                f"llama.cpp cannot make a context of {max_tokens} tokens "
+                f"({model.binding.take_errors()}); lower max_tokens or use more memory"
+            )
+        self.tokens: int = lib.llama_n_ctx_seq(self._pointer)
+        granted = (lib.llama_n_ubatch(self._pointer), lib.llama_n_threads_batch(self._pointer))
+        if self.tokens < max_tokens or granted != (batch_tokens, threads):
+            self.close()
+            raise StartupError(
+                f"llama.cpp granted a context, batch and thread count of {(self.tokens, *granted)}"
+                f", not {(max_tokens, batch_tokens, threads)}; rebuild the binding"
+            )
+
+    def clear(self, *, wipe: bool = False) -> None:
+        """Forgets the sequence. `wipe` also zeroes the buffers, where a NaN would linger."""
+        self._lib.llama_memory_clear(self._lib.llama_get_memory(self._pointer), wipe)
+
+    def decode(self, tokens: Sequence[int], *, want_logits: bool) -> None:
+        """Appends one batch to the sequence."""
+        ids = self._ffi.new("llama_token[]", tokens)
+        outputs = self._ffi.new("int8_t[]", len(tokens))
+        outputs[len(tokens) - 1] = want_logits
+        batch = self._lib.llama_batch_get_one(ids, len(tokens))
+        batch.logits = outputs
+        self._check("decode", self._lib.llama_decode(self._pointer, batch) == 0)
+        self._lib.llama_synchronize(self._pointer)  # A GPU returns early, which would skew timing.
+
+    def encode_and_start(self, tokens: Sequence[int]) -> None:
+        """For an encoder-decoder: reads the whole prompt, then takes the decoder's first step."""
+        ids = self._ffi.new("llama_token[]", tokens)
+        batch = self._lib.llama_batch_get_one(ids, len(tokens))
+        self._check("encode", self._lib.llama_encode(self._pointer, batch) == 0)
+        start = self._lib.llama_model_decoder_start_token(self._model.pointer)
+        self.decode([start if start >= 0 else self._model.vocabulary.bos], want_logits=True)
+
+    def logits(self) -> Logits:
+        """The last position's logits, valid until the next call on this context."""
+        pointer = self._lib.llama_get_logits_ith(self._pointer, -1)
+        self._check("read logits", bool(pointer))
+        return np.frombuffer(self._ffi.buffer(pointer, 4 * self._model.vocabulary.size), np.float32)
+
+    def state_bytes(self) -> int:
+        return int(self._lib.llama_state_seq_get_size(self._pointer, 0))
+
+    def save(self) -> SavedState:
+        state = mmap.mmap(-1, self.state_bytes())
+        with self._ffi.from_buffer("uint8_t[]", state) as buffer:
+            written = self._lib.llama_state_seq_get_data(self._pointer, buffer, len(state), 0)
+        self._check("save a state", written == len(state))
+        return state
+
+    def restore(self, state: SavedState) -> None:
+        self.clear()
+        with self._ffi.from_buffer("uint8_t[]", state) as buffer:
+            read = self._lib.llama_state_seq_set_data(self._pointer, buffer, len(state), 0)
+        self._check("restore a state", read == len(state))
+
+    def close(self) -> None:
+        if self._pointer:
+            self._lib.llama_free(self._pointer)
+            self._pointer = None
+
+    def _check(self, action: str, succeeded: bool) -> None:
+        if not succeeded:
+            reason = self._model.binding.take_errors()
+            raise RequestError(Code.ENGINE_FAILED, f"llama.cpp failed to {action}: {reason}")

@@ -1,0 +1,67 @@
+"""The prompt versions: what a model reads for a row. A released version never changes its text."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from logitgate_adapter.wire import LETTERS, Layout, Row
+
+
+@dataclass(frozen=True)
+class Content:
+    """The text that carries a row, in three parts. Other rows may share `opening + shared`."""
+
+    opening: str
+    shared: str
+    rest: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptVersion:
+    write: Callable[[Row], Content]
+    system: str | None
+    """The system message for the model's chat template, or None where no template applies."""
+    letter_prefix: str
+    """What stands between the end of the prompt and the letter that a causal model writes."""
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _direct_options(row: Row) -> Content:
+    # Each part ends on a key's colon. What follows starts with a space, which opens a new token,
+    # so the tokens of the earlier parts do not depend on the later ones.
+    options = [
+        {"letter": letter, "description": option.description}
+        for letter, option in zip(LETTERS, row.options, strict=False)
+    ]
+    state = _json(row.state)
+    question = f'{_json(row.question)}, "options": {_json(options)}'
+    if row.layout is Layout.QUESTION_FIRST:
+        return Content('{"criterion":', f' {question}, "evidence":', f" {state}}}")
+    return Content('{"evidence":', f' {state}, "criterion":', f" {question}}}")
+
+
+def _plain(row: Row) -> Content:
+    state = row.state if isinstance(row.state, str) else _json(row.state)
+    lines = [
+        f"{letter}. {option.description}"
+        for letter, option in zip(LETTERS, row.options, strict=False)
+    ]
+    question = "\n".join([row.question, *lines])
+    first, second = (question, state) if row.layout is Layout.QUESTION_FIRST else (state, question)
+    return Content("", f"{first}\n", f"{second}\nAnswer:")
+
+
+DEFAULT_PROMPT = "direct-options-v1"
+PROMPT_VERSIONS = {
+    # SemIf's prompt, to the byte.
+    "direct-options-v1": PromptVersion(
+        write=_direct_options,
+        system="Apply the supplied criterion to the supplied evidence. Choose exactly one listed "
+        "option. Respond with only its uppercase letter, with no explanation or reasoning.",
+        letter_prefix="",
+    ),
+    "plain-v1": PromptVersion(write=_plain, system=None, letter_prefix=" "),
+}

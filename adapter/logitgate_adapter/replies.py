@@ -1,0 +1,52 @@
+"""The bodies of successful replies: the AWS sample's fields, and ours beside them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from logitgate_adapter.engine import Task
+
+Json = dict[str, Any]
+
+_READOUT = "quantized last-position logits restricted to declared answer slots; no generated tokens"
+_STATUS = "conditional option score over quantized weights; uncalibrated as decision confidence"
+
+
+def result(task: Task, *, prompt_version: str, model: Mapping[str, Any], seconds: float) -> Json:
+    prompt, scores = task.prompt, task.scores
+    assert scores
+    return {
+        "id": prompt.row.id,
+        "option_ids": [option.id for option in prompt.row.options],
+        "probabilities": scores.probabilities,
+        "option_logits": scores.logits,
+        "answer_token_ids": list(prompt.letters),
+        "input_tokens": len(prompt.tokens),
+        "reused_tokens": task.reused_tokens,
+        "unknown_tokens": prompt.unknown_tokens,
+        "allowed_token_mass": scores.letter_mass,
+        "full_vocab_argmax_id": scores.top_token,
+        "prompt_sha256": prompt.sha256,
+        "prompt_version": prompt_version,
+        "layout": prompt.row.layout.value,
+        "model": model,
+        "readout": _READOUT,
+        "probability_status": _STATUS,
+        "forward_seconds": task.prefix_seconds + task.suffix_seconds,
+        "total_seconds": seconds,
+    }
+
+
+def work_timing(tasks: Sequence[Task]) -> Json:
+    """What the engine did for a group. A prefix is the part of a prompt that others may share."""
+    prefixes = [max(task.prompt.boundaries, default=0) for task in tasks]
+    suffix_tokens = sum(len(task.prompt.tokens) for task in tasks) - sum(prefixes)
+    return {
+        "batch_size": len(tasks),
+        "prefix_tokens": max(prefixes),
+        "prefill_seconds": sum(task.prefix_seconds for task in tasks),
+        "replicate_seconds": sum(task.state_seconds for task in tasks),
+        "suffix_forward_seconds": sum(task.suffix_seconds for task in tasks),
+        "branch_state_bytes": max(task.restored_bytes for task in tasks),
+        "true_suffix_tokens": suffix_tokens,
+        "padded_suffix_tokens": suffix_tokens,
+    }

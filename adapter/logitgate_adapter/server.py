@@ -1,0 +1,67 @@
+"""Runs the HTTP server until a signal ends it."""
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import uvicorn
+
+from logitgate_adapter.errors import StartupError
+from logitgate_adapter.routes import create_app
+from logitgate_adapter.service import Service
+
+DRAIN_SECONDS = 25
+"""SageMaker follows SIGTERM with SIGKILL after 30 s."""
+
+
+@contextmanager
+def bind(host: str, port: int) -> Iterator[socket.socket]:
+    """Claims the port before the model takes its time to load. It refuses callers until `serve`."""
+    with closing(socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)) as listener:
+        if os.name == "posix":
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind((host, port))
+        except OSError as error:
+            message = f"cannot listen on {host}:{port} ({error.strerror}); choose another port"
+            raise StartupError(message) from None
+        yield listener
+
+
+class Server(uvicorn.Server):
+    """On shutdown, finishes what it admitted. What takes too long gets a retryable error."""
+
+    def __init__(self, service: Service) -> None:
+        config = uvicorn.Config(
+            create_app(service),
+            lifespan="off",
+            access_log=False,
+            log_level="warning",
+            server_header=False,
+            timeout_keep_alive=75,  # Longer than a proxy's, so that we never close under a request.
+            timeout_graceful_shutdown=DRAIN_SECONDS + 1,
+        )
+        super().__init__(config)
+        self._service = service
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        host, port = self.servers[0].sockets[0].getsockname()
+        identity = self._service.scorer.identity
+        self._service.telemetry.event("ready", url=f"http://{host}:{port}", model=identity)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().call_later(DRAIN_SECONDS, self._service.scheduler.abort)
+        await super().shutdown(sockets)
+
+
+def serve(service: Service, listener: socket.socket) -> None:
+    server = Server(service)
+    # uvicorn raises the signal again once it has drained. Handled, that ends in a clean exit.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    with closing(service):
+        server.run([listener])

@@ -1,0 +1,125 @@
+"""Answers request bodies with reply bodies. Knows nothing of HTTP."""
+
+import asyncio
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from logitgate_adapter import replies
+from logitgate_adapter.admission import MAX_QUEUED_REQUESTS
+from logitgate_adapter.engine import Task
+from logitgate_adapter.errors import Code, RequestError, StartupError
+from logitgate_adapter.scheduler import Job, Scheduler
+from logitgate_adapter.scorer import MAX_REQUEST_TOKENS, Scorer
+from logitgate_adapter.settings import Settings
+from logitgate_adapter.telemetry import Telemetry
+from logitgate_adapter.tokens import PROBE
+from logitgate_adapter.wire import Request, parse_request
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    request: Request
+    tasks: list[Task]
+    """In the caller's order."""
+    seconds: float
+
+
+class Service:
+    """Takes over the scorer, and is warm once constructed."""
+
+    def __init__(self, scorer: Scorer, settings: Settings, telemetry: Telemetry) -> None:
+        self.scorer = scorer
+        self.telemetry = telemetry
+        self.scheduler = Scheduler(scorer.engine, max_wait=settings.max_wait_ms / 1000)
+        self._time_limit_ms = settings.time_limit_ms
+        # Parsing and tokenizing run off the event loop, which must stay free for /ping.
+        self._reader = ThreadPoolExecutor(1, thread_name_prefix="reader")
+        self._unread = 0
+        try:
+            self._warm_up()
+        except RequestError as error:
+            self.close()
+            raise StartupError(f"the model fails on a sample row: {error}") from None
+
+    async def answer(self, body: bytes) -> replies.Json:
+        """Raises `RequestError`. Cancelling the call drops the work."""
+        arrived = time.monotonic()
+        prepared = await self._read(body)
+        limit_ms = min(prepared.request.deadline_ms or math.inf, self._time_limit_ms)
+        job = Job(
+            # Rows that share a prefix run back to back, so that even a small cache serves them.
+            tasks=sorted(prepared.tasks, key=lambda task: task.prompt.tokens),
+            arrived=arrived,
+            deadline=arrived + limit_ms / 1000,
+        )
+        self.scheduler.submit(job)
+        try:
+            async with asyncio.timeout(job.deadline - time.monotonic()):
+                await asyncio.wrap_future(job.done)
+        except TimeoutError:
+            raise RequestError(Code.DEADLINE_EXCEEDED, "the deadline passed; retry") from None
+        return self._reply(prepared, job)
+
+    def metrics(self) -> str:
+        cache = self.scorer.engine.cache
+        gauges = {"queued_requests": self.scheduler.queued, "cache_bytes": cache.used_bytes}
+        return self.telemetry.metrics(gauges)
+
+    def close(self) -> None:
+        self.scheduler.abort()
+        self._reader.shutdown(cancel_futures=True)
+        if self.scheduler.join(timeout=3):  # Freeing a context in use would crash.
+            self.scorer.close()
+
+    def _warm_up(self) -> None:
+        """Pages the weights in and compiles GPU kernels, then gives admission a pace to go by."""
+        for state in (PROBE.state, [PROBE.state] * 8):
+            task = Task(self.scorer.prompts.build(replace(PROBE, state=state)))
+            job = Job(tasks=[task], arrived=time.monotonic(), deadline=math.inf)
+            self.scheduler.submit(job)
+            job.done.result()
+
+    async def _read(self, body: bytes) -> _Prepared:
+        if self._unread >= MAX_QUEUED_REQUESTS:
+            raise RequestError(Code.OVERLOADED, "model is busy; retry the request")
+        self._unread += 1
+        try:
+            return await asyncio.wrap_future(self._reader.submit(self._prepare, body))
+        finally:
+            self._unread -= 1
+
+    def _prepare(self, body: bytes) -> _Prepared:
+        started = time.monotonic()
+        request = parse_request(body)
+        tasks, tokens = [], 0
+        for row in request.rows:
+            tasks.append(Task(self.scorer.prompts.build(row)))
+            tokens += len(tasks[-1].prompt.tokens)
+            if tokens > MAX_REQUEST_TOKENS:
+                message = f"the rows exceed {MAX_REQUEST_TOKENS} tokens in all; send fewer at once"
+                raise RequestError(Code.TOO_MANY_TOKENS, message)
+        return _Prepared(request, tasks, time.monotonic() - started)
+
+    def _reply(self, prepared: _Prepared, job: Job) -> replies.Json:
+        assert job.started
+        seconds = time.monotonic() - job.arrived
+        queue_seconds = job.started - job.arrived - prepared.seconds
+        identity, version = self.scorer.identity, self.scorer.release.prompt
+        results = []
+        for task in prepared.tasks:
+            result = replies.result(task, prompt_version=version, model=identity, seconds=seconds)
+            self.telemetry.decision(task.prompt.row, result, queue_seconds=queue_seconds)
+            results.append(result)
+        if not prepared.request.grouped:
+            return {"result": results[0]}
+        timing = {
+            "total_seconds": seconds,
+            "encode_seconds": prepared.seconds,
+            "queue_seconds": queue_seconds,
+            **replies.work_timing(prepared.tasks),
+            "max_request_tokens": MAX_REQUEST_TOKENS,
+            "max_tokens_per_decision": identity["max_prompt_tokens"],
+        }
+        return {"results": results, "timing": timing}

@@ -1,0 +1,83 @@
+"""What a server tells its operators: a JSON line per event, and counters for `/metrics`."""
+
+import json
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter.wire import Row
+
+_RESULT_FIELDS = (
+    "id",
+    "option_ids",
+    "probabilities",
+    "option_logits",
+    "allowed_token_mass",
+    "input_tokens",
+    "reused_tokens",
+    "unknown_tokens",
+    "prompt_version",
+    "prompt_sha256",
+    "layout",
+    "forward_seconds",
+    "total_seconds",
+)
+_IDENTITY_FIELDS = ("name", "release", "fingerprint", "llama_cpp_build", "image", "hardware")
+
+
+def print_line(line: str) -> None:
+    print(line, flush=True)
+
+
+class Telemetry:
+    """Logs ids, never a caller's text, unless `log_text` asks for it."""
+
+    def __init__(self, write: Callable[[str], object] | None, *, log_text: bool = False) -> None:
+        self._write = write
+        self._log_text = log_text
+        self._lock = threading.Lock()
+        self._totals = Counter({"decisions": 0, "input_tokens": 0, "reused_tokens": 0})
+        self._failures = Counter(dict.fromkeys(Code, 0))
+
+    def event(self, event: str, **fields: object) -> None:
+        if self._write:
+            line = json.dumps({"event": event, "time": datetime.now(UTC).isoformat(), **fields})
+            with self._lock:
+                self._write(line)
+
+    def decision(self, row: Row, result: Mapping[str, Any], *, queue_seconds: float) -> None:
+        with self._lock:
+            self._totals.update(
+                decisions=1,
+                input_tokens=result["input_tokens"],
+                reused_tokens=result["reused_tokens"],
+            )
+        fields = {name: result[name] for name in _RESULT_FIELDS}
+        model = {name: result["model"][name] for name in _IDENTITY_FIELDS}
+        fields["model"] = {**model, "sha256": result["model"]["gguf"]["sha256"]}
+        if self._log_text:
+            options = [option.description for option in row.options]
+            fields |= {"state": row.state, "question": row.question, "options": options}
+        self.event("decision", **fields, queue_seconds=queue_seconds)
+
+    def failure(self, error: RequestError) -> None:
+        with self._lock:
+            self._failures[error.code] += 1
+        # A message about bad input may quote it.
+        detail = {"error": str(error)} if self._log_text or error.status >= 500 else {}
+        self.event("failure", code=error.code.value, status=error.status, **detail)
+
+    def metrics(self, gauges: Mapping[str, int]) -> str:
+        """Prometheus's text format."""
+        lines = ["# TYPE logitgate_failures_total counter"]
+        with self._lock:
+            for code, count in self._failures.items():
+                lines.append(f'logitgate_failures_total{{code="{code.value}"}} {count}')
+            totals = {f"{name}_total": count for name, count in self._totals.items()}
+        for kind, values in (("counter", totals), ("gauge", gauges)):
+            for name, value in values.items():
+                lines += [f"# TYPE logitgate_{name} {kind}", f"logitgate_{name} {value}"]
+        return "\n".join(lines) + "\n"

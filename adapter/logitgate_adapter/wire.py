@@ -1,0 +1,189 @@
+"""Reads request bodies, in the AWS sample's format, into checked rows."""
+
+import json
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NoReturn
+
+from logitgate_adapter.errors import Code, RequestError, quoted
+
+LETTERS = "ABCDEFGHIJKLMNOP"
+MAX_BODY_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_ID_CHARS = 256
+MAX_ROWS = 64
+
+State = str | dict[str, Any] | list[Any]
+
+
+class Layout(StrEnum):
+    """What comes first in the prompt, and can therefore be reused from one row to the next."""
+
+    STATE_FIRST = "state-first"
+    QUESTION_FIRST = "question-first"
+
+
+@dataclass(frozen=True)
+class Option:
+    id: str
+    description: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    id: str
+    state: State
+    question: str
+    options: tuple[Option, ...]
+    layout: Layout = Layout.STATE_FIRST
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    rows: tuple[Row, ...]
+    grouped: bool
+    """True for `decisions`, which gets `results` and `timing` even for one row."""
+    deadline_ms: float | None = None
+
+
+def parse_request(body: bytes) -> Request:
+    check_body_size(len(body))
+    try:
+        text = body.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        message = f"Request body is not UTF-8 at byte {error.start}"
+        raise RequestError(Code.INVALID_TEXT, message) from None
+    document = parse_json(text)
+    if not isinstance(document, dict):
+        _bad_request("Request body must be a JSON object")
+    if unknown := sorted(document.keys() - {"decision", "decisions", "deadline_ms"}):
+        _bad_request(f"Unsupported request fields: [{', '.join(map(quoted, unknown[:3]))}]")
+    if ("decision" in document) == ("decisions" in document):
+        _bad_request("Request must contain exactly one of decision or decisions")
+    deadline_ms = document.get("deadline_ms")
+    if deadline_ms is not None and not (type(deadline_ms) in (int, float) and deadline_ms > 0):
+        _bad_request("deadline_ms must be a positive number of milliseconds")
+    if "decisions" in document:
+        rows = _parse_rows(document["decisions"])
+    else:
+        rows = (parse_row(document["decision"]),)
+    return Request(rows=rows, grouped="decisions" in document, deadline_ms=deadline_ms)
+
+
+def check_body_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        message = f"Request body exceeds {MAX_BODY_BYTES} bytes; send fewer or shorter rows"
+        raise RequestError(Code.BODY_TOO_LARGE, message)
+
+
+def parse_json(text: str) -> Any:
+    """Strict JSON: no NaN or infinity, and no key twice, which two readers could read two ways."""
+    try:
+        return json.loads(
+            text, object_pairs_hook=_unique_keys, parse_constant=_finite, parse_float=_finite
+        )
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise RequestError(Code.INVALID_JSON, f"Invalid JSON: {error}") from error
+
+
+def parse_row(raw: object) -> Row:
+    """Applies SemIf's checks, in its order and with its messages. Extra keys are ignored."""
+    if not isinstance(raw, dict):
+        _bad_row("A decision must be a JSON object with id, state, question and options")
+    if missing := sorted({"id", "state", "question", "options"} - raw.keys()):
+        _bad_row(f"Row is missing fields: {missing}")
+    if not all(isinstance(raw[key], str) and raw[key] for key in ("id", "question")):
+        _bad_row("id and question must be nonempty strings")
+    if not (isinstance(raw["state"], str | dict | list) and raw["state"]):
+        _bad_row("state must be a nonempty string, object, or array")
+    options = _parse_options(raw["options"])
+    if any(len(name) > MAX_ID_CHARS for name in (raw["id"], *(option.id for option in options))):
+        _bad_row(f"Row and option ids must have at most {MAX_ID_CHARS} characters")
+    layout = raw.get("layout", Layout.STATE_FIRST)
+    if layout not in list(Layout):
+        _bad_row(f"layout must be {' or '.join(Layout)}")
+    for field in ("id", "state", "question", "options"):
+        _check_content(field, raw[field])
+    return Row(
+        id=raw["id"],
+        state=raw["state"],
+        question=raw["question"],
+        options=options,
+        layout=Layout(layout),
+    )
+
+
+def _parse_rows(raw: object) -> tuple[Row, ...]:
+    if not (isinstance(raw, list) and raw):
+        _bad_request("Request must contain a nonempty decisions list")
+    if len(raw) > MAX_ROWS:
+        raise RequestError(Code.TOO_MANY_ROWS, f"decisions supports at most {MAX_ROWS} items")
+    rows: dict[str, Row] = {}
+    for index, item in enumerate(raw):
+        try:
+            row = parse_row(item)
+        except RequestError as error:
+            raise RequestError(error.code, f"decisions[{index}]: {error}") from None
+        if rows.setdefault(row.id, row) is not row:
+            _bad_request(f"Decision IDs must be unique: {quoted(row.id)} is used twice")
+    return tuple(rows.values())
+
+
+def _parse_options(raw: object) -> tuple[Option, ...]:
+    if not (isinstance(raw, list) and 2 <= len(raw) <= len(LETTERS)):
+        _bad_row(f"options must contain 2-{len(LETTERS)} entries")
+    options: dict[str, Option] = {}
+    for item in raw:
+        if not isinstance(item, dict) or not all(
+            isinstance(item.get(key), str) for key in ("id", "description")
+        ):
+            _bad_row("Each option needs string id and description fields")
+        if item["id"] in options:
+            _bad_row(f"Option IDs must be unique: {quoted(item['id'])} is used twice")
+        options[item["id"]] = Option(item["id"], item["description"])
+    return tuple(options.values())
+
+
+def _check_content(field: str, value: object, depth: int = 0) -> None:
+    if isinstance(value, str):
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            message = f"{field} holds half of a surrogate pair; was the text cut mid-character?"
+            raise RequestError(Code.INVALID_TEXT, message) from None
+    elif isinstance(value, dict | list):
+        if depth == MAX_DEPTH:
+            raise _too_deep()
+        for child in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_content(field, child, depth + 1)
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {quoted(key)} appears twice in one object")
+        members[key] = value
+    return members
+
+
+def _finite(literal: str) -> float:
+    number = float(literal)
+    if not math.isfinite(number):
+        raise ValueError(f"{quoted(literal)} is not a finite number")
+    return number
+
+
+def _too_deep() -> RequestError:
+    return RequestError(Code.INVALID_JSON, f"JSON nests deeper than {MAX_DEPTH} levels")
+
+
+def _bad_request(message: str) -> NoReturn:
+    raise RequestError(Code.INVALID_REQUEST, message)
+
+
+def _bad_row(message: str) -> NoReturn:
+    raise RequestError(Code.INVALID_ROW, message)
