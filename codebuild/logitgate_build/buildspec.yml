@@ -1,0 +1,12 @@
+# Both jobs. The source holds the packages logitgate_build and logitgate_adapter.
+version: 0.2
+phases:
+  install:
+    runtime-versions:
+      python: 3.12
+    commands:
+      - python3 -m venv .venv
+      - .venv/bin/pip install --quiet --require-hashes -r logitgate_build/requirements.txt
+  build:
+    commands:
+      - .venv/bin/python -m logitgate_build

@@ -1,0 +1,47 @@
+"""The image's build context, and the tag that names it by its content."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+_DOCKER = Path(__file__).with_name("docker")
+_SOURCE_SUFFIXES = {".py", ".c", ".h", ".txt", ".yml"}
+_PRIVATE_ECR = re.compile(
+    r"(?P<account>\d{12})\.dkr\.ecr\.(?P<region>[a-z0-9-]+)\.amazonaws\.com(\.cn)?/(?P<name>[^@:]+)"
+)
+
+Files = Mapping[str, bytes]
+
+
+def source_files(folder: Path, prefix: str = "") -> Files:
+    """A folder's sources, the same in every checkout: no caches, no editor files, LF endings."""
+    return {
+        prefix + path.relative_to(folder).as_posix(): path.read_bytes().replace(b"\r\n", b"\n")
+        for path in sorted(folder.rglob("[!.]*"))
+        if path.is_file() and (path.suffix in _SOURCE_SUFFIXES or path.name == "Dockerfile")
+    }
+
+
+def image_context(adapter: Path) -> Files:
+    """`adapter` is the folder of the package logitgate_adapter."""
+    return {**source_files(_DOCKER), **source_files(adapter, "logitgate_adapter/")}
+
+
+def image_tag(context: Files, base_digest: str) -> str:
+    contents = {name: hashlib.sha256(data).hexdigest() for name, data in context.items()}
+    document = json.dumps([base_digest, contents], sort_keys=True)
+    return hashlib.sha256(document.encode()).hexdigest()[:32]
+
+
+def write_files(files: Files, folder: Path) -> None:
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
+def private_repository(image: str) -> tuple[str, str, str] | None:
+    """The account, region and name of a private ECR repository, which needs a login."""
+    match = _PRIVATE_ECR.match(image)
+    return (match["account"], match["region"], match["name"]) if match else None

@@ -1,0 +1,32 @@
+# The adapter on AWS's llama.cpp container, whose libraries it keeps.
+# No "syntax" line: it would pull from Docker Hub, which throttles CodeBuild's shared addresses.
+ARG BASE
+
+FROM ${BASE} AS binding
+RUN dnf install -y --setopt=install_weak_deps=False gcc \
+    "$(python3 -c 'import sys; print("python%d.%d-devel" % sys.version_info[:2])')"
+COPY requirements-build.txt headers.py /build/
+RUN python3 -m venv /build/venv \
+    && /build/venv/bin/pip install --no-cache-dir --require-hashes -r /build/requirements-build.txt \
+    && python3 /build/headers.py /build/include
+COPY logitgate_adapter /build/logitgate_adapter
+RUN cd /build \
+    && venv/bin/python -m logitgate_adapter.binding /build/include /opt/llama.cpp/bin /build/binding
+
+FROM ${BASE}
+COPY requirements.txt /opt/logitgate/
+RUN python3 -m venv /opt/logitgate/venv \
+    && /opt/logitgate/venv/bin/pip install --no-cache-dir --require-hashes --only-binary :all: \
+        -r /opt/logitgate/requirements.txt
+COPY --from=binding /build/binding /opt/logitgate/binding
+COPY logitgate_adapter /opt/logitgate/logitgate_adapter
+# The adapter needs no BLAS, and numpy's idle threads would compete with llama.cpp's.
+ENV PYTHONPATH=/opt/logitgate OPENBLAS_NUM_THREADS=1
+RUN /opt/logitgate/venv/bin/python -m logitgate_adapter check
+
+ARG BASE
+ARG TAG
+LABEL org.opencontainers.image.base.name="${BASE}" org.opencontainers.image.version="${TAG}"
+EXPOSE 8080
+ENTRYPOINT ["/opt/logitgate/venv/bin/python", "-m", "logitgate_adapter"]
+CMD ["serve"]

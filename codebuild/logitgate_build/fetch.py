@@ -1,0 +1,151 @@
+"""The one way from a source to a verified GGUF, on a laptop and in CodeBuild.
+
+A cache holds `models/SHA256/model.gguf`, where only verified files ever appear, and `work/`, for
+whatever is unfinished.
+"""
+
+import errno
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from logitgate_build.archive import extract_gguf
+from logitgate_build.artifacts import CONVERSION_INPUTS, QUANTIZATIONS, Artifact, Pin
+from logitgate_build.download import download, mismatch
+from logitgate_build.errors import BuildError
+from logitgate_build.progress import Progress, silent
+from logitgate_build.sniff import check_gguf
+from logitgate_build.sources import HubSource, LocalSource, Source, is_archive
+
+
+def fetch(artifact: Artifact, cache: Path, progress: Progress = silent) -> Path:
+    """The path of the pinned GGUF, verified on every call. A local GGUF stays where it is."""
+    source, pin = artifact.source, artifact.pin
+    with _workspace(cache, pin.sha256, progress) as work:
+        cached = _cached(cache, pin)
+        if cached.exists():
+            progress("Verifying the cached model", 0, None)
+            if pin.matches(cached):
+                return cached
+            cached.unlink()
+        maker = _Maker(source, work, progress)
+        gguf, found = maker.make(pin, artifact.quantization, artifact.inputs)
+        if found != pin:
+            shutil.rmtree(work)
+            raise mismatch(maker.product, found, pin)
+        return _publish(gguf, work, cached)
+
+
+def discover(
+    source: Source, cache: Path, progress: Progress = silent, quantization: str = QUANTIZATIONS[0]
+) -> Artifact:
+    """Fetches a source that has no pin yet into the cache, and returns what to pin."""
+    with _workspace(cache, hashlib.sha256(str(source).encode()).hexdigest(), progress) as work:
+        for leftover in work.iterdir():  # Without a pin, nothing can vouch for it.
+            leftover.unlink()
+        maker = _Maker(source, work, progress)
+        gguf, pin = maker.make(None, quantization, {})
+        _publish(gguf, work, _cached(cache, pin))
+        return Artifact(source=source, pin=pin, quantization=quantization, inputs=maker.inputs)
+
+
+class _Maker:
+    """Downloads, unpacks or converts one source in its work folder."""
+
+    def __init__(self, source: Source, work: Path, progress: Progress) -> None:
+        self._source, self._work, self._progress = source, work, progress
+        self._output = work / "model.part"
+        self.product = str(source)
+        self.inputs: dict[str, Pin] = {}
+
+    def make(
+        self, pin: Pin | None, quantization: str, inputs: Mapping[str, Pin]
+    ) -> tuple[Path, Pin]:
+        source, gguf, found = self._source, self._output, None
+        if isinstance(source, LocalSource) and not source.path.is_file():
+            raise BuildError(f"{source} is not a file; check the path")
+        if is_archive(source):
+            self._unpack()
+        elif isinstance(source, LocalSource):
+            gguf = source.path
+        elif isinstance(source, HubSource) and source.file is None:
+            self._convert(source, quantization, inputs)
+        else:
+            found = download(source, gguf, pin, self._progress)
+        check_gguf(gguf, self.product)
+        if found is None:
+            self._progress("Verifying the model", 0, None)
+        return gguf, found or Pin.of(gguf)
+
+    def _unpack(self) -> None:
+        source, download_path = self._source, self._work / "archive.part"
+        if isinstance(source, LocalSource):
+            archive = source.path
+        else:
+            archive = download_path
+            download(source, archive, None, self._progress)
+        self.product = f"the GGUF in {source}"
+        self._progress("Unpacking the archive", 0, None)
+        try:
+            extract_gguf(archive, self._output, source)
+        except BuildError:
+            download_path.unlink(missing_ok=True)
+            raise
+
+    def _convert(self, source: HubSource, quantization: str, pins: Mapping[str, Pin]) -> None:
+        from logitgate_build.convert import check_convertible, convert  # Loads numpy.
+
+        files = {name: self._work / f"{name}.part" for name in CONVERSION_INPUTS}
+        for name, part in files.items():
+            file = replace(source, file=name)
+            self.inputs[name] = download(file, part, pins.get(name), self._progress)
+            if name == "config.json":  # Before gigabytes of weights that we could not use.
+                check_convertible(part)
+        self.product = f"the conversion of {source}"
+        convert(files, self._output, quantization, self._progress)
+
+
+def _cached(cache: Path, pin: Pin) -> Path:
+    return cache / "models" / pin.sha256 / "model.gguf"
+
+
+def _publish(gguf: Path, work: Path, cached: Path) -> Path:
+    if gguf.parent == work:
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with gguf.open("rb+") as file:
+            os.fsync(file.fileno())
+        gguf = gguf.replace(cached)
+    return gguf
+
+
+@contextmanager
+def _workspace(cache: Path, key: str, progress: Progress) -> Iterator[Path]:
+    """A folder that one process uses at a time. It outlives a failure, for the next attempt."""
+    work = cache / "work" / key
+    try:
+        work.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(work.with_suffix(".lock"))
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            progress("Waiting for another process that is fetching this model", 0, None)
+            lock.acquire()
+        try:
+            work.mkdir(exist_ok=True)
+            yield work
+            shutil.rmtree(work)
+        finally:
+            lock.release()
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        fix = "free some space and try again" if full else "check its permissions"
+        raise BuildError(
+            f"{error.filename or cache}: {error.strerror or error}; {fix}, or set LOGITGATE_CACHE "
+            "to another folder"
+        ) from None

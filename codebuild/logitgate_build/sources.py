@@ -1,0 +1,100 @@
+"""Where a model comes from, as a manifest writes it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+_HUB = re.compile(r"hf://(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[^/\s]+))?(/(?P<file>.*))?")
+_S3 = re.compile(r"s3://(?P<bucket>[a-z0-9][a-z0-9.-]{1,61}[a-z0-9])/(?P<key>.*[^/])")
+_SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5}\.gguf$")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+@dataclass(frozen=True)
+class HubSource:
+    repo: str
+    revision: str
+    file: str | None
+    """None for a whole repository, whose weights are converted."""
+
+    def __str__(self) -> str:
+        return f"hf://{self.repo}@{self.revision}" + (f"/{self.file}" if self.file else "")
+
+    @property
+    def pinned(self) -> bool:
+        return re.fullmatch("[0-9a-f]{40}", self.revision) is not None
+
+
+@dataclass(frozen=True)
+class UrlSource:
+    url: str
+
+    def __str__(self) -> str:
+        """Without the query, which may hold a signature."""
+        return self.url.partition("?")[0]
+
+
+@dataclass(frozen=True)
+class S3Source:
+    bucket: str
+    key: str
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.key}"
+
+
+@dataclass(frozen=True)
+class LocalSource:
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+RemoteSource = HubSource | UrlSource | S3Source
+Source = RemoteSource | LocalSource
+
+
+def parse_source(text: str, base: Path = Path()) -> Source:
+    """Raises `ValueError` with the form that was expected. A relative path starts at `base`."""
+    source = _parse(text, base)
+    if _SHARD.search(str(source)):
+        raise ValueError("this is one shard of a split model; use a GGUF that is a single file")
+    return source
+
+
+def is_archive(source: Source) -> bool:
+    return str(source).lower().endswith((".tar.gz", ".tgz"))
+
+
+def is_laptop_only(source: Source) -> bool:
+    if isinstance(source, UrlSource):
+        return urlsplit(source.url).hostname in _LOOPBACK
+    return isinstance(source, LocalSource)
+
+
+def _parse(text: str, base: Path) -> Source:
+    scheme, separator, _ = text.partition("://")
+    if not text.strip() or not text.isprintable():
+        raise ValueError("write a reference or a path on one line")
+    if not separator:
+        return LocalSource(base / Path(text).expanduser())
+    if scheme == "hf":
+        if not (hub := _HUB.fullmatch(text)):
+            raise ValueError("write hf://OWNER/REPO@REVISION/FILE")
+        return HubSource(hub["repo"], hub["revision"] or "main", hub["file"] or None)
+    if scheme == "s3":
+        if not (s3 := _S3.fullmatch(text)):
+            raise ValueError("write s3://BUCKET/KEY, naming one object")
+        if re.search(r"[*?]|\$\{", s3["key"]):
+            raise ValueError("the key holds *, ? or ${, which would widen its grant; rename it")
+        return S3Source(s3["bucket"], s3["key"])
+    url = urlsplit(text)
+    if scheme != "https" and not (scheme == "http" and url.hostname in _LOOPBACK):
+        raise ValueError(f"{scheme}:// is not supported; use hf://, https://, s3:// or a path")
+    if not url.hostname or url.port == 0:
+        raise ValueError("write https://HOST/PATH")
+    if url.username:
+        raise ValueError("the URL holds credentials, which would end up in templates; use s3://")
+    return UrlSource(text)

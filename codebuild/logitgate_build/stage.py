@@ -1,0 +1,50 @@
+"""The staging job: stores a model once by checksum, and lays out a release beside it."""
+
+from pathlib import Path
+from typing import Any
+
+from boto3.s3.transfer import TransferConfig
+from botocore.exceptions import ClientError
+
+from logitgate_build.artifacts import Artifact, Pin
+from logitgate_build.fetch import fetch
+from logitgate_build.layout import model_key, release_keys
+from logitgate_build.progress import Progress
+
+_TRANSFER = TransferConfig(multipart_chunksize=64 << 20)
+
+
+def stage(
+    s3: Any,
+    *,
+    bucket: str,
+    artifact: Artifact,
+    release_id: str,
+    release_json: str,
+    cache: Path,
+    progress: Progress,
+) -> None:
+    pin = artifact.pin
+    stored = model_key(pin.sha256)
+    if not _holds(s3, bucket, stored, pin):
+        gguf = fetch(artifact, cache, progress)
+        progress(f"Uploading s3://{bucket}/{stored}", 0, None)
+        # S3 checks each part against its checksum, so what it stores is what was verified.
+        extra = {"ChecksumAlgorithm": "SHA256", "Metadata": {"sha256": pin.sha256}}
+        s3.upload_file(str(gguf), bucket, stored, ExtraArgs=extra, Config=_TRANSFER)
+    model, description = release_keys(release_id)
+    progress(f"Copying to s3://{bucket}/{model}", 0, None)
+    s3.copy({"Bucket": bucket, "Key": stored}, bucket, model, Config=_TRANSFER)
+    s3.put_object(
+        Bucket=bucket, Key=description, Body=release_json.encode(), ContentType="application/json"
+    )
+
+
+def _holds(s3: Any, bucket: str, key: str, pin: Pin) -> bool:
+    try:
+        head = s3.head_object(Bucket=bucket, Key=key)
+    except ClientError as error:
+        if error.response["Error"]["Code"] != "404":
+            raise
+        return False
+    return Pin(head["Metadata"].get("sha256"), head["ContentLength"]) == pin

@@ -1,0 +1,124 @@
+"""Opens a remote source at an offset, and puts each service's failures into our words."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import httpx
+
+from logitgate_build.errors import BuildError, TransferInterruptedError
+from logitgate_build.sources import HubSource, RemoteSource, S3Source, UrlSource
+
+CHUNK_BYTES = 1 << 20
+TIMEOUT = httpx.Timeout(120, connect=20)
+
+
+class OffsetPastEndError(Exception):
+    """The file has nothing at the offset from which a download was to resume."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    start: int
+    """The offset asked for, or 0 where the server cannot resume."""
+    total: int | None
+    chunks: Iterator[bytes]
+
+
+def open_stream(source: RemoteSource, offset: int) -> AbstractContextManager[Stream]:
+    return _open_s3(source, offset) if isinstance(source, S3Source) else _open_http(source, offset)
+
+
+def hub_endpoint() -> str:
+    return (os.getenv("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+
+
+def hub_url(source: HubSource) -> str:
+    return f"{hub_endpoint()}/{source.repo}/resolve/{source.revision}/{quote(source.file or '')}"
+
+
+def hub_headers() -> dict[str, str]:
+    """httpx drops the token when a redirect leads to another host."""
+    token = os.getenv("HF_TOKEN", "").strip()
+    if token and not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):
+        raise BuildError("HF_TOKEN is not a bare token; for a JSON secret, write NAME:KEY")
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def check_status(source: RemoteSource, response: httpx.Response) -> None:
+    status = response.status_code
+    if status < 400:
+        return
+    answer = f"{source} answered HTTP {status}"
+    if status in (408, 429) or status >= 500:
+        raise TransferInterruptedError(answer)
+    if status in (401, 403) and isinstance(source, HubSource):
+        raise BuildError(
+            f"{answer}; check the name, and if the model is gated or private, get access on the "
+            "hub and set HF_TOKEN (in AWS: the environment's hub_token_secret)"
+        )
+    raise BuildError(f"{answer}; check that the source is right and can be read from here")
+
+
+@contextmanager
+def _open_http(source: HubSource | UrlSource, offset: int) -> Iterator[Stream]:
+    if isinstance(source, HubSource):
+        url, headers = hub_url(source), hub_headers()
+    else:
+        url, headers = source.url, {}
+    headers["Accept-Encoding"] = "identity"
+    if offset:
+        headers["Range"] = f"bytes={offset}-"
+    try:
+        with httpx.stream(
+            "GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT
+        ) as response:
+            if offset and response.status_code == 416:
+                raise OffsetPastEndError
+            check_status(source, response)
+            span = _span(
+                response.headers.get("content-range"), response.headers.get("content-length")
+            )
+            yield Stream(*span, response.iter_raw())
+    except httpx.TransportError as error:
+        raise TransferInterruptedError(f"{source}: {str(error) or type(error).__name__}") from None
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise BuildError(f"cannot download {source}: {error}") from None
+
+
+@contextmanager
+def _open_s3(source: S3Source, offset: int) -> Iterator[Stream]:
+    import boto3  # Slow to import, and most sources do without it.
+    from botocore import exceptions
+
+    window = {"Range": f"bytes={offset}-"} if offset else {}
+    try:
+        reply = boto3.client("s3").get_object(Bucket=source.bucket, Key=source.key, **window)
+        with closing(reply["Body"]) as body:
+            span = _span(reply.get("ContentRange"), str(reply["ContentLength"]))
+            yield Stream(*span, body.iter_chunks(CHUNK_BYTES))
+    except exceptions.ClientError as error:
+        if error.response["Error"]["Code"] == "InvalidRange":
+            raise OffsetPastEndError from None
+        raise BuildError(
+            f"cannot read {source} ({error}); check the key, the bucket's policy, and kms_key if "
+            "the object is encrypted with a key of yours"
+        ) from None
+    except (
+        exceptions.ConnectionError,
+        exceptions.HTTPClientError,
+        exceptions.IncompleteReadError,
+    ) as error:
+        raise TransferInterruptedError(f"{source}: {error}") from None
+    except exceptions.BotoCoreError as error:
+        raise BuildError(f"cannot read {source} ({error}); check your AWS credentials") from None
+
+
+def _span(content_range: str | None, content_length: str | None) -> tuple[int, int | None]:
+    """Where the body starts, and the whole file's size."""
+    if span := re.fullmatch(r"bytes (\d+)-\d+/(\d+)?\*?", content_range or ""):
+        return int(span[1]), int(span[2]) if span[2] else None
+    return 0, int(content_length) if content_length else None
