@@ -1,0 +1,1 @@
+"""Deploy small open decision models to SageMaker from one checksum-pinned manifest."""

@@ -1,0 +1,3 @@
+from logitgate.cli import main
+
+main()

@@ -1,0 +1,47 @@
+"""The `logitgate` command. A command imports what it needs when it runs, so that help is quick."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from logitgate.cli import decide, fetch, pin, serve, validate
+from logitgate.errors import FileError, LogitgateError
+from logitgate_adapter.errors import StartupError
+from logitgate_build.errors import BuildError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (validate.validate, pin.pin, fetch.fetch, serve.serve, decide.decide):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(version("logitgate"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Small open decision models in your own AWS account, from one pinned manifest.
+
+    Exit status: 0 fine, 1 a check or an operation failed, 2 bad input.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="logitgate")
+    except (LogitgateError, BuildError, StartupError, OSError) as error:
+        print(error if isinstance(error, FileError) else f"error: {error}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", 1))

@@ -1,0 +1,35 @@
+"""`logitgate validate`"""
+
+import json
+from dataclasses import asdict
+
+import typer
+
+from logitgate.cli import options
+from logitgate.errors import FileError
+
+
+def validate(
+    manifests: options.Manifests = options.DEFAULT_MANIFESTS, as_json: options.Json = False
+) -> None:
+    """Check the manifests, offline, and report every problem with its file and line."""
+    from logitgate.manifest import load_manifest
+
+    try:
+        manifest = load_manifest(manifests)
+    except FileError as error:
+        if not as_json:
+            raise
+        print(json.dumps({"valid": False, "problems": [asdict(item) for item in error.problems]}))
+        raise typer.Exit(error.exit_status) from None
+    names = {
+        "models": list(manifest.models),
+        "runtimes": list(manifest.runtimes),
+        "environments": list(manifest.environments),
+    }
+    if as_json:
+        print(json.dumps({"valid": True, "problems": [], **names}))
+        return
+    print(f"{manifests} is valid.")
+    for kind, found in names.items():
+        print(f"  {kind}: {', '.join(found) or 'none'}")

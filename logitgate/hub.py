@@ -1,0 +1,49 @@
+"""Asks the Hugging Face hub what a reference means today."""
+
+import re
+from dataclasses import replace
+from urllib.parse import quote
+
+import httpx
+
+from logitgate.errors import LogitgateError
+from logitgate_build.artifacts import Pin
+from logitgate_build.sources import HubSource
+from logitgate_build.streams import TIMEOUT, check_status, hub_endpoint, hub_headers, hub_url
+
+
+def resolve_revision(source: HubSource) -> tuple[HubSource, str | None]:
+    """The source at its full commit, and the licence that the repository declares."""
+    revision = quote(source.revision, safe="")
+    reply = _ask("GET", f"{hub_endpoint()}/api/models/{source.repo}/revision/{revision}", source)
+    try:
+        info = reply.json()
+        pinned = replace(source, revision=str(info["sha"]))
+    except (ValueError, KeyError, TypeError):
+        raise LogitgateError(
+            f"{hub_endpoint()} does not answer as a hub; check HF_ENDPOINT"
+        ) from None
+    licences = [tag.removeprefix("license:") for tag in info.get("tags", []) if "license:" in tag]
+    return pinned, next(iter(licences), None)
+
+
+def recorded_pin(source: HubSource) -> Pin | None:
+    """The checksum and size that the hub keeps for a large file, which spare us its download."""
+    headers = _ask("HEAD", hub_url(source), source).headers
+    sha256 = headers.get("x-linked-etag", "").strip('"')
+    size = headers.get("x-linked-size", "")
+    return (
+        Pin(sha256, int(size)) if re.fullmatch("[0-9a-f]{64}", sha256) and size.isdigit() else None
+    )
+
+
+def _ask(method: str, url: str, source: HubSource) -> httpx.Response:
+    try:
+        # A file's own redirect leads to storage, which does not know the checksum.
+        reply = httpx.request(
+            method, url, headers=hub_headers(), timeout=TIMEOUT, follow_redirects=method == "GET"
+        )
+    except httpx.HTTPError as error:
+        raise LogitgateError(f"cannot reach {hub_endpoint()} ({error}); try again") from None
+    check_status(source, reply)
+    return reply

@@ -1,0 +1,77 @@
+"""The SageMaker hosting types that AWS's llama.cpp containers run on, and their memory."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from logitgate.errors import suggest
+
+
+class Hardware(StrEnum):
+    CPU = "cpu"
+    CUDA = "cuda"
+    GRAVITON = "graviton"
+
+
+@dataclass(frozen=True)
+class InstanceType:
+    hardware: Hardware
+    memory_gib: float
+    """What a model must fit in: one GPU's memory, or else the host's."""
+
+
+# Sizes are multiples of xlarge, which has 4 vCPUs.
+_SIZE_NAMES = {0.25: "medium", 0.5: "large", 1: "xlarge"}
+_UP_TO_16 = (0.5, 1, 2, 4, 8, 12, 16)
+_GIB_PER_XLARGE = {"c": 8, "m": 16, "r": 32}
+_CPU_FAMILIES = [
+    (Hardware.CPU, "c5 c5d", (0.5, 1, 2, 4, 9, 18)),
+    (Hardware.CPU, "m5 m5d r5 r5d", (0.5, 1, 2, 4, 12, 24)),
+    (Hardware.CPU, "c6i c6in m6i r6i", (*_UP_TO_16, 24, 32)),
+    (Hardware.CPU, "c7i m7i r7i", (*_UP_TO_16, 24, 48)),
+    (Hardware.GRAVITON, "c7g", _UP_TO_16),
+    (Hardware.GRAVITON, "r7gd", (0.25, *_UP_TO_16)),
+    (Hardware.GRAVITON, "c8g m8g r8g", (0.25, *_UP_TO_16, 24, 48)),
+]
+# Those that have a host image with CUDA 13's driver. Memory is rounded down to what is usable.
+_GPU_FAMILIES = [
+    ("g4dn", 14, (1, 2, 4, 8, 12, 16)),
+    ("g5", 22, (1, 2, 4, 8, 12, 16, 24, 48)),
+    ("g6", 22, (1, 2, 4, 8, 12, 16, 24, 48)),
+    ("g6e", 44, (1, 2, 4, 8, 12, 16, 24, 48)),
+    ("g7e", 89, (2, 4, 8, 12, 24, 48)),
+    ("p4d", 37, (24,)),
+    ("p5", 74, (4, 48)),
+]
+_UNSUITABLE = [
+    (("c6g", "m6g", "r6g"), "is Graviton2, and AWS's image needs Graviton3; use c7g or c8g"),
+    (("p2", "p3"), "has a GPU that CUDA 13 does not support; use g4dn, g5, g6 or g6e"),
+    (("inf", "trn", "dl1"), "has an accelerator that llama.cpp cannot use; use g6 or c7i"),
+    (("t2", "c4", "m4"), "is too slow to answer in SageMaker's time limit; use c7i"),
+]
+
+
+def _name(family: str, size: float) -> str:
+    return f"ml.{family}.{_SIZE_NAMES.get(size, f'{size}xlarge')}"
+
+
+INSTANCE_TYPES = {
+    _name(family, size): InstanceType(hardware, _GIB_PER_XLARGE[family[0]] * size)
+    for hardware, families, sizes in _CPU_FAMILIES
+    for family in families.split()
+    for size in sizes
+} | {
+    _name(family, size): InstanceType(Hardware.CUDA, memory_gib)
+    for family, memory_gib, sizes in _GPU_FAMILIES
+    for size in sizes
+}
+
+
+def check_instance_type(name: str) -> str:
+    if name in INSTANCE_TYPES:
+        return name
+    for prefixes, reason in _UNSUITABLE:
+        if name.removeprefix("ml.").startswith(prefixes):
+            raise ValueError(f"{name} {reason}")
+    fix = suggest(name, INSTANCE_TYPES)
+    fix = fix if fix.endswith("?") else "write one such as ml.c7i.xlarge or ml.g6.xlarge"
+    raise ValueError(f'"{name}" is not a hosting type that logitgate knows; {fix}')

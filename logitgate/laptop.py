@@ -1,0 +1,90 @@
+"""Runs the container's adapter on this machine, over the llama.cpp that llama-cpp-python built."""
+
+import importlib.util
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from platformdirs import user_cache_path
+
+from logitgate.errors import InputError, LogitgateError
+from logitgate.manifest import load_model
+from logitgate.releases import model_release
+from logitgate_adapter.release import Release
+from logitgate_adapter.settings import Settings
+from logitgate_adapter.telemetry import Telemetry
+from logitgate_build.artifacts import Artifact, Pin
+from logitgate_build.errors import BuildError
+from logitgate_build.fetch import fetch
+from logitgate_build.progress import Progress, silent
+from logitgate_build.sniff import check_gguf
+
+if TYPE_CHECKING:
+    from logitgate_adapter.binding import Binding
+    from logitgate_adapter.service import Service
+
+_EXTRA = ("llama_cpp", "cffi", "jinja2", "starlette", "uvicorn")
+
+
+@dataclass(frozen=True)
+class LocalModel:
+    gguf: Path
+    release: Release
+
+
+def cache_folder() -> Path:
+    chosen = os.getenv("LOGITGATE_CACHE")
+    return Path(chosen).expanduser().absolute() if chosen else user_cache_path("logitgate")
+
+
+def fetch_model(manifests: Path, name: str, progress: Progress = silent) -> LocalModel:
+    model = load_model(manifests, name)
+    artifact = Artifact.from_entry(model.model_dump(), manifests.absolute())
+    return LocalModel(fetch(artifact, cache_folder(), progress), model_release(name, model))
+
+
+def unpinned_model(gguf: Path, prompt: str) -> LocalModel:
+    try:
+        check_gguf(gguf, gguf)
+        pin = Pin.of(gguf)
+    except BuildError as error:
+        raise InputError(str(error)) from None
+    except OSError as error:
+        raise InputError(f"cannot read {gguf}: {error.strerror}; check the path") from None
+    release = Release(
+        model=gguf.stem, source=gguf.name, sha256=pin.sha256, bytes=pin.bytes, prompt=prompt
+    )
+    return LocalModel(gguf, release)
+
+
+def require_local_extra() -> None:
+    if not all(map(importlib.util.find_spec, _EXTRA)):
+        raise LogitgateError(
+            "to run a model here, install the extra: make setup, or pip install '.[local]'"
+        )
+
+
+def local_binding() -> "Binding":
+    """`LOGITGATE_LLAMA_CPP` names another installation of llama.cpp, with include/ and lib/."""
+    require_local_extra()
+    from logitgate_adapter.binding import cached_binding
+
+    if prefix := os.getenv("LOGITGATE_LLAMA_CPP"):
+        headers, libraries = Path(prefix, "include").absolute(), Path(prefix, "lib").absolute()
+    else:
+        spec = importlib.util.find_spec("llama_cpp")
+        assert spec and spec.origin
+        package = Path(spec.origin).parent
+        headers, libraries = package.parent / "include", package / "lib"
+    if not (headers / "llama.h").exists():
+        raise LogitgateError(f"{headers} has no llama.h; install llama.cpp with its headers")
+    return cached_binding(headers, libraries, cache_folder() / "bindings")
+
+
+def start_service(model: LocalModel, settings: Settings, telemetry: Telemetry) -> "Service":
+    binding = local_binding()
+    from logitgate_adapter.scorer import Scorer
+    from logitgate_adapter.service import Service
+
+    return Service(Scorer(binding, model.gguf, model.release, settings), settings, telemetry)

@@ -1,0 +1,172 @@
+"""Changes one entry of a manifest file in place. Every other byte, comments included, stays."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from logitgate.errors import FileError, InputError
+from logitgate.manifest.values import FORMAT_VERSION
+from logitgate.manifest.yaml_file import YamlFile
+from logitgate.text_files import encoding_of
+
+Changes = Mapping[str, Any]
+"""Keys to set. A mapping changes the keys below it, and None removes a key."""
+
+# What YAML 1.2 reads as a number and PyYAML, on 1.1, would leave unquoted.
+_NUMBER_LIKE = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|0o[0-7]+")
+
+
+def read_or_start(path: Path) -> YamlFile:
+    if not path.exists():
+        return YamlFile(str(path), f"version: {FORMAT_VERSION}\n")
+    file = YamlFile.read(path)
+    if file.problems:
+        raise FileError(file.problems)
+    return file
+
+
+def apply_changes(path: Path, changes: Changes) -> bool:
+    """Replaces the file in one step, and says whether it changed."""
+    original = file = read_or_start(path)
+    wanted = _as_text(_merged(file.data, changes))
+    try:
+        for keys, value in _leaves(changes):
+            file = YamlFile(file.name, _set(file, keys, value))
+    except FileError:
+        file = original
+    if file.data != wanted:
+        raise InputError(
+            f"{path} cannot be edited safely (does the entry use an alias?); write this by hand:\n"
+            + _dump(_merged({}, changes), flow=False)
+        )
+    if file.text == original.text:
+        return False
+    target = path.resolve()
+    mark, encoding = encoding_of(target.read_bytes() if target.exists() else b"")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(mark + file.text.encode(encoding))
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+    return True
+
+
+def _set(file: YamlFile, keys: tuple[str, ...], value: Any) -> str:
+    """The file's text with one value set or removed."""
+    text, node, data = file.text, file.root, file.data
+    for depth, key in enumerate(keys):
+        change, current = _nested(keys[depth + 1 :], value), data.get(key)
+        if _as_text(_merged(data, {key: change})) == data:
+            return text
+        pair = next((pair for pair in node.value if pair[0].value == key), None)
+        if node.flow_style:  # On one line as a rule, so it holds no comment.
+            start, end = node.start_mark.index, node.end_mark.index
+            return (
+                text[:start] + _dump(_merged(_typed(node), {key: change}), flow=True) + text[end:]
+            )
+        if pair is None:
+            return _append(text, node, _dump({key: change}, flow=False))
+        key_node, child = pair
+        if value is not None and isinstance(child, yaml.ScalarNode) and depth == len(keys) - 1:
+            scalar = _dump([value], flow=True)[1:-1]
+            gap = "" if current else " "
+            return text[: child.start_mark.index] + gap + scalar + text[child.end_mark.index :]
+        if not isinstance(child, yaml.MappingNode) or depth == len(keys) - 1:
+            return _replace(text, key_node, child, change)
+        node, data = child, data[key]
+    return text
+
+
+def _append(text: str, mapping: yaml.MappingNode, block: str) -> str:
+    end = _line_end(text, _content_end(mapping))
+    indent = " " * mapping.value[0][0].start_mark.column
+    return text[:end] + _indented(text, block, indent) + text[end:]
+
+
+def _replace(text: str, key: yaml.Node, old: yaml.Node, value: Any) -> str:
+    """Removes a key with its lines, or gives an empty one a block below it."""
+    end = _line_end(text, _content_end(old))
+    if value is None:
+        start = len(text[: key.start_mark.index].rstrip(" ").removesuffix("\n").removesuffix("\r"))
+        return text[:start] + text[end:]
+    indent = " " * (key.start_mark.column + 2)
+    head = text[: old.start_mark.index] + text[old.end_mark.index : end]
+    return head + _indented(text, _dump(value, flow=False), indent) + text[end:]
+
+
+def _indented(text: str, block: str, indent: str) -> str:
+    newline = "\r\n" if "\r\n" in text else "\n"
+    return "".join(newline + indent + line for line in block.splitlines())
+
+
+def _content_end(node: yaml.Node) -> int:
+    """A block's own end mark lies past the comments that follow it."""
+    while isinstance(node, yaml.CollectionNode) and not node.flow_style:
+        node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
+    return int(node.end_mark.index)
+
+
+def _line_end(text: str, index: int) -> int:
+    newline = re.compile(r"[\r\n]").search(text, index)
+    return newline.start() if newline else len(text)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        style = "'" if _NUMBER_LIKE.fullmatch(data) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def _dump(value: Any, *, flow: bool) -> str:
+    options: dict[str, Any] = {"sort_keys": False, "width": 1 << 20, "allow_unicode": True}
+    return str(yaml.dump(value, Dumper=_Dumper, default_flow_style=flow, **options)).rstrip("\n")
+
+
+def _typed(node: yaml.Node, key: str = "") -> Any:
+    """A flow mapping's content, for writing it again. Sizes are its only numbers."""
+    if isinstance(node, yaml.MappingNode):
+        return {name.value: _typed(value, name.value) for name, value in node.value}
+    if isinstance(node, yaml.SequenceNode):
+        return [_typed(item) for item in node.value]
+    return int(node.value) if key == "bytes" and node.value.isdecimal() else node.value or None
+
+
+def _leaves(changes: Changes, above: tuple[str, ...] = ()) -> list[tuple[tuple[str, ...], Any]]:
+    leaves = []
+    for key, value in changes.items():
+        keys = (*above, key)
+        leaves += _leaves(value, keys) if isinstance(value, Mapping) else [(keys, value)]
+    return leaves
+
+
+def _nested(keys: tuple[str, ...], value: Any) -> Any:
+    return {keys[0]: _nested(keys[1:], value)} if keys else value
+
+
+def _merged(data: Any, changes: Changes) -> dict[str, Any]:
+    merged = dict(data) if isinstance(data, Mapping) else {}
+    for key, value in changes.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = _merged(merged.get(key), value) if isinstance(value, Mapping) else value
+    return merged
+
+
+def _as_text(value: Any) -> Any:
+    """As `YamlFile` would read it."""
+    if isinstance(value, Mapping):
+        return {key: _as_text(item) for key, item in value.items()}
+    return str(value) if isinstance(value, int) else value

@@ -1,0 +1,89 @@
+"""Checks a file against its schema, and puts each fault as a cause and a fix."""
+
+import copy
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from logitgate.errors import suggest
+from logitgate.manifest.yaml_file import Location, YamlFile
+
+_MAPPING = "write keys and values here, indented below it"
+_WHOLE = "{input} is not a whole number; write digits alone"
+_TRUTH = "{input} is neither true nor false; write one of them"
+_MESSAGES = {
+    "bool_parsing": _TRUTH,
+    "bool_type": _TRUTH,
+    "dict_type": _MAPPING,
+    "model_type": _MAPPING,
+    "greater_than": "{input} is too small; write more than {gt}",
+    "greater_than_equal": "{input} is too small; write at least {ge}",
+    "less_than_equal": "{input} is too large; write at most {le}",
+    "int_parsing": _WHOLE,
+    "int_type": _WHOLE,
+    "string_type": "write one value here, not a list or keys",
+    "string_too_long": "this is too long; write at most {max_length} characters",
+    "too_short": "this is empty; add at least one entry",
+    "tuple_type": "write a list here, in square brackets",
+    "value_error": "{error}",
+}
+
+
+def check_schema(file: YamlFile, schema: type[BaseModel]) -> dict[str, Any]:
+    """Reports every fault, and returns the data with None in place of each faulty value."""
+    try:
+        schema.model_validate(file.data)
+    except ValidationError as error:
+        faults = error.errors()
+    else:
+        return file.data
+    sound = copy.deepcopy(file.data)
+    misspelt = set()
+    for fault in sorted(faults, key=lambda fault: fault["type"] == "missing"):
+        location: Location = fault["loc"]
+        parent, key = location[:-1], str(location[-1])
+        if fault["type"] == "extra_forbidden":
+            fields = _schema_at(schema, parent).model_fields
+            fix = suggest(key, fields)
+            misspelt |= {(*parent, name) for name in fields if f'"{name}"' in fix}
+            file.report(location, f'unknown key "{key}"; {fix}', subject=parent)
+        elif fault["type"] == "missing":
+            if location not in misspelt:
+                about = _schema_at(schema, parent).model_fields[key].description
+                file.report(parent, f'add the missing key "{key}". {about}')
+        elif key == "[key]":
+            file.report(parent, _message(fault), subject=parent[:-1])
+        else:
+            file.report(location, _message(fault))
+            _blank(sound, location)
+    return sound
+
+
+def _message(fault: ErrorDetails) -> str:
+    if fault["input"] is None:
+        return "this has no value; give one, or remove the key"
+    if fault["type"] not in _MESSAGES:
+        return fault["msg"]
+    shown = f'"{str(fault["input"])[:40]}"'
+    return _MESSAGES[fault["type"]].format(input=shown, **fault.get("ctx", {}))
+
+
+def _schema_at(schema: type[BaseModel], location: Location) -> type[BaseModel]:
+    steps = iter(location)
+    for step in steps:
+        annotation = schema.model_fields[str(step)].annotation
+        if getattr(annotation, "__origin__", None) is dict:
+            next(steps)  # The entry's name.
+        schema = next(
+            kind
+            for kind in (annotation, *get_args(annotation))
+            if isinstance(kind, type) and issubclass(kind, BaseModel)
+        )
+    return schema
+
+
+def _blank(data: Any, location: Location) -> None:
+    for step in location[:-1]:
+        data = data[step]
+    data[location[-1]] = None

@@ -1,0 +1,144 @@
+"""Reads a manifest folder, and reports everything wrong with it at once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from logitgate.errors import FileError, InputError, Problem, suggest
+from logitgate.instances import Hardware
+from logitgate.manifest import rules, values
+from logitgate.manifest.explain import check_schema
+from logitgate.manifest.schema import Environment, Model, ModelsFile, Runtime, RuntimesFile
+from logitgate.manifest.yaml_file import Location, YamlFile
+from logitgate.names import endpoint_name
+
+_SUFFIXES = (".yaml", ".yml")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    models: Mapping[str, Model]
+    runtimes: Mapping[str, Runtime]
+    environments: Mapping[str, Environment]
+
+    def hardware(self, runtime: str) -> Hardware:
+        hardware = rules.hardware_of(runtime, self.runtimes[runtime].hardware)
+        assert hardware
+        return hardware
+
+    def retains(self, environment: str) -> bool:
+        """Whether the environment's models and images survive its stacks."""
+        stated = self.environments[environment].retain
+        return environment.split("-")[0] in ("prod", "production") if stated is None else stated
+
+
+def load_manifest(folder: Path | str = "manifests") -> Manifest:
+    """Raises `FileError` with every problem."""
+    folder = Path(folder)
+    reader = _Reader()
+    models = reader.models(section_path(folder, "models"))
+    runtimes_path = section_path(folder, "runtimes")
+    runtimes = reader.runtimes(runtimes_path) if runtimes_path.exists() else {}
+    files = reader.environments(folder / "environments", models, runtimes)
+    reader.raise_problems()
+    return Manifest(
+        models={name: Model(**entry) for name, entry in (models or {}).items()},
+        runtimes={name: Runtime(**entry) for name, entry in (runtimes or {}).items()},
+        environments={name: Environment(**file.data) for name, file in files.items()},
+    )
+
+
+def load_model(folder: Path, name: str) -> Model:
+    """Reads models.yaml alone, so that a half-written environment blocks no work on a laptop."""
+    reader, path = _Reader(), section_path(folder, "models")
+    models = reader.models(path) or {}
+    reader.raise_problems()
+    if name not in models:
+        raise InputError(f'"{name}" is not in {path}; {suggest(name, models)}')
+    return Model(**models[name])
+
+
+def section_path(folder: Path, section: str) -> Path:
+    """The file of "models" or "runtimes", which need not exist."""
+    paths = [folder / f"{section}{suffix}" for suffix in _SUFFIXES]
+    found = [path for path in paths if path.exists()]
+    if len(found) > 1:
+        raise FileError([Problem(str(found[1]), 1, f"{found[0].name} exists too; keep one")])
+    return (found or paths)[0]
+
+
+class _Reader:
+    """Reads on past every problem, and collects them."""
+
+    def __init__(self) -> None:
+        self._files: list[YamlFile] = []
+        self._problems: list[Problem] = []
+
+    def raise_problems(self) -> None:
+        if found := self._problems + [item for file in self._files for item in file.problems]:
+            raise FileError(found)
+
+    def models(self, path: Path) -> rules.Entries | None:
+        file, models = self._read(path, ModelsFile, "models")
+        for name, model in (models or {}).items():
+            _report(file, ("models", name), rules.check_model(model))
+        return models
+
+    def runtimes(self, path: Path) -> rules.Entries | None:
+        file, runtimes = self._read(path, RuntimesFile, "runtimes")
+        for name, runtime in (runtimes or {}).items():
+            _report(file, ("runtimes", name), rules.check_runtime(name, runtime))
+        return runtimes
+
+    def environments(
+        self, folder: Path, models: rules.Entries | None, runtimes: rules.Entries | None
+    ) -> dict[str, YamlFile]:
+        files: dict[str, YamlFile] = {}
+        owners: dict[str, Path] = {}
+        for path in sorted(folder.glob("[!.]*")):
+            if path.suffix.lower() not in _SUFFIXES:
+                continue
+            file, endpoints = self._read(path, Environment, "endpoints")
+            if file is None:
+                continue
+            _report(file, (), _check_environment_name(path.stem, files))
+            files[path.stem] = file
+            for name, endpoint in (endpoints or {}).items():
+                _report(file, ("endpoints", name), rules.check_endpoint(endpoint, models, runtimes))
+                owner = owners.setdefault(full := endpoint_name(path.stem, name), path)
+                if owner.stem != path.stem:
+                    file.report(("endpoints", name), f"{owner.name} also makes {full}; rename one")
+        return files
+
+    def _read(
+        self, path: Path, schema: type[BaseModel], section: str
+    ) -> tuple[YamlFile | None, rules.Entries | None]:
+        """The file and the sound values of its section's entries, as far as they can be read."""
+        try:
+            file = YamlFile.read(path)
+        except FileError as error:
+            self._problems += error.problems
+            return None, None
+        self._files.append(file)
+        entries: dict[str, Any] | None = check_schema(file, schema).get(section)
+        if entries is None:
+            return file, None
+        return file, {name: entry or {} for name, entry in entries.items()}
+
+
+def _check_environment_name(name: str, others: Mapping[str, YamlFile]) -> rules.Faults:
+    if name in others:
+        yield (), f"{others[name].name} describes this environment too; keep one"
+    try:
+        TypeAdapter(values.EnvironmentName).validate_python(name)
+    except ValidationError as error:
+        yield (), f"rename the file: {error.errors()[0]['ctx']['error']}"
+
+
+def _report(file: YamlFile | None, entry: Location, faults: rules.Faults) -> None:
+    assert file
+    for location, message in faults:
+        file.report((*entry, *location), message)

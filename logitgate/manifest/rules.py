@@ -1,0 +1,121 @@
+"""The rules that span keys and files.
+
+They run on each file's sound values, with None for the faulty ones, so that one fault hides no
+other and causes no second message.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from logitgate.errors import suggest
+from logitgate.instances import INSTANCE_TYPES, Hardware, check_instance_type
+from logitgate.manifest.yaml_file import Location
+from logitgate_adapter.settings import Settings
+from logitgate_build.artifacts import CONVERSION_INPUTS
+from logitgate_build.sources import HubSource, S3Source, is_laptop_only, parse_source
+
+MAX_POOLS = 5
+OVERHEAD_BYTES = 3 << 29
+"""1.5 GiB beside the weights: the context, its compute buffers, and the process."""
+
+Entry = Mapping[str, Any]
+Entries = Mapping[str, Entry]
+Faults = Iterator[tuple[Location, str]]
+
+
+def check_model(model: Entry) -> Faults:
+    if not model.get("source"):
+        return
+    source = parse_source(model["source"])
+    converted = isinstance(source, HubSource) and source.file is None
+    if converted and "convert" not in model:
+        yield ("source",), "this names no file; add /FILE.gguf, or let logitgate pin convert it"
+    if model.get("convert") and not converted:
+        yield ("convert",), "only a whole hub repository is converted; remove this key"
+    inputs = (model.get("convert") or {}).get("inputs")
+    if converted and inputs is not None and set(inputs) != set(CONVERSION_INPUTS):
+        message = f"these must be {', '.join(CONVERSION_INPUTS)}; let logitgate pin write them"
+        yield ("convert", "inputs"), message
+    if model.get("kms_key") and not isinstance(source, S3Source):
+        yield ("kms_key",), "only an s3:// source has a key; remove this one"
+
+
+def hardware_of(name: str, stated: str | None) -> Hardware | None:
+    """A runtime's hardware: what its entry states, or else its name."""
+    kind = (stated or name).lower()
+    return Hardware(kind) if kind in list(Hardware) else None
+
+
+def hardware_of_image(repository: str, tag: str) -> Hardware | None:
+    """What AWS's naming says that an image is for."""
+    if repository.endswith("-arm64"):
+        return Hardware.GRAVITON
+    if "-cuda-" in tag:
+        return Hardware.CUDA
+    return Hardware.CPU if "-cpu-" in tag and repository.endswith("/llama-cpp") else None
+
+
+def check_runtime(name: str, runtime: Entry) -> Faults:
+    hardware = hardware_of(name, runtime.get("hardware"))
+    image = hardware_of_image(runtime.get("repository") or "", runtime.get("tag") or "")
+    if hardware is None and runtime and "hardware" not in runtime:
+        yield (), f'add the key "hardware", with one of {", ".join(Hardware)}'
+    if hardware and image and hardware != image:
+        yield ("tag",), f"this image is for {image}, not {hardware}; pin the one for {hardware}"
+
+
+def check_endpoint(endpoint: Entry, models: Entries | None, runtimes: Entries | None) -> Faults:
+    """`models` and `runtimes` are None where their file could not be read."""
+    for key, known in (("model", models), ("runtime", runtimes)):
+        if known is not None and (name := endpoint.get(key)) and name not in known:
+            pin = key == "runtime" and name in list(Hardware)
+            fix = f"add it with logitgate pin {name}" if pin else suggest(name, known)
+            yield (key,), f'"{name}" is not in {key}s.yaml; {fix}'
+    model = (models or {}).get(endpoint.get("model") or "", {})
+    if model.get("source") and is_laptop_only(parse_source(model["source"])):
+        yield ("model",), "its source is on this machine alone; upload it and pin the s3:// address"
+    runtime_name = endpoint.get("runtime") or ""
+    runtime = (runtimes or {}).get(runtime_name)
+    hardware = None if runtime is None else hardware_of(runtime_name, runtime.get("hardware"))
+    if endpoint.get("instances") is not None:
+        yield from check_pools(endpoint["instances"], hardware)
+        if model.get("bytes"):
+            yield from _check_memory(endpoint, _number(model["bytes"]))
+
+
+def check_pools(pools: Sequence[str | None], hardware: Hardware | None) -> Faults:
+    if not 1 <= len(pools) <= MAX_POOLS:
+        yield ("instances",), f"SageMaker takes 1 to {MAX_POOLS} types; list that many"
+    for index, name in enumerate(pools):
+        if name is None:
+            continue
+        if name in pools[:index]:
+            yield ("instances", index), f"{name} is listed twice; remove one"
+        kind = INSTANCE_TYPES[check_instance_type(name)].hardware
+        if hardware and kind != hardware:
+            fix = f"use a {hardware} type, or give this one an endpoint with a {kind} runtime"
+            yield ("instances", index), f"{name} cannot run this endpoint's {hardware} image; {fix}"
+
+
+def _check_memory(endpoint: Entry, model_bytes: int) -> Faults:
+    pools = [(index, name) for index, name in enumerate(endpoint["instances"]) if name]
+    if not pools:
+        return
+    index, name = min(pools, key=lambda pool: INSTANCE_TYPES[pool[1]].memory_gib)
+    smallest = INSTANCE_TYPES[name]
+    on_gpu = smallest.hardware is Hardware.CUDA
+    cache_mb = _number((endpoint.get("server") or {}).get("cache_mb") or Settings.cache_mb)
+    needed_gib = (model_bytes + OVERHEAD_BYTES + (0 if on_gpu else cache_mb << 20)) / (1 << 30)
+    if needed_gib > smallest.memory_gib:
+        yield (
+            ("instances", index),
+            f"{endpoint['model']} needs about {needed_gib:.1f} GiB and {name} has "
+            f"{smallest.memory_gib:g}{' on its GPU' if on_gpu else ''}; use a larger type or a "
+            "smaller model",
+        )
+
+
+def _number(text: str | int) -> int:
+    return TypeAdapter(int).validate_python(text)

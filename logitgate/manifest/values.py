@@ -1,0 +1,126 @@
+"""The kinds of value that manifests hold, each with the message for a wrong one."""
+
+import re
+from collections.abc import Collection
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from logitgate.errors import suggest
+from logitgate.instances import INSTANCE_TYPES, Hardware, check_instance_type
+from logitgate_adapter.prompts import PROMPT_VERSIONS
+from logitgate_build.artifacts import QUANTIZATIONS
+from logitgate_build.sources import HubSource, parse_source
+
+FORMAT_VERSION = 1
+
+
+def _matching(pattern: str, fix: str, *, lower: bool = False) -> AfterValidator:
+    def check(text: str) -> str:
+        value = text.lower() if lower else text
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(fix.format(value=f'"{text[:80]}"', length=len(text)))
+        return value
+
+    return AfterValidator(check)
+
+
+def _one_of(choices: Collection[str], what: str) -> BeforeValidator:
+    def check(text: Any) -> str:
+        if (value := str(text).lower()) not in choices:
+            raise ValueError(f'"{text}" is not {what}; {suggest(str(text), choices)}')
+        return value
+
+    return BeforeValidator(check)
+
+
+def _check_version(version: int) -> int:
+    if version != FORMAT_VERSION:
+        raise ValueError(f"this logitgate reads format {FORMAT_VERSION}; write that, or upgrade")
+    return version
+
+
+def _check_source(text: str) -> str:
+    source = parse_source(text)
+    if isinstance(source, HubSource) and not source.pinned:
+        raise ValueError(
+            f'"{source.revision}" is a branch, a tag or a short commit, and can move; pin its '
+            "40-character commit with logitgate pin"
+        )
+    return text
+
+
+def _hint(**schema: Any) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", **schema})
+
+
+_DNS_LABEL = "[a-z][a-z0-9]*(-[a-z0-9]+)*"
+_DNS_FIX = "{value} becomes part of AWS names; use lower-case letters, digits and single hyphens"
+
+Version = Annotated[int, AfterValidator(_check_version), WithJsonSchema({"const": FORMAT_VERSION})]
+Name = Annotated[
+    str,
+    _matching(r"\w[\w.-]{0,62}", "{value} is not a name; use up to 63 letters, digits and . _ -"),
+]
+# The bucket's name and the endpoint's have room for 63 characters each.
+EnvironmentName = Annotated[str, _matching(f"(?=.{{1,20}}$){_DNS_LABEL}", _DNS_FIX + ", up to 20")]
+EndpointName = Annotated[str, _matching(f"(?=.{{1,32}}$){_DNS_LABEL}", _DNS_FIX + ", up to 32")]
+SourceText = Annotated[str, Field(max_length=1024), AfterValidator(_check_source)]
+Sha256 = Annotated[
+    str,
+    _matching(
+        "[0-9a-f]{64}",
+        "{value} ({length} characters) is not 64 hexadecimal digits; let logitgate pin write it",
+        lower=True,
+    ),
+    _hint(pattern="^[0-9a-fA-F]{64}$"),
+]
+Digest = Annotated[
+    str,
+    _matching(
+        "sha256:[0-9a-f]{64}",
+        '{value} is not "sha256:" and 64 hexadecimal digits; let logitgate pin write it',
+        lower=True,
+    ),
+    _hint(pattern="^sha256:[0-9a-fA-F]{64}$"),
+]
+Repository = Annotated[
+    str,
+    _matching(
+        r"[a-z0-9][a-z0-9.-]*(:\d+)?(/[a-z0-9][a-z0-9._-]*)+",
+        "{value} is not a repository; write REGISTRY/NAME, with no tag or digest",
+    ),
+]
+Tag = Annotated[str, _matching(r"\w[\w.-]{0,127}", "{value} is not an image tag; copy it exactly")]
+Account = Annotated[
+    str,
+    _matching(r"\d{12}", "{value} is not an account id; write its 12 digits"),
+    _hint(type=["string", "integer"]),
+]
+Region = Annotated[
+    str, _matching(r"[a-z]{2,4}(-[a-z]+)+-\d+", "{value} is not a region; write one like us-east-1")
+]
+KeyArn = Annotated[
+    str,
+    _matching(
+        r"arn:aws[\w-]*:kms:[\w-]+:\d{12}:key/[\w-]+", "{value} is not a key's ARN; write that"
+    ),
+]
+SecretName = Annotated[
+    str,
+    _matching(
+        r"(?!hf_[A-Za-z0-9]{30})(arn:aws[\w-]*:secretsmanager:[\w-]+:\d{12}:secret:)?"
+        r"[\w/+=.@-]+(:[\w.-]+)?",
+        "write the name or ARN of a Secrets Manager secret, never the token itself",
+    ),
+]
+PromptName = Annotated[
+    str, _one_of(PROMPT_VERSIONS, "a prompt version"), _hint(enum=list(PROMPT_VERSIONS))
+]
+Quantization = Annotated[
+    str, _one_of(QUANTIZATIONS, "a quantization that logitgate makes"), _hint(enum=[*QUANTIZATIONS])
+]
+HardwareName = Annotated[Hardware, _one_of([kind.value for kind in Hardware], "a kind of hardware")]
+InstanceName = Annotated[
+    str, AfterValidator(check_instance_type), _hint(enum=sorted(INSTANCE_TYPES))
+]

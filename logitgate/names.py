@@ -1,0 +1,22 @@
+"""The names of what an environment deploys. They never change, so anything may rely on them."""
+
+
+def stack_name(environment: str, part: str) -> str:
+    return f"logitgate-{environment}-{part}"
+
+
+def endpoint_name(environment: str, endpoint: str) -> str:
+    return f"logitgate-{environment}-{endpoint}"
+
+
+def bucket_name(environment: str, account: str, region: str) -> str:
+    return f"logitgate-{environment}-{account}-{region}"
+
+
+def repository_name(environment: str, hardware: str) -> str:
+    return f"logitgate/{environment}/{hardware}"
+
+
+def endpoint_log_group(endpoint_name: str) -> str:
+    """SageMaker's choice."""
+    return f"/aws/sagemaker/Endpoints/{endpoint_name}"

@@ -1,0 +1,62 @@
+"""Asks a container registry which digest a tag points at today."""
+
+import hashlib
+import re
+
+import httpx
+
+from logitgate.errors import LogitgateError
+from logitgate_build.context import private_repository
+
+_MANIFEST_TYPES = (
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.oci.image.index.v1+json",
+)
+
+
+def resolve_digest(repository: str, reference: str) -> str:
+    """`reference` is a tag, or a digest to confirm."""
+    host, _, name = repository.partition("/")
+    scheme = "http" if host.partition(":")[0] in ("localhost", "127.0.0.1") else "https"
+    url = f"{scheme}://{host}/v2/{name}/manifests/{reference}"
+    headers = {"Accept": ", ".join(_MANIFEST_TYPES), **_ecr_login(repository)}
+    try:
+        with httpx.Client(follow_redirects=True, timeout=60) as client:
+            reply = client.get(url, headers=headers)
+            if reply.status_code == 401 and (token := _anonymous_token(client, reply, name)):
+                reply = client.get(url, headers=headers | {"Authorization": f"Bearer {token}"})
+    except (httpx.HTTPError, ValueError) as error:
+        raise LogitgateError(f"cannot reach {host} ({error}); check the network") from None
+    if reply.status_code != 200 or reply.headers.get("content-type") not in _MANIFEST_TYPES:
+        raise LogitgateError(
+            f"{host} has no readable image {name} at {reference} (HTTP {reply.status_code}); "
+            "check the repository and the tag"
+        )
+    return "sha256:" + hashlib.sha256(reply.content).hexdigest()
+
+
+def _anonymous_token(client: httpx.Client, refusal: httpx.Response, name: str) -> str | None:
+    challenge = refusal.headers.get("www-authenticate", "")
+    fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+    if not challenge.lower().startswith("bearer ") or "realm" not in fields:
+        return None
+    query = {"scope": f"repository:{name}:pull", "service": fields.get("service", "")}
+    grant = client.get(fields["realm"], params=query).raise_for_status().json()
+    return str(grant.get("token") or grant.get("access_token"))
+
+
+def _ecr_login(repository: str) -> dict[str, str]:
+    if not (private := private_repository(repository)):
+        return {}
+    import boto3
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        login = boto3.client("ecr", region_name=private[1]).get_authorization_token()
+    except (BotoCoreError, ClientError) as error:
+        raise LogitgateError(
+            f"cannot log in to ECR ({error}); check your AWS credentials"
+        ) from None
+    return {"Authorization": "Basic " + login["authorizationData"][0]["authorizationToken"]}

@@ -1,0 +1,28 @@
+"""Decodes text files as editors and shells save them."""
+
+import codecs
+
+from logitgate.errors import FileError, Problem
+
+# Windows PowerShell writes UTF-16 when its output is redirected.
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+
+
+def encoding_of(data: bytes) -> tuple[bytes, str]:
+    """The byte order mark, which may be empty, and the encoding of what follows it."""
+    return next((pair for pair in _MARKS.items() if data.startswith(pair[0])), (b"", "utf-8"))
+
+
+def decode(data: bytes, name: str) -> str:
+    mark, encoding = encoding_of(data)
+    try:
+        return data[len(mark) :].decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, len(mark) + error.start) + 1
+        raise FileError(
+            [Problem(name, line, "this is not UTF-8; save the file as UTF-8")]
+        ) from None
