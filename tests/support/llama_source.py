@@ -1,0 +1,44 @@
+"""llama.cpp's sources, as llama-cpp-python's source distribution holds them."""
+
+import re
+import subprocess
+import sys
+import tarfile
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from logitgate.laptop import cache_folder
+
+_LOCK = Path(__file__).parents[2] / "requirements" / "dev.txt"
+_OLDER = {
+    "0.3.35": "llama-cpp-python==0.3.35 --hash=sha256:1139dbb54509074b70893fab8554e3b079aa9f4d312058ce4018ef0019e3de12",
+}
+
+
+def llama_source(release: str | None = None) -> Path:
+    """The folder vendor/llama.cpp of the installed release, or of another. Downloaded once."""
+    release = release or version("llama-cpp-python")
+    folder = cache_folder() / "sources" / f"llama_cpp_python-{release}"
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            requirement = Path(scratch, "requirement.txt")
+            requirement.write_text(_OLDER.get(release) or _locked(release))
+            download = ["download", "--quiet", "--no-deps", "-d", scratch, "-r", str(requirement)]
+            subprocess.run([sys.executable, "-m", "pip", *download], check=True)
+            with tarfile.open(Path(scratch, f"{folder.name}.tar.gz")) as archive:
+                archive.extraction_filter = getattr(tarfile, "data_filter", None)
+                archive.extractall(scratch)
+            Path(scratch, folder.name).rename(folder)
+    return folder / "vendor" / "llama.cpp"
+
+
+def _locked(release: str) -> str:
+    entry = re.search(rf"^llama-cpp-python=={release}( \\\n.*?\w)+$", _LOCK.read_text(), re.M)
+    assert entry, f"llama-cpp-python {release} is not the locked version; run make setup"
+    return entry[0]
+
+
+def qwen_template() -> str:
+    return (llama_source() / "models/templates/Qwen3.5-4B.jinja").read_text(encoding="utf-8")

@@ -1,0 +1,53 @@
+"""The real command line and the real server, each in a process of its own."""
+
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[2]
+LOGITGATE = [sys.executable, "-m", "logitgate"]
+
+
+def logitgate(*arguments: object, **options: Any) -> "subprocess.CompletedProcess[str]":
+    command = [*LOGITGATE, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **{"cwd": ROOT, **options})
+
+
+@dataclass(frozen=True)
+class ServerProcess:
+    process: "subprocess.Popen[str]"
+    url: str
+    model: dict[str, Any]
+
+
+@contextmanager
+def server_process(
+    *command: object, env: Mapping[str, str] | None = None
+) -> Iterator[ServerProcess]:
+    """Runs a command that serves on a port of its choice, from when it is ready."""
+    arguments = list(map(str, command))
+    with subprocess.Popen(arguments, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True) as child:
+        assert child.stdout
+        # A full pipe would block the server, so its log is read and dropped.
+        drain = threading.Thread(target=all, args=[child.stdout])
+        try:
+            ready = json.loads(child.stdout.readline() or "{}")
+            assert ready.get("event") == "ready", f"the server did not start: {ready}"
+            drain.start()
+            yield ServerProcess(child, ready["url"], ready["model"])
+        finally:
+            child.terminate()
+            if drain.ident:
+                drain.join()
+
+
+@contextmanager
+def serve(*options: object) -> Iterator[ServerProcess]:
+    with server_process(*LOGITGATE, "serve", "--port", 0, *options) as server:
+        yield server
