@@ -30,6 +30,7 @@ _GLUE = Path(__file__).with_name("llama_glue.c")
 class Binding:
     ffi: Any
     lib: Any
+    folder: Path
     libraries: Path
 
     def text(self, pointer: Any) -> str:
@@ -83,7 +84,7 @@ def load_binding(folder: Path, libraries: Path) -> Binding:
     if not lib.ggml_backend_dev_count():
         raise StartupError(f"no llama.cpp backend in {libraries} loads on this machine")
     lib.llama_backend_init()
-    return Binding(module.ffi, lib, libraries)
+    return Binding(module.ffi, lib, folder, libraries)
 
 
 def cached_binding(headers: Path, libraries: Path, cache: Path) -> Binding:

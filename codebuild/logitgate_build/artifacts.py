@@ -22,9 +22,6 @@ class Pin:
         with path.open("rb") as file:
             return cls(hashlib.file_digest(file, "sha256").hexdigest(), path.stat().st_size)
 
-    def matches(self, path: Path) -> bool:
-        return path.is_file() and path.stat().st_size == self.bytes and Pin.of(path) == self
-
 
 @dataclass(frozen=True, kw_only=True)
 class Artifact:

@@ -29,10 +29,12 @@ def fetch(artifact: Artifact, cache: Path, progress: Progress = silent) -> Path:
     source, pin = artifact.source, artifact.pin
     with _workspace(cache, pin.sha256, progress) as work:
         cached = _cached(cache, pin)
-        if cached.exists():
+        if cached.exists() and (is_archive(source) or not isinstance(source, LocalSource)):
             progress("Verifying the cached model", 0, None)
-            if pin.matches(cached):
+            if (found := Pin.of(cached)) == pin:
                 return cached
+            if found.sha256 == pin.sha256:  # The file is right, so the manifest's size is not.
+                raise mismatch(source, found, pin)
             cached.unlink()
         maker = _Maker(source, work, progress)
         gguf, found = maker.make(pin, artifact.quantization, artifact.inputs)
@@ -143,7 +145,7 @@ def _workspace(cache: Path, key: str, progress: Progress) -> Iterator[Path]:
         finally:
             lock.release()
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         fix = "free some space and try again" if full else "check its permissions"
         raise BuildError(
             f"{error.filename or cache}: {error.strerror or error}; {fix}, or set LOGITGATE_CACHE "

@@ -1,5 +1,6 @@
 """Where a model comes from, as a manifest writes it."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,7 +80,7 @@ def _parse(text: str, base: Path) -> Source:
     if not text.strip() or not text.isprintable():
         raise ValueError("write a reference or a path on one line")
     if not separator:
-        return LocalSource(base / Path(text).expanduser())
+        return LocalSource(base / os.path.expanduser(text))
     if scheme == "hf":
         if not (hub := _HUB.fullmatch(text)):
             raise ValueError("write hf://OWNER/REPO@REVISION/FILE")

@@ -77,7 +77,7 @@ def _set(file: YamlFile, keys: tuple[str, ...], value: Any) -> str:
             return _append(text, node, _dump({key: change}, flow=False))
         key_node, child = pair
         if value is not None and isinstance(child, yaml.ScalarNode) and depth == len(keys) - 1:
-            scalar = _dump([value], flow=True)[1:-1]
+            scalar = _dump([value], flow=False).removeprefix("- ")
             gap = "" if current else " "
             return text[: child.start_mark.index] + gap + scalar + text[child.end_mark.index :]
         if not isinstance(child, yaml.MappingNode) or depth == len(keys) - 1:
@@ -169,4 +169,6 @@ def _as_text(value: Any) -> Any:
     """As `YamlFile` would read it."""
     if isinstance(value, Mapping):
         return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_text, value))
     return str(value) if isinstance(value, int) else value

@@ -52,7 +52,7 @@ def check_schema(file: YamlFile, schema: type[BaseModel]) -> dict[str, Any]:
             if location not in misspelt:
                 about = _schema_at(schema, parent).model_fields[key].description
                 file.report(parent, f'add the missing key "{key}". {about}')
-        elif key == "[key]":
+        elif key == "[key]" and fault["type"] == "value_error":
             file.report(parent, _message(fault), subject=parent[:-1])
         else:
             file.report(location, _message(fault))

@@ -29,7 +29,9 @@ class AdapterImage(Construct):
             arn = Stack.of(self).format_arn(
                 service="ecr", account=account, region=region, resource=f"repository/{name}"
             )
-            ecr.Repository.from_repository_arn(self, "Base", arn).grant_pull(project)
+            ecr.Repository.from_repository_attributes(
+                self, "Base", repository_arn=arn, repository_name=name
+            ).grant_pull(project)
         tag = runtime_image_tag(runtime)
         build = builds.run(
             self,
