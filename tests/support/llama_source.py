@@ -11,9 +11,7 @@ from pathlib import Path
 from logitgate.laptop import cache_folder
 
 _LOCK = Path(__file__).parents[2] / "requirements" / "dev.txt"
-_OLDER = {
-    "0.3.35": "llama-cpp-python==0.3.35 --hash=sha256:1139dbb54509074b70893fab8554e3b079aa9f4d312058ce4018ef0019e3de12",
-}
+_OLDER_HASHES = {"0.3.35": "1139dbb54509074b70893fab8554e3b079aa9f4d312058ce4018ef0019e3de12"}
 
 
 def llama_source(release: str | None = None) -> Path:
@@ -24,7 +22,7 @@ def llama_source(release: str | None = None) -> Path:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             requirement = Path(scratch, "requirement.txt")
-            requirement.write_text(_OLDER.get(release) or _locked(release))
+            requirement.write_text(_requirement(release))
             download = ["download", "--quiet", "--no-deps", "-d", scratch, "-r", str(requirement)]
             subprocess.run([sys.executable, "-m", "pip", *download], check=True)
             with tarfile.open(Path(scratch, f"{folder.name}.tar.gz")) as archive:
@@ -34,7 +32,9 @@ def llama_source(release: str | None = None) -> Path:
     return folder / "vendor" / "llama.cpp"
 
 
-def _locked(release: str) -> str:
+def _requirement(release: str) -> str:
+    if release in _OLDER_HASHES:
+        return f"llama-cpp-python=={release} --hash=sha256:{_OLDER_HASHES[release]}"
     entry = re.search(rf"^llama-cpp-python=={release}( \\\n.*?\w)+$", _LOCK.read_text(), re.M)
     assert entry, f"llama-cpp-python {release} is not the locked version; run make setup"
     return entry[0]

@@ -1,0 +1,170 @@
+from itertools import pairwise
+
+import llama_cpp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from logitgate.laptop import unpinned_model
+from logitgate_adapter.cache import StateCache
+from logitgate_adapter.errors import RequestError
+from logitgate_adapter.native import Context
+from logitgate_adapter.readout import read_scores
+from logitgate_adapter.release import Device
+from tests.support.qwen import random_qwen
+from tests.support.rows import finish, score, task_for, words
+
+MB = 1 << 20
+ROWS = [
+    {"state": state, "question": question, "layout": layout}
+    for state in (words(5), words(40), {"text": words(40), "user_id": 2}, words(300))
+    for question in ("Is it late?", "Who should answer it?")
+    for layout in ("state-first", "question-first")
+]
+
+
+def reference_logits(model, tokens, cuts):
+    """llama-cpp-python's own evaluation, through its ctypes binding."""
+    llama = llama_cpp.Llama(str(model.gguf), n_ctx=1024, flash_attn=True, verbose=False)
+    for start, end in pairwise([0, *cuts]):
+        llama.eval(tokens[start:end])
+    pointer = llama_cpp.llama_get_logits_ith(llama.ctx, -1)
+    return np.ctypeslib.as_array(pointer, [llama.n_vocab()]).astype(np.float64)
+
+
+@pytest.mark.parametrize("kind", ["causal", "hybrid"])
+def test_scores_agree_with_llama_cpp_pythons_evaluation(request, load, kind):
+    model = request.getfixturevalue(kind)
+    task = score(load(model, release={"device": Device.CPU}), state=words(300))
+    expected = reference_logits(model, task.prompt.tokens, task.prompt.cuts)
+    letters = list(task.prompt.letters)
+    whole = np.exp(expected) / np.exp(expected).sum()
+    assert task.scores.logits == pytest.approx(expected[letters], abs=1e-4)
+    assert task.scores.probabilities == pytest.approx(whole[letters] / whole[letters].sum(), 1e-3)
+    assert task.scores.letter_mass == pytest.approx(whole[letters].sum(), rel=1e-3)
+    assert task.scores.top_token == expected.argmax()
+
+
+def test_without_quantization_cuts_and_reuse_match_one_uncut_pass(load):
+    model = unpinned_model(random_qwen(quantization="F32"), "direct-options-v1")
+    scorer = load(model, release={"device": Device.CPU})
+    score(scorer, state=words(300), question="Another?")
+    task = score(scorer, state=words(300))
+    expected = reference_logits(model, task.prompt.tokens, [len(task.prompt.tokens)])
+    assert task.reused_tokens > 300
+    assert task.scores.logits == pytest.approx(expected[list(task.prompt.letters)], abs=0.01)
+
+
+@pytest.fixture(scope="module")
+def alone(scorers):
+    """Each row's logits with nothing reused."""
+    scorer = scorers["hybrid"]
+    scorer.engine.cache = StateCache(0)
+    logits = [score(scorer, **fields).scores.logits for fields in ROWS]
+    assert len(set(map(tuple, logits))) == len(ROWS)
+    return logits
+
+
+@settings(max_examples=25)
+@given(
+    picks=st.lists(st.integers(0, len(ROWS) - 1), min_size=2, max_size=8),
+    budget=st.sampled_from([0, MB // 2, MB, 2 * MB, 100 * MB]),
+    random=st.randoms(),
+)
+def test_no_order_interleaving_or_cache_size_moves_a_bit(scorers, alone, picks, budget, random):
+    engine = scorers["hybrid"].engine
+    engine.cache = StateCache(budget)
+    tasks = [task_for(scorers["hybrid"], **ROWS[pick]) for pick in picks]
+    while waiting := [task for task in tasks if task.scores is None]:
+        task = random.choice(waiting)
+        engine.step(task if task is engine.resident or engine.park() else engine.resident)
+        assert engine.cache.used_bytes <= budget
+    assert [task.scores.logits for task in tasks] == [alone[pick] for pick in picks]
+
+
+@pytest.mark.parametrize("kind", ["hybrid", "causal", "encoder_decoder"])
+def test_a_prompt_scores_the_same_after_one_that_shares_half_of_it(request, load, kind):
+    scorer = load(request.getfixturevalue(kind))
+    x, y = words(60), words(30) + " " + words(90, seed=1)
+    first, other, again = (score(scorer, state=state) for state in (x, y, x))
+    assert first.scores == again.scores != other.scores
+    assert (first.reused_tokens, again.reused_tokens > 60) == (0, kind != "encoder_decoder")
+
+
+def test_each_boundary_is_reused(load, hybrid):
+    scorer = load(hybrid)
+    system, state = score(scorer, state=words(100)).prompt.boundaries
+    assert score(scorer, state="Unrelated.").reused_tokens == system
+    assert score(scorer, state=words(100), question="Another?").reused_tokens == state
+    score(scorer, state="One.", layout="question-first")
+    task = score(scorer, state="Two.", layout="question-first")
+    assert len(task.prompt.tokens) - task.reused_tokens < 20
+
+
+def test_states_that_differ_in_one_field_share_no_answer(load, hybrid):
+    scorer = load(hybrid)
+    one, two = (score(scorer, state={"text": words(40), "user_id": user}) for user in (1, 2))
+    assert two.reused_tokens == two.prompt.boundaries[0] and one.scores != two.scores
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("hybrid", 1024), ("encoder_decoder", 512)])
+def test_a_prompt_at_the_limit_is_scored_and_one_token_more_is_refused(request, load, kind, limit):
+    scorer = load(request.getfixturevalue(kind), max_tokens=1024)
+    room = limit - len(task_for(scorer, state="the").prompt.tokens)
+    assert len(score(scorer, state="the" + " the" * room).prompt.tokens) == limit
+    with pytest.raises(RequestError, match=f"{limit + 1} input tokens exceed limit {limit}; no"):
+        task_for(scorer, state="the" + " the" * (room + 1))
+
+
+def test_a_full_context_is_an_error_and_the_next_prompt_is_unharmed(load, hybrid, scorers):
+    small = load(hybrid, max_tokens=512)
+    before = score(small).scores
+    too_long = task_for(scorers["hybrid"], state=words(900))
+    with pytest.raises(RequestError, match="failed to decode"):
+        finish(small, too_long)
+    assert score(small).scores == before
+
+
+@pytest.mark.parametrize(
+    "logits", [[1, np.nan, 3], [1, 2, np.nan], [1, 2, np.inf], [-np.inf] * 3, [1, -np.inf, 3]]
+)
+def test_a_logit_that_is_not_finite_is_never_an_answer(logits):
+    with pytest.raises(RequestError) as failure:
+        read_scores(np.array(logits, np.float32), [0, 1])
+    assert (failure.value.code, failure.value.status) == ("non_finite_logits", 500)
+
+
+def test_unlikely_letters_keep_their_logits_and_show_their_small_share():
+    scores = read_scores(np.array([-900, 50, -901, -np.inf], np.float32), [2, 0])
+    assert (scores.logits, scores.top_token, scores.letter_mass) == ([-901, -900], 1, 0)
+    assert scores.probabilities == pytest.approx([0.268941, 0.731059], abs=1e-6)
+
+
+def test_nothing_from_a_prompt_that_gave_a_nan_is_kept(load, hybrid, monkeypatch):
+    scorer = load(hybrid)
+    with monkeypatch.context() as patch:
+        patch.setattr(Context, "logits", lambda _: np.full(100, np.nan, np.float32))
+        with pytest.raises(RequestError, match="not finite"):
+            score(scorer, state=words(100))
+    assert scorer.engine.cache.used_bytes == 0
+    assert score(scorer, state=words(100)).reused_tokens == 0
+
+
+def test_the_cache_evicts_the_least_recent_before_it_makes_a_value():
+    cache = StateCache(10)
+    for key in "ab":
+        cache.put(key, 4, key.upper)
+    cache.get("a")
+    assert cache.put("c", 4, lambda: cache.used_bytes)
+    assert (cache.get("a"), cache.get("b"), cache.get("c")) == ("A", None, 4)
+
+
+def test_the_cache_keeps_what_is_pinned_and_skips_what_cannot_fit():
+    cache = StateCache(10)
+    cache.put("parked", 6, str, pin=True)
+    cache.put("small", 3, str)
+    assert not cache.put("large", 5, pytest.fail) and "small" in cache
+    assert cache.put("next", 4, str) and "parked" in cache and "small" not in cache
+    cache.discard("parked")
+    assert cache.put("large", 10, str) and cache.used_bytes == 10

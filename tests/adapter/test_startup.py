@@ -1,0 +1,116 @@
+import os
+from dataclasses import replace
+
+import httpx
+import pytest
+
+from logitgate.laptop import LocalModel, local_binding, unpinned_model
+from logitgate_adapter.binding import cached_binding
+from logitgate_adapter.devices import pick_devices
+from logitgate_adapter.errors import StartupError
+from logitgate_adapter.release import Device, Release
+from logitgate_adapter.threads import linux_threads
+from tests.support.processes import serve
+from tests.support.rows import row
+
+RELEASE = Release(model="m", source="s3://b/m.gguf", sha256="a" * 64, bytes=1, prompt="plain-v1")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:-1000], r"has [\d,]+ bytes, not"),
+        (lambda data: data[:-4] + b"junk", "has sha256 [0-9a-f]{64}, not"),
+    ],
+)
+def test_a_model_that_is_not_the_pinned_one_stops_the_start(
+    load, hybrid, tmp_path, damage, message
+):
+    (tmp_path / "model.gguf").write_bytes(damage(hybrid.gguf.read_bytes()))
+    with pytest.raises(StartupError, match=message):
+        load(LocalModel(tmp_path / "model.gguf", hybrid.release))
+
+
+def test_llama_cpps_own_reason_for_not_loading_is_passed_on(load, hybrid, tmp_path):
+    (tmp_path / "cut.gguf").write_bytes(hybrid.gguf.read_bytes()[:-1000])
+    with pytest.raises(StartupError, match=r"cannot load .*corrupted or incomplete"):
+        load(unpinned_model(tmp_path / "cut.gguf", "plain-v1"))
+
+
+def test_a_chat_prompt_needs_a_chat_template(load, encoder_decoder):
+    with pytest.raises(StartupError, match="no chat template; use prompt plain-v1"):
+        load(encoder_decoder, release={"prompt": "direct-options-v1"})
+
+
+def test_a_cuda_release_runs_on_a_gpu_or_not_at_all(load, hybrid):
+    if "CUDA" in pick_devices(local_binding(), Device.AUTO).backends or os.getenv(
+        "LOGITGATE_TEST_CUDA"
+    ):
+        assert load(hybrid, release={"device": Device.CUDA}).identity["n_gpu_layers"] == -1
+    else:
+        with pytest.raises(StartupError, match=r"needs a CUDA GPU .*CPU\); use a GPU instance"):
+            load(hybrid, release={"device": Device.CUDA})
+
+
+def test_other_headers_get_their_own_binding_or_a_clear_error(tmp_path):
+    (tmp_path / "llama.h").write_text("#error not the headers of this build\n")
+    with pytest.raises(StartupError, match=r"cannot compile the llama\.cpp binding"):
+        cached_binding(tmp_path, local_binding().libraries, tmp_path / "bindings")
+
+
+def test_a_release_file_of_format_1_reads_and_keeps_its_id(tmp_path):
+    text = (
+        '{"bytes": 1, "device": "auto", "image_tag": null, "model": "m", "prompt": "plain-v1", '
+        f'"revision": null, "runtime": null, "sha256": "{"a" * 64}", "source": "s3://b/m.gguf", '
+        '"version": 1}'
+    )
+    (tmp_path / "release.json").write_text(text)
+    assert Release.read(tmp_path / "release.json") == RELEASE
+    assert (RELEASE.to_json(), RELEASE.id) == (text, "89caeb58a08170419604022d1563541d")
+    for broken, message in {'{"version": 2}': "newer logitgate", "[]": "not a readable"}.items():
+        (tmp_path / "release.json").write_text(broken)
+        with pytest.raises(StartupError, match=message):
+            Release.read(tmp_path / "release.json")
+
+
+def test_the_fingerprint_follows_only_what_moves_logits():
+    same = [RELEASE, replace(RELEASE, model="n", source="hf://mirror", image_tag="new")]
+    other = [{"sha256": "b" * 64}, {"prompt": "direct-options-v1"}, {"runtime": "sha256:1"}]
+    prints = [
+        release.fingerprint("b1") for release in same + [replace(RELEASE, **c) for c in other]
+    ]
+    assert prints[0] == prints[1] and len({*prints, RELEASE.fingerprint("b2")}) == 5
+
+
+@pytest.mark.parametrize(
+    ("files", "affinity", "threads"),
+    [
+        ({}, range(32), 16),
+        ({}, [0, 16, 1], 2),
+        ({"cpu.max": "max 100000"}, range(32), 16),
+        ({"cpu.max": "200000 100000"}, range(32), 2),
+        ({"cpu.max": "765000 100000"}, range(32), 7),
+        ({"cpu.max": "50000 100000"}, range(32), 1),
+        ({"pod/cpu.max": "300000 100000", "pod/app/cpu.max": "max 100000"}, range(32), 3),
+        ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, range(32), 4),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, range(32), 16),
+    ],
+)
+def test_threads_are_the_least_of_cores_affinity_and_quota(tmp_path, files, affinity, threads):
+    host = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    host["proc/self/cgroup"] = "3:memory:/other\n0::/pod/app"
+    for cpu in range(32):
+        siblings = f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
+        host[siblings] = f"{cpu % 16},{cpu % 16 + 16}"
+    for name, text in host.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert linux_threads(affinity, tmp_path) == threads
+
+
+def test_the_server_is_warm_when_it_opens_and_exits_cleanly_on_sigterm(hybrid):
+    with serve("--gguf", hybrid.gguf, "--threads", 1) as server:
+        reply = httpx.post(f"{server.url}/invocations", json={"decision": row()}, trust_env=False)
+        result = reply.json()["result"]
+        assert result["reused_tokens"] > 0 and result["model"]["threads"] == 1
+    assert server.process.returncode == 0

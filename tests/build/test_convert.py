@@ -1,0 +1,64 @@
+import json
+
+import gguf
+import llama_cpp
+import numpy as np
+import pytest
+
+from logitgate_build.convert import convert
+from logitgate_build.errors import BuildError
+from logitgate_build.progress import silent
+
+WEIGHTS = np.random.default_rng(0).integers(-64, 64, (8, 32)).astype(np.float32) / 16
+
+
+def checkpoint(folder, name="model.layers.0.self_attn.q_proj.weight"):
+    """A SmolLM2 with one matrix, in BF16."""
+    sizes = ["max_position_embeddings", "hidden_size", "intermediate_size", "num_hidden_layers"]
+    config = dict.fromkeys([*sizes, "bos_token_id", "eos_token_id"], 1) | {
+        "model_type": "llama",
+        "vocab_size": 49152,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 2,
+        "rope_theta": 1e5,
+        "rms_norm_eps": 1e-5,
+    }
+    tokenizer = {
+        "pre_tokenizer": {"pretokenizers": [{"type": "Digits"}, {"type": "ByteLevel"}]},
+        "model": {"vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]]},
+        "added_tokens": [],
+    }
+    data = (WEIGHTS.view(np.uint32) >> 16).astype("<u2").tobytes()
+    header = json.dumps({name: {"dtype": "BF16", "shape": [8, 32], "data_offsets": [0, len(data)]}})
+    contents = {
+        "config.json": json.dumps(config).encode(),
+        "tokenizer.json": json.dumps(tokenizer).encode(),
+        "tokenizer_config.json": b"{}",
+        "model.safetensors": len(header).to_bytes(8, "little") + header.encode() + data,
+    }
+    for file, content in contents.items():
+        (folder / file).write_bytes(content)
+    return {file: folder / file for file in contents}
+
+
+@pytest.mark.parametrize(
+    ("quantization", "tolerance"), [("f32", 0), ("q8_0", 0.02), ("q5_0", 0.25), ("q4_0", 0.5)]
+)
+def test_query_rows_are_interleaved_within_each_head(tmp_path, quantization, tolerance):
+    convert(checkpoint(tmp_path), tmp_path / "out.gguf", quantization, silent)
+    [tensor] = gguf.GGUFReader(tmp_path / "out.gguf").tensors
+    assert (tensor.name, tensor.tensor_type.name) == ("blk.0.attn_q.weight", quantization.upper())
+    stored = gguf.dequantize(tensor.data, tensor.tensor_type)
+    np.testing.assert_allclose(stored, WEIGHTS[[0, 2, 1, 3, 4, 6, 5, 7]], atol=tolerance, rtol=0)
+
+
+def test_a_tensor_that_we_do_not_know_is_never_dropped(tmp_path):
+    with pytest.raises(BuildError, match=r"adapter\.weight.*pin a GGUF"):
+        convert(checkpoint(tmp_path, "adapter.weight"), tmp_path / "out.gguf", "q8_0", silent)
+
+
+def test_converted_smollm2_still_speaks(causal):
+    model = llama_cpp.Llama(str(causal.gguf), verbose=False, n_threads=1, n_threads_batch=1)
+    question = {"role": "user", "content": "What is the capital of France?"}
+    reply = model.create_chat_completion([question], max_tokens=10, temperature=0)
+    assert "Paris" in reply["choices"][0]["message"]["content"]

@@ -1,0 +1,103 @@
+import io
+import json
+import os
+import shutil
+import sys
+import tarfile
+
+import pytest
+
+from logitgate.releases import ADAPTER_FOLDER
+from logitgate_build import image
+from logitgate_build.context import image_context, image_tag
+from logitgate_build.docker import headers
+from logitgate_build.errors import BuildError
+from tests.support.file_server import Answer
+
+DIGEST = "sha256:" + "d" * 64
+BASE = f"public.ecr.aws/deep-learning-containers/llama-cpp@{DIGEST}"
+REPOSITORY = "123456789012.dkr.ecr.us-east-1.amazonaws.com/logitgate/dev/cpu"
+TAG = image_tag(image_context(ADAPTER_FOLDER), DIGEST)
+COMMIT = "9b05354ec6fb58b4e665e9a39ebc40285c015638"
+
+RECORDING_DOCKER = """\
+import json, os, sys
+call = {"arguments": sys.argv[1:], "stdin": sys.stdin.read()}
+if sys.argv[1] == "build":
+    call["context"] = sorted(os.listdir(sys.argv[-1]))
+print(json.dumps(call), file=open(os.environ["DOCKER_CALLS"], "a"))
+if sys.argv[1] == os.getenv("DOCKER_FAILS"):
+    sys.exit("#7 error: the cause\\n#7 some closing words")
+"""
+
+
+@pytest.fixture
+def docker_calls(aws, tmp_path, monkeypatch):
+    (tmp_path / "docker").write_text(f"#!{sys.executable}\n{RECORDING_DOCKER}")
+    (tmp_path / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("DOCKER_CALLS", str(tmp_path / "calls"))
+    monkeypatch.setattr(image, "PULL_RETRY_SECONDS", (0, 0))
+    return lambda: [json.loads(line) for line in (tmp_path / "calls").read_text().splitlines()]
+
+
+def build(tag=TAG):
+    image.build_image(adapter=ADAPTER_FOLDER, base=BASE, repository=REPOSITORY, tag=tag)
+
+
+def test_the_job_builds_from_the_digest_and_pushes_the_content_tag(docker_calls):
+    build()
+    login, pull, built, push = docker_calls()
+    assert login["arguments"][-1] == REPOSITORY.split("/")[0]
+    assert login["stdin"] and login["stdin"] not in login["arguments"]
+    assert pull["arguments"] == ["pull", BASE]
+    assert {f"--build-arg=BASE={BASE}", "--provenance=false"} <= set(built["arguments"])
+    assert {"Dockerfile", "headers.py", "logitgate_adapter"} <= set(built["context"])
+    assert push["arguments"] == ["push", f"{REPOSITORY}:{TAG}"]
+
+
+@pytest.mark.parametrize(
+    ("step", "calls"), [("pull", "login pull pull pull"), ("build", "login pull build")]
+)
+def test_a_failed_step_gives_its_cause_and_pushes_nothing(docker_calls, monkeypatch, step, calls):
+    monkeypatch.setenv("DOCKER_FAILS", step)
+    with pytest.raises(BuildError, match=f"docker {step} failed: #7 error: the cause$"):
+        build()
+    assert [call["arguments"][0] for call in docker_calls()] == calls.split()
+
+
+def test_other_sources_never_take_a_tag():
+    with pytest.raises(BuildError, match=f"these sources make image {TAG}"):
+        build(tag="0" * 32)
+
+
+def test_the_tag_follows_content_and_base_alone(tmp_path):
+    copy = shutil.copytree(ADAPTER_FOLDER, tmp_path / "elsewhere")
+    wire = copy / "wire.py"
+    wire.write_bytes(wire.read_bytes().replace(b"\n", b"\r\n"))
+    for stray in (".DS_Store", "wire.py.orig", ".#wire.py"):
+        (copy / stray).write_text("stray")
+    assert image_tag(image_context(copy), DIGEST) == TAG
+    assert image_tag(image_context(copy), "sha256:" + "e" * 64) != TAG
+    (copy / "llama_api.h").write_text("changed")
+    assert image_tag(image_context(copy), DIGEST) != TAG
+
+
+def test_headers_come_from_the_commit_that_the_base_image_records():
+    record = f"nginx 1.2 https://nginx.org/a.tar.gz\nllama.cpp {COMMIT} https://host/a.tar.gz\n"
+    assert headers.archive_url(record, COMMIT[:7]) == "https://host/a.tar.gz"
+    assert headers.archive_url("", COMMIT[:7]).endswith("/llama.cpp/archive/9b05354.tar.gz")
+    with pytest.raises(SystemExit, match=f"records llama.cpp {COMMIT} but holds f5e6915"):
+        headers.archive_url(record, "f5e6915")
+    with pytest.raises(SystemExit, match=r"records no llama\.cpp commit"):
+        headers.archive_url("", "")
+
+
+def test_only_public_headers_leave_the_source_archive(web, tmp_path):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
+        for name in ("include/llama.h", "ggml/include/ggml.h", "src/impl.h", "x/include/other.h"):
+            tar.addfile(tarfile.TarInfo(f"llama.cpp-{COMMIT}/{name}"))
+    web.routes["/a.tar.gz"] = Answer(packed.getvalue())
+    headers.save_headers(f"{web.url}/a.tar.gz", tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["ggml.h", "llama.h"]

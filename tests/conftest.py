@@ -1,0 +1,96 @@
+import os
+import shutil
+import socket
+
+import boto3
+import httpx
+import pytest
+from hypothesis import HealthCheck, settings
+from moto.server import ThreadedMotoServer
+
+from logitgate import laptop
+from tests.support.datasets import DATA
+from tests.support.file_server import FileServer
+from tests.support.processes import ROOT
+from tests.support.qwen import random_qwen
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_aws():
+    """Unless a test starts a mock, every AWS client meets a closed port that this process holds."""
+    with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
+        closed.bind(("127.0.0.1", 0))
+        for name in [name for name in os.environ if name.startswith(("AWS_", "CDK_"))]:
+            patch.delenv(name)
+        for name, value in {
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ENDPOINT_URL": f"http://localhost:{closed.getsockname()[1]}",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "CDK_DISABLE_CLI_TELEMETRY": "true",
+        }.items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(scope="session")
+def moto_url():
+    server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
+    server.start()
+    yield f"http://localhost:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.fixture
+def aws(moto_url, monkeypatch):
+    """An empty mock account, for this process and its children."""
+    httpx.post(f"{moto_url}/moto-api/reset", trust_env=False).raise_for_status()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_url)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "mock")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mock")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
+    return boto3
+
+
+@pytest.fixture
+def web():
+    with FileServer() as server:
+        yield server
+
+
+@pytest.fixture
+def manifests(tmp_path):
+    """A copy of the shipped manifests."""
+    return shutil.copytree(ROOT / "manifests", tmp_path / "manifests")
+
+
+@pytest.fixture
+def shared_data():
+    if not DATA.is_dir():
+        pytest.skip(f"the public labelled data is not in {DATA}; see docs/performance.md")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def hybrid():
+    return laptop.unpinned_model(random_qwen(), "direct-options-v1")
+
+
+@pytest.fixture(scope="session")
+def causal():
+    return laptop.fetch_model(ROOT / "manifests", "smollm2-135m")
+
+
+@pytest.fixture(scope="session")
+def encoder_decoder():
+    return laptop.fetch_model(ROOT / "manifests", "flan-t5-base")

@@ -1,0 +1,83 @@
+"""An edit changes only what depends on it."""
+
+import pytest
+
+from logitgate.manifest.edit import apply_changes
+
+NEW_PIN = {"source": f"hf://org/repo@{'1' * 40}/m.gguf", "sha256": "2" * 64, "bytes": 1234}
+
+
+@pytest.fixture
+def changes(synth, manifests):
+    """Makes an edit, and returns what CloudFormation would touch in each stack that differs."""
+    (manifests / "environments/staging.yaml").unlink()
+    apply_changes(
+        manifests / "environments/prod.yaml", {"endpoints": {"gpu": {"model": "qwen3.5-2b"}}}
+    )
+    before = synth(manifests).templates
+
+    def changes(file, edit):
+        apply_changes(manifests / file, edit)
+        after = synth(manifests).templates
+        for name in ("dev/Storage", "prod/Storage"):
+            assert after[name]["Outputs"] == before[name]["Outputs"] != {}
+        assert not any("Export" in output for output in after["prod/Endpoints"]["Outputs"].values())
+        return {
+            name: touched(before[name]["Resources"], after[name]["Resources"])
+            for name in before
+            if before[name] != after[name]
+        }
+
+    return changes
+
+
+def touched(before, after):
+    """The resources that differ, and those that refer to one that is replaced in turn."""
+    found = {name for name in before | after if before.get(name) != after.get(name)}
+    for _ in after:
+        found |= {
+            name
+            for name, resource in after.items()
+            if any(f"'Fn::GetAtt': ['{other}'" in str(resource) for other in found)
+        }
+    return {name[:-8] for name in found}
+
+
+def endpoint(name):
+    return {f"Endpoint{name}{part}" for part in ("Model", "Config", "Endpoint")}
+
+
+def test_a_new_pin_restages_that_model_alone_and_rebuilds_no_image(changes):
+    assert changes("models.yaml", {"models": {"qwen3.5-2b": NEW_PIN}}) == {
+        "prod/Endpoints": {"ReleasegpuBuild", *endpoint("gpu")}
+    }
+
+
+def test_a_pin_that_moves_to_s3_adds_only_its_own_grant(changes):
+    assert changes("models.yaml", {"models": {"qwen3.5-2b": {"source": "s3://mine/m.gguf"}}}) == {
+        "prod/Endpoints": {"ReleasegpuBuild", "ReleasegpuReadSource", *endpoint("gpu")}
+    }
+
+
+def test_a_new_base_image_rebuilds_that_runtime_alone(changes):
+    assert changes("runtimes.yaml", {"runtimes": {"cuda": {"digest": "sha256:" + "3" * 64}}}) == {
+        "prod/Endpoints": {"ImagecudaBuild", "ReleasegpuBuild", *endpoint("gpu")}
+    }
+
+
+def test_a_server_setting_builds_and_stages_nothing(changes):
+    edit = {"endpoints": {"cpu": {"server": {"cache_mb": 10}}}}
+    assert changes("environments/dev.yaml", edit) == {"dev/Endpoints": endpoint("cpu")}
+
+
+def test_a_licence_or_an_unused_model_changes_nothing(changes):
+    edit = {"models": {"qwen3.5-4b": {"license": "other"}, "qwen3.5-0.8b": NEW_PIN}}
+    assert changes("models.yaml", edit) == {}
+
+
+def test_removing_the_last_gpu_endpoint_keeps_every_export_and_repository(changes):
+    found = changes("environments/prod.yaml", {"endpoints": {"gpu": None}})
+    assert found["prod/Storage"] == {"StorageLogslogitgateprodgpu"}
+    assert (
+        endpoint("gpu") <= found["prod/Endpoints"] and not endpoint("cpu") & found["prod/Endpoints"]
+    )

@@ -1,0 +1,212 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from logitgate.manifest.edit import apply_changes
+from tests.support.assembly import ACCOUNT, Assembly
+from tests.support.processes import ROOT
+
+BUCKET = f"arn:aws:s3:::logitgate-prod-{ACCOUNT}-us-east-1"
+KEY = f"arn:aws:kms:us-east-1:{ACCOUNT}:key/1234"
+PRIVATE_DLC = "763104351884.dkr.ecr.us-east-1.amazonaws.com/llama-cpp-arm64"
+
+
+@pytest.fixture(scope="module")
+def everything(synth, tmp_path_factory):
+    """An environment that uses each key of the manifest."""
+    folder = shutil.copytree(ROOT / "manifests", tmp_path_factory.mktemp("all") / "manifests")
+    shutil.rmtree(folder / "environments")
+    model = {"source": "s3://weights/team/model.tar.gz", "kms_key": KEY}
+    runtime = {"repository": PRIVATE_DLC, "tag": "v1", "digest": "sha256:" + "a" * 64}
+    arm = {
+        "model": "qwen3.5-2b",
+        "runtime": "graviton",
+        "instances": ["ml.c8g.xlarge", "ml.c7g.xlarge"],
+        "scaling": {"min": 2, "max": 4},
+        "server": {"cache_mb": 64, "log_text": "true"},
+    }
+    place = {"account": ACCOUNT, "region": "us-east-1", "hub_token_secret": "team/hub"}
+    apply_changes(folder / "models.yaml", {"models": {"qwen3.5-2b": model}})
+    apply_changes(folder / "runtimes.yaml", {"runtimes": {"graviton": runtime}})
+    apply_changes(folder / "environments/all.yaml", {**place, "endpoints": {"arm": arm}})
+    return synth(folder)
+
+
+def test_cfn_lint_passes_every_template(shipped, everything):
+    paths = [*shipped.paths.values(), *everything.paths.values()]
+    linter = Path(sys.executable).with_name("cfn-lint")
+    done = subprocess.run([linter, *paths], capture_output=True, text=True)
+    assert (len(paths), done.returncode, done.stdout) == (8, 0, "")
+
+
+@pytest.mark.parametrize("stack", ["staging/Endpoints", "prod/Endpoints"])
+def test_the_gpu_variant_lists_the_four_pools_in_order_on_the_cuda_13_host(shipped, stack):
+    [gpu] = shipped.properties(stack, "EndpointgpuConfig")["ProductionVariants"]
+    assert gpu["InstancePools"] == [
+        {"InstanceType": f"ml.{family}.xlarge", "Priority": priority}
+        for priority, family in enumerate(["g6e", "g6", "g5", "g4dn"], start=1)
+    ]
+    assert gpu["InferenceAmiVersion"] == "al2023-ami-sagemaker-inference-gpu-4-1"
+    assert not gpu.keys() & {"InstanceType", "VolumeSizeInGB"}
+    [cpu] = shipped.properties(stack, "EndpointcpuConfig")["ProductionVariants"]
+    assert not cpu.keys() & {"InstancePools", "InferenceAmiVersion"}
+
+
+def test_a_model_takes_its_image_by_digest_and_its_release_uncompressed(shipped):
+    model = shipped.properties("prod/Endpoints", "EndpointgpuModel")
+    staging = shipped.properties("prod/Endpoints", "ReleasegpuBuild")
+    container = model["PrimaryContainer"]
+    assert container["Image"].endswith("/logitgate/prod/cuda@ImagecudaBuild.Digest")
+    prefix = staging["Output"]["Keys"][0].removesuffix("model.gguf")
+    assert container["ModelDataSource"]["S3DataSource"] == {
+        "S3Uri": f"s3://{staging['Output']['Bucket']}/{prefix}",
+        "S3DataType": "S3Prefix",
+        "CompressionType": "None",
+    }
+    assert model["EnableNetworkIsolation"] is True and "ModelName" not in model
+    assert json.loads(json.loads(staging["Job"])["release_json"])["device"] == "cuda"
+
+
+def test_builds_run_in_turn_after_their_grants_and_before_the_models(shipped):
+    def waits_for(name):
+        return {other[:-8] for other in shipped.resource("prod/Endpoints", name)["DependsOn"]}
+
+    assert {"BuildsImageX86RoleDefaultPolicy", "ImagecpuBuild"} <= waits_for("ImagecudaBuild")
+    assert "ImagecudaBuild" in waits_for("ReleasecpuBuild")
+    assert {"ReleasecpuBuild", "BuildsStagingRoleDefaultPolicy"} <= waits_for("ReleasegpuBuild")
+    assert "EndpointgpuRoleDefaultPolicy" in waits_for("ReleasegpuBuild")
+    assert {"ReleasegpuBuild", "EndpointgpuRoleDefaultPolicy"} <= waits_for("EndpointgpuModel")
+
+
+def test_an_endpoints_role_reads_releases_and_its_image_and_writes_its_own_log(shipped):
+    actions = {}
+    for action, resource in shipped.grants("prod/Endpoints", "EndpointgpuRoleDefaultPolicy"):
+        actions.setdefault(resource.removesuffix(":*"), set()).add(action.partition(":")[2])
+    log = f"arn:aws:logs:us-east-1:{ACCOUNT}:log-group:/aws/sagemaker/Endpoints/logitgate-prod-gpu"
+    assert actions == {
+        "*": {"GetAuthorizationToken", "PutMetricData"},
+        BUCKET: {"ListBucket"},
+        f"{BUCKET}/releases/*": {"GetObject"},
+        f"arn:aws:ecr:us-east-1:{ACCOUNT}:repository/logitgate/prod/cuda": {
+            "BatchCheckLayerAvailability",
+            "BatchGetImage",
+            "GetDownloadUrlForLayer",
+        },
+        log: {"CreateLogGroup", "CreateLogStream", "DescribeLogStreams", "PutLogEvents"},
+    }
+
+
+@pytest.mark.parametrize("role", ["BuildsStaging", "BuildsImageX86", "BuildsHandler"])
+def test_no_build_role_can_delete_or_reach_everything(shipped, role):
+    grants = shipped.grants("prod/Endpoints", f"{role}RoleDefaultPolicy")
+    assert grants and not [action for action, _ in grants if "Delete" in action]
+    assert {action for action, resource in grants if resource == "*"} <= {
+        "ecr:GetAuthorizationToken"
+    }
+
+
+def test_storage_is_private_encrypted_versioned_immutable_and_scanned(shipped):
+    bucket = shipped.properties("dev/Storage", "StorageBucket")
+    assert list(bucket["PublicAccessBlockConfiguration"].values()) == [True] * 4
+    assert bucket["BucketEncryption"] and bucket["VersioningConfiguration"]["Status"] == "Enabled"
+    for repository in shipped.resources("dev/Storage", "AWS::ECR::Repository").values():
+        assert repository["Properties"]["ImageTagMutability"] == "IMMUTABLE"
+        assert repository["Properties"]["ImageScanningConfiguration"] == {"ScanOnPush": True}
+
+
+def test_destroying_dev_leaves_nothing_and_destroying_prod_leaves_models_and_images(shipped):
+    def survivors(environment):
+        return sorted(
+            name
+            for part in ("Storage", "Endpoints")
+            for name, resource in shipped.templates[f"{environment}/{part}"]["Resources"].items()
+            if resource.get("DeletionPolicy", "Delete") != "Delete"
+        )
+
+    assert survivors("dev") == []
+    assert shipped.resources("dev/Storage", "Custom::S3AutoDeleteObjects")
+    assert shipped.properties("dev/Storage", "StorageCpuRepository")["EmptyOnDelete"] is True
+    logs = shipped.properties("dev/Storage", "StorageLogslogitgatedevcpu")
+    assert (logs["RemovalPolicy"], logs["RetentionInDays"]) == ("destroy", 30)
+    # A new logical id would replace the resource, so these never change.
+    assert survivors("prod") == [
+        "StorageBucket5CB7C8EA",
+        "StorageCpuRepositoryEA71C2A9",
+        "StorageCudaRepositoryDCBD6D03",
+        "StorageGravitonRepository64C5C480",
+    ]
+    assert not shipped.resources("prod/Storage", "Custom::S3AutoDeleteObjects")
+    assert list(shipped.resources("prod/Endpoints", "AWS::SageMaker::Endpoint")) == [
+        "EndpointcpuEndpointF6DF3763",
+        "EndpointgpuEndpoint7154A7FE",
+    ]
+
+
+def test_a_failed_deploy_cannot_take_its_logs_along(shipped):
+    for kind in ("AWS::Logs::LogGroup", "Custom::LogRetention"):
+        assert shipped.resources("dev/Storage", kind) and not shipped.resources(
+            "dev/Endpoints", kind
+        )
+    group = shipped.properties("dev/Endpoints", "BuildsStaging")["LogsConfig"]["CloudWatchLogs"]
+    assert group["GroupName"] == "StorageBuildLogs"
+
+
+def test_sources_tokens_and_private_base_images_get_their_grants(everything):
+    stack = "all/Endpoints"
+    assert everything.grants(stack, "ReleasearmReadSource") == {
+        ("s3:GetObject", "arn:aws:s3:::weights/team/model.tar.gz"),
+        ("kms:Decrypt", KEY),
+    }
+    [token] = everything.properties(stack, "BuildsStaging")["Environment"]["EnvironmentVariables"]
+    assert token == {"Name": "HF_TOKEN", "Type": "SECRETS_MANAGER", "Value": "team/hub"}
+    secret = f"arn:aws:secretsmanager:us-east-1:{ACCOUNT}:secret:team/hub-??????"
+    staging = everything.grants(stack, "BuildsStagingRoleDefaultPolicy")
+    assert ("secretsmanager:GetSecretValue", secret) in staging
+    base = "arn:aws:ecr:us-east-1:763104351884:repository/llama-cpp-arm64"
+    assert ("ecr:BatchGetImage", base) in everything.grants(
+        stack, "BuildsImageArmRoleDefaultPolicy"
+    )
+    assert everything.properties(stack, "BuildsImageArm")["Environment"]["Type"] == "ARM_CONTAINER"
+
+
+def test_scaling_and_server_settings_reach_the_endpoint(everything, shipped):
+    stack = "all/Endpoints"
+    target = everything.properties(stack, "EndpointarmScalableTarget")
+    assert (target["MinCapacity"], target["MaxCapacity"]) == (2, 4)
+    assert target["ResourceId"] == "endpoint/EndpointarmEndpoint.EndpointName/variant/AllTraffic"
+    assert everything.properties(stack, "EndpointarmEndpoint")["RetainAllVariantProperties"] is True
+    assert not shipped.resources("prod/Endpoints", "AWS::ApplicationAutoScaling::ScalableTarget")
+    variables = everything.properties(stack, "EndpointarmModel")["PrimaryContainer"]["Environment"]
+    settings = json.loads(variables["LOGITGATE_SETTINGS"])
+    assert (settings["cache_mb"], settings["log_text"]) == (64, True)
+
+
+def test_another_checkout_gives_identical_templates(shipped, tmp_path):
+    other = tmp_path / "another checkout"
+    for folder in ("adapter", "codebuild", "logitgate", "manifests", "stacks"):
+        shutil.copytree(ROOT / folder, other / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "cdk.json", other)
+    check = (
+        "import sys, logitgate_adapter, logitgate_build, logitgate_stacks as stacks\n"
+        "modules = (logitgate_adapter, logitgate_build, stacks)\n"
+        "assert all('another checkout' in module.__file__ for module in modules)\n"
+        "assert not {'cffi', 'llama_cpp', 'numpy', 'scipy'} & set(sys.modules)\n"
+    )
+    (other / "app.py").write_text((ROOT / "app.py").read_text() + check)
+    roots = os.pathsep.join(str(other / folder) for folder in ("adapter", "codebuild", "stacks"))
+    app = ["--app", f'"{sys.executable}" app.py']
+    again = Assembly.from_cli(other, tmp_path / "out", *app, env=os.environ | {"PYTHONPATH": roots})
+    assert {name: path.read_bytes() for name, path in again.paths.items()} == {
+        name: path.read_bytes() for name, path in shipped.paths.items()
+    }
+
+
+def test_a_faulty_manifest_ends_synthesis_with_its_problems(synth, manifests):
+    (manifests / "environments/dev.yaml").write_text("version: 1\nendpoint: {}\n")
+    with pytest.raises(SystemExit, match=r'dev\.yaml:2: unknown key "endpoint"'):
+        synth(manifests)
