@@ -1,6 +1,7 @@
 # make demo    set up, serve a model, make decisions, synthesize the stacks
 # make test    set up and run the tests
 # make check   ruff, mypy and the import rules
+# docs/contributing.md has the other targets.
 
 PYTHON ?= python3
 MODEL ?= flan-t5-base
@@ -12,7 +13,7 @@ BUILD := codebuild/logitgate_build
 
 export CDK_DISABLE_CLI_TELEMETRY := true
 
-.PHONY: demo test check setup lock schemas accuracy
+.PHONY: demo test check setup lock schemas accuracy bench test-oldest gpu-check
 
 demo: setup
 	@$(BIN)/python scripts/demo.py '$(MODEL)'
@@ -57,3 +58,17 @@ schemas: setup
 
 accuracy: setup
 	$(BIN)/python -m benchmarks.accuracy --model '$(MODEL)' $(ARGS)
+
+bench: setup
+	$(BIN)/python -m benchmarks.engine $(ARGS)
+
+# The engine's tests on the oldest llama.cpp that we support, built with plug-in backends.
+test-oldest: setup
+	prefix=$$($(BIN)/python -m benchmarks.llama_build 0.3.35 --plugins) && \
+		LOGITGATE_LLAMA_CPP="$$prefix" $(BIN)/pytest tests/adapter $(ARGS)
+
+# Needs an NVIDIA GPU and the CUDA toolkit.
+gpu-check: setup
+	prefix=$$($(BIN)/python -m benchmarks.llama_build --cuda) && \
+		LOGITGATE_LLAMA_CPP="$$prefix" LOGITGATE_TEST_CUDA=1 $(BIN)/pytest tests/adapter
+	$(BIN)/python -m benchmarks.engine --cuda $(ARGS)

@@ -27,11 +27,13 @@ def request_body(row: Mapping[str, Any]) -> bytes:
     return json.dumps({"decision": row}, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def decide(transport: Transport, row: Mapping[str, Any]) -> dict[str, Any]:
+def decide(
+    transport: Transport, row: Mapping[str, Any], *, retries: int = len(RETRY_SECONDS)
+) -> dict[str, Any]:
     body = request_body(row)
     reply = transport.send(body)
-    for pause in RETRY_SECONDS:
-        if reply.json().get("retryable") is not True:
+    for pause in RETRY_SECONDS[:retries]:
+        if not reply.retryable:
             break
         time.sleep(pause * random.uniform(0.5, 1))
         reply = transport.send(body)

@@ -23,6 +23,10 @@ class Reply:
     """The container's own, also where SageMaker has wrapped it."""
     body: bytes
 
+    @property
+    def retryable(self) -> bool:
+        return self.status == 503 and self.json().get("retryable") is True
+
     def json(self) -> dict[str, Any]:
         """Empty unless the body is a JSON object."""
         try:

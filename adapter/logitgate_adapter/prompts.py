@@ -15,6 +15,10 @@ class Content:
     shared: str
     rest: str
 
+    @property
+    def text(self) -> str:
+        return self.opening + self.shared + self.rest
+
 
 @dataclass(frozen=True, kw_only=True)
 class PromptVersion:

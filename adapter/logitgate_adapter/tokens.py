@@ -63,18 +63,15 @@ class PromptBuilder:
         self._letters = self._find_letters()
 
     def render(self, row: Row) -> str:
-        content = self._version.write(row)
-        text = content.opening + content.shared + content.rest
-        return self._frame.before + text + self._frame.after
+        return self._frame.before + self._version.write(row).text + self._frame.after
 
     def build(self, row: Row) -> Prompt:
         if len(row.options) > len(self._letters):
             message = f"options must contain 2-{len(self._letters)} entries for this model"
             raise _refusal(row, Code.INVALID_ROW, message)
         content = self._version.write(row)
-        text = content.opening + content.shared + content.rest
-        self._check_text(row, text)
-        tokens = self._encode(text)
+        self._check_text(row, content.text)
+        tokens = self._encode(content.text)
         if len(tokens) > self._max_tokens:
             message = f"{len(tokens)} input tokens exceed limit {self._max_tokens}"
             raise _refusal(row, Code.TOO_MANY_TOKENS, f"{message}; no truncation allowed")

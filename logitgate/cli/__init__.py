@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from logitgate.cli import decide, fetch, pin, serve, validate
+from logitgate.cli import bench, decide, fetch, pin, serve, validate
 from logitgate.errors import FileError, LogitgateError
 from logitgate_adapter.errors import StartupError
 from logitgate_build.errors import BuildError
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (validate.validate, pin.pin, fetch.fetch, serve.serve, decide.decide):
+for command in (validate.validate, pin.pin, fetch.fetch, serve.serve, decide.decide, bench.bench):
     app.command()(command)
 
 

@@ -7,13 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitgate.laptop import unpinned_model
+from logitgate.sample_rows import words
 from logitgate_adapter.cache import StateCache
 from logitgate_adapter.errors import RequestError
 from logitgate_adapter.native import Context
 from logitgate_adapter.readout import read_scores
 from logitgate_adapter.release import Device
 from tests.support.qwen import random_qwen
-from tests.support.rows import finish, score, task_for, words
+from tests.support.rows import finish, score, task_for
 
 MB = 1 << 20
 ROWS = [

@@ -3,8 +3,9 @@ import random
 
 import pytest
 
+from logitgate.sample_rows import words
 from logitgate_adapter.wire import MAX_BODY_BYTES
-from tests.support.rows import row, words
+from tests.support.rows import row
 
 # What the AWS sample's replies hold.
 SAMPLE_RESULT = """id option_ids probabilities option_logits answer_token_ids input_tokens

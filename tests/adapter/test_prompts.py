@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitgate.laptop import fetch_model
+from logitgate.sample_rows import words
 from logitgate_adapter.chat_template import render_frame
 from logitgate_adapter.errors import RequestError, StartupError
 from logitgate_adapter.prompts import PROMPT_VERSIONS
@@ -15,7 +16,7 @@ from logitgate_adapter.release import NUMERICS_VERSION
 from logitgate_adapter.tokens import PromptBuilder
 from logitgate_adapter.wire import parse_row
 from tests.support.processes import ROOT
-from tests.support.rows import row, task_for, words
+from tests.support.rows import row, task_for
 
 KINDS = ["hybrid", "causal", "encoder_decoder"]
 GOLDEN_SHA256 = "3cc9e3d1e4e07885afb7652e9c5f92a5b28168362a3d8e7f6e32e5189a4fccde"

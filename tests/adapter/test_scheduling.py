@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from logitgate.sample_rows import words
 from logitgate_adapter import scheduler, server
 from logitgate_adapter.native import Context
-from tests.support.rows import row, words
+from tests.support.rows import row
 from tests.support.waiting import wait_until
 
 LONG, SHORT = row(id="long", state=words(2000)), row(id="short")

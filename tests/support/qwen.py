@@ -64,12 +64,13 @@ def random_qwen(shape: Shape = TINY, quantization: str = "Q8_0") -> Path:
     path = cached_path(shape, quantization)
     if not path.exists():
         draft = path.with_suffix(f".{os.getpid()}")
-        _write(draft, shape, gguf.GGMLQuantizationType[quantization])
+        write_qwen(draft, shape, quantization)
         draft.rename(path)
     return path
 
 
-def _write(path: Path, shape: Shape, kind: gguf.GGMLQuantizationType) -> None:
+def write_qwen(path: Path, shape: Shape, quantization: str) -> None:
+    kind = gguf.GGMLQuantizationType[quantization]
     writer = gguf.GGUFWriter(path, "qwen35")
     writer.add_context_length(262_144)
     writer.add_block_count(shape.layers)

@@ -1,21 +1,10 @@
-"""Decision rows for tests and benchmarks, and a way to score them without a server."""
+"""Decision rows for tests, and a way to score them without a server."""
 
-import random
 from typing import Any
 
 from logitgate_adapter.engine import Task
 from logitgate_adapter.scorer import Scorer
 from logitgate_adapter.wire import parse_row
-
-_WORDS = (
-    "the customer order was late and a refund for this card has not been sent to their account "
-    "since last week when our support team asked about one broken parcel with two missing items"
-)
-
-
-def words(count: int, seed: object = 0) -> str:
-    """Text of one token per word, and a different one for each seed."""
-    return " ".join(random.Random(str(seed)).choices(_WORDS.split(), k=count))
 
 
 def row(**fields: Any) -> dict[str, Any]:

@@ -6,11 +6,12 @@ import pytest
 from logitgate import client
 from logitgate.errors import FileError, LogitgateError
 from logitgate.row_files import read_rows
+from logitgate.sample_rows import words
 from logitgate.transports import HttpTransport
 from tests.support.datasets import jevbench
 from tests.support.file_server import Answer
 from tests.support.processes import logitgate, serve
-from tests.support.rows import row, words
+from tests.support.rows import row
 
 FLAGS = ["--state", "I was charged twice.", "--question", "Which team should handle this?"]
 FLAGS += ["--option", "access=Signing in", "--option", "billing=Charges and refunds"]

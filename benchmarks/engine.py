@@ -1,0 +1,142 @@
+"""`make bench`: the engine against its peers and its targets, as ratios within one run."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from benchmarks import memory, peers, reuse, scheduling
+from benchmarks.llama_build import build_llama
+from logitgate.transports import HttpTransport
+from logitgate_adapter.threads import default_threads
+from tests.support.processes import serve
+from tests.support.qwen import QWEN_0_8B, cached_path, write_qwen
+
+# llama-server checkpoints a recurrent model one micro-batch before the end of each prompt, so the
+# micro-batch decides what it can reuse. Each workload is judged against the best of these.
+TUNED_MICRO_BATCHES = (24, 64, 112, 512)
+TUNED = ["--parallel", "1", "--ctx-size", "4096", "--checkpoint-min-step", "0"]
+
+
+class Verdicts:
+    def __init__(self) -> None:
+        self.missed = 0
+
+    def check(self, label: str, figure: str, target: str, *, met: bool) -> None:
+        self.missed += not met
+        print(f"  {label:<46}{figure:<34}{target:<16}{'ok' if met else 'MISSED'}", flush=True)
+
+    def at_least(self, label: str, ratio: float, target: float, detail: str) -> None:
+        self.check(label, f"{ratio:.2f}  {detail}", f"at least {target:g}", met=ratio >= target)
+
+
+def benchmark_model(tools: Path) -> Path:
+    path = cached_path(QWEN_0_8B, "Q4_K_M")
+    if not path.exists():
+        print("Generating a model with the layout of Qwen3.5 0.8B", file=sys.stderr)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            exact, quantized = Path(scratch, "f16.gguf"), Path(scratch, "q4.gguf")
+            write_qwen(exact, QWEN_0_8B, "F16")
+            command = [tools / "llama-quantize", exact, quantized, "Q4_K_M"]
+            subprocess.run(list(map(str, command)), capture_output=True, check=True)
+            quantized.rename(path)
+    return path
+
+
+def compare_reuse(verdicts: Verdicts, url: str, tools: Path, gguf: Path, threads: int) -> None:
+    with ExitStack() as stack:
+        servers: dict[str, list[str]] = {"llama-server": []}
+        servers |= {
+            f"tuned, micro-batch {size}": [*TUNED, "--ubatch-size", str(size)]
+            for size in TUNED_MICRO_BATCHES
+        }
+        rivals = {
+            "logitgate": peers.logitgate_peer(stack.enter_context(peers.loopback_client(url))),
+            "fresh context": stack.enter_context(peers.fresh_context_peer(gguf, threads)),
+        }
+        for name, flags in servers.items():
+            rivals[name] = stack.enter_context(peers.llama_server_peer(tools, gguf, threads, flags))
+        ours, reference_rates = [], []
+        for workload in reuse.workloads():
+            costs = reuse.measure(workload, rivals)
+            reference_rates.append(peers.llama_bench_rate(tools, gguf, threads))
+            ours.append(own := costs["logitgate"])
+            print(f"{workload.name}: {own.seconds:.2f} s for {own.tokens} tokens decoded")
+            best = min((name for name in costs if "tuned" in name), key=lambda n: costs[n].seconds)
+            for name in ("fresh context", "llama-server", best):
+                cost, target = costs[name], 0.95 if name == best else workload.target
+                detail = f"({cost.seconds:.2f} s, {cost.tokens} tokens)"
+                verdicts.at_least(
+                    f"times as fast as {name}", cost.seconds / own.seconds, target, detail
+                )
+    rate = sum(cost.tokens for cost in ours) / sum(cost.seconds for cost in ours)
+    reference = statistics.mean(reference_rates)
+    print("rate on the tokens decoded above, from the caller's side")
+    verdicts.at_least(
+        "share of llama-bench's", rate / reference, 0.9, f"({rate:.0f} of {reference:.0f} a second)"
+    )
+
+
+def compare_scheduling(verdicts: Verdicts, url: str) -> None:
+    with closing(HttpTransport(url)) as transport:
+        before = scheduling.peak_throughput(transport, 10)
+        step = scheduling.overload(transport, 3 * before)
+        peak = max(before, scheduling.peak_throughput(transport, 10))
+        ours, in_order = (
+            scheduling.short_row_p95(transport, gap=3 / peak, overtaking=overtaking)
+            for overtaking in (True, False)
+        )
+    print("short rows beside one 3,000-token row")
+    figure = f"{ours / in_order:.2f}  ({ours:.2f} s of {in_order:.2f} s)"
+    verdicts.check(
+        "p95 over first-come-first-served's", figure, "at most 0.25", met=ours <= in_order / 4
+    )
+    print(f"offered three times its capacity: {step.answered} answers, {step.rejections} retryable")
+    detail = f"({step.throughput:.2f} of {peak:.2f} a second)"
+    verdicts.at_least("share of peak throughput", step.throughput / peak, 0.9, detail)
+    verdicts.check("other outcomes", str(step.failures), "none", met=not step.failures)
+
+
+def check_memory(verdicts: Verdicts) -> None:
+    footprint = memory.measure_memory()
+    resident, fifth = footprint.resident_mb, len(footprint.resident_mb) // 5
+    early, late = max(resident[fifth : 2 * fifth]), max(resident[-fifth:])
+    bound = footprint.model_mb + memory.CACHE_MB + 200  # The context gets no allowance of its own.
+    print(f"memory over {memory.REQUESTS:,} mixed requests")
+    figure = f"{late / early:.2f}  ({late:.0f} MB, {early:.0f} MB)"
+    verdicts.check(
+        "last thousand over the second thousand", figure, "at most 1.02", met=late <= 1.02 * early
+    )
+    verdicts.check(
+        "highest", f"{max(resident):.0f} MB", f"at most {bound:.0f}", met=max(resident) <= bound
+    )
+
+
+def main() -> int:
+    parts = ["reuse", "scheduling", "memory"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--cuda", action="store_true", help="build llama.cpp for CUDA")
+    parser.add_argument("--gguf", type=Path, help="a real Qwen3.5, in place of the generated one")
+    args = parser.parse_args()
+    prefix, threads, verdicts = build_llama(cuda=args.cuda), default_threads(), Verdicts()
+    os.environ["LOGITGATE_LLAMA_CPP"] = str(prefix)
+    gguf = args.gguf or benchmark_model(prefix / "lib")
+    with serve("--gguf", gguf, "--threads", threads) as server:
+        model = server.model
+        print(f"llama.cpp {model['llama_cpp_build']}, {threads} threads, {model['hardware']}")
+        if args.only in (None, "reuse"):
+            compare_reuse(verdicts, server.url, prefix / "lib", gguf, threads)
+        if args.only in (None, "scheduling"):
+            compare_scheduling(verdicts, server.url)
+    if args.only in (None, "memory"):
+        check_memory(verdicts)
+    return int(verdicts.missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,121 @@
+"""The ways of scoring rows that `make bench` compares, all on one GGUF, build and thread count."""
+
+import json
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from logitgate.laptop import local_binding
+from logitgate_adapter.devices import pick_devices
+from logitgate_adapter.native import Context, Model
+from logitgate_adapter.prompts import DEFAULT_PROMPT, PROMPT_VERSIONS
+from logitgate_adapter.readout import read_scores
+from logitgate_adapter.release import Device
+from logitgate_adapter.tokens import PromptBuilder
+from logitgate_adapter.wire import parse_row
+
+Rows = Sequence[dict[str, Any]]
+Peer = Callable[[Rows], int]
+"""Scores the rows of one request, and returns how many tokens it decoded."""
+
+_VERSION = PROMPT_VERSIONS[DEFAULT_PROMPT]
+
+
+def logitgate_peer(http: httpx.Client) -> Peer:
+    def score(rows: Rows) -> int:
+        reply = http.post("/invocations", json={"decisions": rows}).raise_for_status().json()
+        return sum(item["input_tokens"] - item["reused_tokens"] for item in reply["results"])
+
+    return score
+
+
+@contextmanager
+def fresh_context_peer(gguf: Path, threads: int) -> Iterator[Peer]:
+    """As the AWS sample scores a single row, less its HTTP and its second tokenizer."""
+    binding = local_binding()
+    with (
+        closing(Model(binding, gguf, pick_devices(binding, Device.AUTO))) as model,
+        closing(Context(model, max_tokens=4160, batch_tokens=512, threads=threads)) as context,
+    ):
+        prompts = PromptBuilder(model, _VERSION, max_tokens=4096, batch_tokens=512)
+
+        def score(rows: Rows) -> int:
+            built = [prompts.build(parse_row(row)) for row in rows]
+            for prompt in built:
+                context.clear()
+                for start in range(0, len(prompt.tokens), 512):
+                    last = start + 512 >= len(prompt.tokens)
+                    context.decode(prompt.tokens[start : start + 512], want_logits=last)
+                read_scores(context.logits(), prompt.letters)
+            return sum(len(prompt.tokens) for prompt in built)
+
+        yield score
+
+
+@contextmanager
+def llama_server_peer(
+    tools: Path, gguf: Path, threads: int, flags: Sequence[str]
+) -> Iterator[Peer]:
+    """Through the chat route, to which AWS's image maps /invocations, for one token's scores."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    address = ["--host", "127.0.0.1", "--port", port]
+    command = [tools / "llama-server", "--model", gguf, "--threads", threads, *address, *flags]
+    quiet = subprocess.DEVNULL
+    with (
+        subprocess.Popen(list(map(str, command)), stdout=quiet, stderr=quiet) as server,
+        loopback_client(f"http://127.0.0.1:{port}") as http,
+    ):
+
+        def score(rows: Rows) -> int:
+            replies = [http.post("/v1/chat/completions", json=_chat(row)) for row in rows]
+            return sum(reply.raise_for_status().json()["timings"]["prompt_n"] for reply in replies)
+
+        try:
+            while not _healthy(http):
+                if server.poll() is not None:
+                    raise RuntimeError(f"llama-server did not start: {command}")
+                time.sleep(0.2)
+            yield score
+        finally:
+            server.terminate()
+
+
+def llama_bench_rate(tools: Path, gguf: Path, threads: int) -> float:
+    """Tokens a second in llama-bench's standard prompt test, which has 512."""
+    options = ["-m", gguf, "-t", threads, "-p", 512, "-n", 0, "-r", 2, "-o", "json"]
+    command = list(map(str, [tools / "llama-bench", *options]))
+    report = subprocess.run(command, capture_output=True, check=True)
+    return float(json.loads(report.stdout)[0]["avg_ts"])
+
+
+def loopback_client(url: str) -> httpx.Client:
+    limits = httpx.Limits(max_connections=None)
+    return httpx.Client(base_url=url, timeout=600, trust_env=False, limits=limits)
+
+
+def _chat(row: dict[str, Any]) -> dict[str, Any]:
+    content = _VERSION.write(parse_row(row))
+    return {
+        "messages": [
+            {"role": "system", "content": _VERSION.system},
+            {"role": "user", "content": content.text},
+        ],
+        "chat_template_kwargs": {"enable_thinking": False},
+        "max_tokens": 1,
+        "temperature": 0,
+        "logprobs": True,
+        "top_logprobs": 20,
+    }
+
+
+def _healthy(http: httpx.Client) -> bool:
+    with suppress(httpx.TransportError):
+        return http.get("/health").status_code == 200
+    return False

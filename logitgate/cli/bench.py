@@ -1,0 +1,112 @@
+"""`logitgate bench`"""
+
+import json
+import secrets
+from contextlib import closing
+from dataclasses import asdict
+from itertools import count, cycle
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from logitgate.cli import options
+from logitgate.cli.display import one_line
+from logitgate.errors import InputError
+from logitgate.row_files import read_rows
+from logitgate.sample_rows import sample_row
+from logitgate_adapter.settings import Settings
+
+if TYPE_CHECKING:
+    from logitgate.load import Step
+
+MAX_RATE = 2000
+"""One Python process cannot offer more."""
+_COLUMNS = "offered/s answered/s p50_ms p95_ms p99_ms calls rejected failed sent/call reused"
+
+
+def bench(
+    file: Annotated[
+        Path | None, Argument(help="Rows to send in turn. Without it, unrelated 160-token rows.")
+    ] = None,
+    rates: Annotated[
+        str | None,
+        Option(metavar="1,2,4", help="Calls a second. Without it, they rise until p95 is missed."),
+    ] = None,
+    seconds: Annotated[float, Option(min=0.1, max=3600, help="At each rate.")] = 20,
+    p95_ms: Annotated[
+        float | None, Option(min=0, help="The latency to hold. [default: 5 times a lone call's]")
+    ] = None,
+    retries: Annotated[int, Option(min=0, max=6, help="After a retryable refusal.")] = 2,
+    model: options.Model = None,
+    gguf: options.Gguf = None,
+    prompt: options.Prompt = None,
+    url: options.Url = None,
+    endpoint: options.Endpoint = None,
+    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    as_json: options.Json = False,
+) -> None:
+    """Offer load at rising rates, and find the highest that holds a p95. Exits 1 if none does."""
+    from logitgate import load
+    from logitgate.cli.targets import Target
+
+    chosen, run = _parse_rates(rates), secrets.token_hex(4)  # No run finds another's rows cached.
+    rows = cycle(read_rows(file, {})) if file else (sample_row(f"{run}-{n}") for n in count())
+    target = Target(
+        manifests=manifests, model=model, gguf=gguf, prompt=prompt, url=url, endpoint=endpoint
+    )
+    steps = []
+    with closing(target.connect(Settings())) as transport:
+        single_ms = load.single_call_ms(transport, rows)
+        limit_ms = round(5 * single_ms) if p95_ms is None else p95_ms
+        if not as_json:
+            print(f"A lone call takes {single_ms:.0f} ms.")
+            print(_line(_COLUMNS.split()), flush=True)
+        for rate in chosen or [min(rate, MAX_RATE) for rate in load.rising_rates(single_ms)]:
+            step = load.run_step(transport, rows, rate=rate, seconds=seconds, retries=retries)
+            steps.append(step)
+            if not as_json:
+                _show(step)
+            if not chosen and (rate == MAX_RATE or not step.holds(limit_ms)):
+                break
+    best = load.highest_rate(steps, limit_ms)
+    if as_json:
+        summary = {"single_call_ms": single_ms, "p95_ms": limit_ms, "highest_rate": best}
+        print(json.dumps({**summary, "steps": [asdict(step) for step in steps]}))
+    elif best:
+        print(f"The highest rate tried that holds a p95 of {limit_ms:g} ms is {best:g} a second.")
+    else:
+        print(f"The lowest rate tried does not hold a p95 of {limit_ms:g} ms.")
+    raise typer.Exit(0 if best else 1)
+
+
+def _parse_rates(text: str | None) -> list[float]:
+    if text is None:
+        return []
+    try:
+        rates = sorted(map(float, text.split(",")))
+    except ValueError:
+        rates = []
+    if not rates or not all(0 < rate <= MAX_RATE for rate in rates):
+        raise InputError(f"--rates takes numbers above 0 and up to {MAX_RATE}, as in 0.5,1,2")
+    return rates
+
+
+def _show(step: "Step") -> None:
+    latencies = [
+        "-" if ms is None else f"{ms:.0f}" for ms in (step.p50_ms, step.p95_ms, step.p99_ms)
+    ]
+    counts = map(str, (step.calls, step.rejections, step.failures))
+    shares = [f"{step.retry_amplification:.2f}", f"{step.reused_share:.0%}"]
+    print(
+        _line([f"{step.rate:g}", f"{step.throughput:.2f}", *latencies, *counts, *shares]),
+        flush=True,
+    )
+    if step.first_failure:
+        print(one_line(f"  first failure: {step.first_failure}", 200))
+
+
+def _line(cells: list[str]) -> str:
+    names = _COLUMNS.split()
+    return "  ".join(cell.rjust(len(name)) for cell, name in zip(cells, names, strict=True))

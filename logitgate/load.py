@@ -1,0 +1,159 @@
+"""Open-loop load: calls start on schedule, whether or not earlier ones have been answered."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from logitgate import client
+from logitgate.errors import LogitgateError
+from logitgate.transports import Reply, Transport
+
+MAX_IN_FLIGHT = 512
+"""Past this, calls wait on our side. Their latency still counts from when they were due."""
+MAX_STEPS = 12
+GROWTH = 1.5
+
+Rows = Iterator[Mapping[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    due: float
+    ended: float
+    requests: int
+    rejections: int
+    result: Mapping[str, Any] | None
+    error: LogitgateError | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """What one rate gave. A percentile that falls on an unanswered call is None."""
+
+    rate: float
+    calls: int
+    answered: int
+    throughput: float
+    p50_ms: float | None
+    p95_ms: float | None
+    p99_ms: float | None
+    rejections: int
+    """Retryable refusals, counting each request."""
+    failures: int
+    """Calls that ended in anything but an answer or a retryable refusal."""
+    first_failure: str | None
+    retry_amplification: float
+    """Requests per call."""
+    reused_share: float
+    """Of the prompts' tokens. Repeated rows raise it, and flatter the server."""
+
+    def holds(self, p95_ms: float) -> bool:
+        return self.p95_ms is not None and self.p95_ms <= p95_ms
+
+
+def run_step(
+    transport: Transport, rows: Rows, *, rate: float, seconds: float, retries: int
+) -> Step:
+    # Given their number, the arrivals of a Poisson process are uniform over the interval.
+    arrivals = random.Random(rate)
+    offsets = sorted(arrivals.uniform(0, seconds) for _ in range(max(1, round(rate * seconds))))
+    pool, futures, start = ThreadPoolExecutor(MAX_IN_FLIGHT), [], time.monotonic()
+    try:
+        for offset, row in zip(offsets, rows, strict=False):
+            time.sleep(max(0, start + offset - time.monotonic()))
+            futures.append(pool.submit(_call, transport, row, start + offset, retries))
+        calls = [future.result() for future in futures]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return summarize(
+        calls, rate=rate, seconds=max(seconds, *(call.ended - start for call in calls))
+    )
+
+
+def single_call_ms(transport: Transport, rows: Rows) -> float:
+    """The median of a few calls, one at a time. Raises if the target does not answer."""
+    times = []
+    for _ in range(5):
+        started = time.monotonic()
+        client.decide(transport, next(rows))
+        times.append(1000 * (time.monotonic() - started))
+    return statistics.median(times)
+
+
+def rising_rates(single_ms: float) -> list[float]:
+    """From a quarter of what one server can do, with room for a fleet of twenty."""
+    return [float(f"{250 / single_ms * GROWTH**step:.3g}") for step in range(MAX_STEPS)]
+
+
+def highest_rate(steps: Sequence[Step], p95_ms: float) -> float | None:
+    """The highest rate that held, with every lower one holding too."""
+    best = None
+    for step in sorted(steps, key=lambda step: step.rate):
+        if not step.holds(p95_ms):
+            break
+        best = step.rate
+    return best
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    """By nearest rank."""
+    return sorted(values)[math.ceil(share * len(values)) - 1]
+
+
+def summarize(calls: Sequence[Call], *, rate: float, seconds: float) -> Step:
+    results = [call.result for call in calls if call.result]
+    latencies = [1000 * (call.ended - call.due) if call.result else math.inf for call in calls]
+    ranked = [percentile(latencies, share) for share in (0.5, 0.95, 0.99)]
+    p50, p95, p99 = (value if math.isfinite(value) else None for value in ranked)
+    failures = [str(call.error) for call in calls if call.error and call.rejections < call.requests]
+    tokens = sum(result.get("input_tokens", 0) for result in results)
+    return Step(
+        rate=rate,
+        calls=len(calls),
+        answered=len(results),
+        throughput=len(results) / seconds,
+        p50_ms=p50,
+        p95_ms=p95,
+        p99_ms=p99,
+        rejections=sum(call.rejections for call in calls),
+        failures=len(failures),
+        first_failure=next(iter(failures), None),
+        retry_amplification=sum(call.requests for call in calls) / len(calls),
+        reused_share=sum(result.get("reused_tokens", 0) for result in results) / max(tokens, 1),
+    )
+
+
+class _Counting:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self.requests = self.rejections = 0
+
+    def send(self, body: bytes) -> Reply:
+        self.requests += 1
+        reply = self._transport.send(body)
+        self.rejections += reply.retryable
+        return reply
+
+    def close(self) -> None:
+        """The transport is shared, and outlives the call."""
+
+
+def _call(transport: Transport, row: Mapping[str, Any], due: float, retries: int) -> Call:
+    counting, result, error = _Counting(transport), None, None
+    try:
+        result = client.decide(counting, row, retries=retries)
+    except LogitgateError as failure:
+        error = failure
+    return Call(
+        due=due,
+        ended=time.monotonic(),
+        requests=counting.requests,
+        rejections=counting.rejections,
+        result=result,
+        error=error,
+    )

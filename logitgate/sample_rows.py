@@ -1,0 +1,24 @@
+"""Meaningless rows of a realistic size, for measuring speed where the user gives none."""
+
+import random
+from typing import Any
+
+_WORDS = (
+    "the customer order was late and a refund for this card has not been sent to their account "
+    "since last week when our support team asked about one broken parcel with two missing items"
+)
+
+
+def words(count: int, seed: object = 0) -> str:
+    """Text of about one token a word, and a different one for each seed."""
+    return " ".join(random.Random(str(seed)).choices(_WORDS.split(), k=count))
+
+
+def sample_row(seed: object) -> dict[str, Any]:
+    """The size of JevBench's median task: about 163 tokens in SemIf's prompt, 14 of them state."""
+    return {
+        "id": str(seed),
+        "state": words(14, (seed, "state")),
+        "question": words(10, (seed, "question")) + "?",
+        "options": [{"id": str(n), "description": words(7, (seed, n))} for n in range(4)],
+    }
