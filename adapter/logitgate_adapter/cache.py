@@ -27,6 +27,9 @@ class StateCache(Generic[Value]):
     def __contains__(self, key: Hashable) -> bool:
         return key in self._entries
 
+    def fits(self, size: int) -> bool:
+        return size <= self.budget_bytes - self._pinned_bytes
+
     def get(self, key: Hashable) -> Value | None:
         if key not in self._entries:
             return None
@@ -41,7 +44,7 @@ class StateCache(Generic[Value]):
         A pinned entry stays until it is discarded.
         """
         self.discard(key)
-        if size > self.budget_bytes - self._pinned_bytes:
+        if not self.fits(size):
             return False
         while self.used_bytes + size > self.budget_bytes:
             self.discard(next(old for old, entry in self._entries.items() if not entry.pinned))

@@ -43,8 +43,8 @@ def pick_devices(binding: Binding, wanted: Device) -> Devices:
     if wanted is Device.CUDA:
         raise StartupError(
             f"this release needs a CUDA GPU and llama.cpp finds none (backends loaded from "
-            f"{binding.libraries}: {', '.join(backends)}); use a GPU instance with driver 580 or "
-            "later, or a CPU runtime"
+            f"{binding.libraries}: {', '.join(backends)}; {binding.take_errors()}); use a GPU "
+            "instance with driver 580 or later, or a CPU runtime"
         )
     features = _CPU_FEATURE.findall(text(lib.llama_print_system_info()))
     return Devices(gpus=(), hardware=" ".join([platform.machine(), *features]), backends=backends)

@@ -6,10 +6,12 @@ restored state is the one that decoding would have made, cut for cut, so reuse m
 
 import time
 from array import array
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from logitgate_adapter.cache import StateCache
+from logitgate_adapter.errors import Code, RequestError
 from logitgate_adapter.native import Context, SavedState
 from logitgate_adapter.readout import Scores, read_scores
 from logitgate_adapter.tokens import Prompt
@@ -31,6 +33,7 @@ class Task:
     state_seconds: float = 0
     """Spent saving and restoring."""
     restored_bytes: int = 0
+    restarted: bool = False
     keys: dict[int, Hashable] = field(init=False)
     """The cache key of each boundary: the exact tokens up to it, and how they were cut."""
 
@@ -43,7 +46,7 @@ class Task:
 
 
 class Engine:
-    """One thread runs it. `work_left` alone may be called from others."""
+    """One thread runs it. Others may ask for its estimates of work."""
 
     def __init__(self, context: Context, *, has_encoder: bool, cache_bytes: int) -> None:
         self._context = context
@@ -51,38 +54,53 @@ class Engine:
         self.cache: StateCache[SavedState] = StateCache(cache_bytes)
         self.resident: Task | None = None
         """The unfinished task whose sequence the context holds."""
+        self._resident_bytes = 0
 
-    def work_left(self, tasks: Sequence[Task], expected: set[Hashable]) -> int:
-        """The cost of finishing these tasks in order, in tokens.
-
-        `expected` holds the prefixes that earlier work will have saved, and gains these tasks'.
-        """
-        work = 0
+    def work_left(self, tasks: Sequence[Task], saved: Set[Hashable] = frozenset()) -> int:
+        """The cost in tokens of finishing these tasks, after other work has `saved` prefixes."""
+        work, own = 0, set()
         for task in tasks:
-            saved = (end for end, key in task.keys.items() if key in expected or key in self.cache)
-            start = max([task.position, *saved])
+            reusable = (
+                end
+                for end, key in task.keys.items()
+                if key in own or key in saved or key in self.cache
+            )
+            start = max([task.position, *reusable])
             batches = sum(cut > start for cut in task.prompt.cuts)
             work += len(task.prompt.tokens) - start + batches * BATCH_OVERHEAD_TOKENS
-            if self.cache.budget_bytes:
-                expected.update(task.keys.values())
+            own |= self.prefixes([task])
         return work
+
+    def prefixes(self, tasks: Sequence[Task]) -> set[Hashable]:
+        """What running these tasks will save."""
+        return {key for task in tasks for key in task.keys.values() if self.cache.budget_bytes}
+
+    def committed_work(self) -> int:
+        """What must run before another task can: one batch, or all of a task too large to park."""
+        if (task := self.resident) is None:
+            return 0
+        if not self.cache.fits(self._resident_bytes):
+            return self.work_left([task])
+        start = task.position
+        return next((cut - start for cut in task.prompt.cuts if cut > start), 0)
 
     def step(self, task: Task) -> int:
         """Runs the task's next batch and returns its cost. The last batch sets `task.scores`.
 
         Another task may be resident only after `park` has succeeded.
         """
-        try:
-            if self.resident is not task:
+        if self.resident is not task:
+            with self._discarding_on_failure(task):
                 self._load(task)
-            tokens = self._run_batch(task)
-        except BaseException:
-            # After a failure or a NaN, nothing that this prompt touched can be trusted.
-            self.drop(task)
-            self._context.clear(wipe=True)
-            for key in task.keys.values():
-                self.cache.discard(key)
-            raise
+        tokens = next(cut for cut in task.prompt.cuts if cut > task.position) - task.position
+        try:
+            with self._discarding_on_failure(task):
+                self._run_batch(task, task.position + tokens)
+        except RequestError as error:
+            if error.code is not Code.NON_FINITE_LOGITS or task.restarted:
+                raise
+            # The NaN may be one that an abandoned prompt left behind, and that is now wiped.
+            task.position, task.reused_tokens, task.restarted = 0, 0, True
         return tokens + BATCH_OVERHEAD_TOKENS
 
     def park(self) -> bool:
@@ -96,6 +114,18 @@ class Engine:
         self.cache.discard(task)
         if self.resident is task:
             self.resident = None
+
+    @contextmanager
+    def _discarding_on_failure(self, task: Task) -> Iterator[None]:
+        """After a failure or a NaN, nothing that the prompt touched can be trusted."""
+        try:
+            yield
+        except BaseException:
+            self.drop(task)
+            self._context.clear(wipe=True)
+            for key in task.keys.values():
+                self.cache.discard(key)
+            raise
 
     def _load(self, task: Task) -> None:
         assert self.resident is None
@@ -114,11 +144,10 @@ class Engine:
         task.reused_tokens += position - task.position
         task.position = position
         task.state_seconds += time.perf_counter() - started
-        self.resident = task
+        self.resident, self._resident_bytes = task, len(state) if state else 1
 
-    def _run_batch(self, task: Task) -> int:
+    def _run_batch(self, task: Task, end: int) -> None:
         prompt, start = task.prompt, task.position
-        end = next(cut for cut in prompt.cuts if cut > start)
         last = end == len(prompt.tokens)
         started = time.perf_counter()
         if self._has_encoder:
@@ -133,12 +162,13 @@ class Engine:
         if last:
             task.scores = read_scores(self._context.logits(), prompt.letters)
             self.resident = None
-        elif end in task.keys and task.keys[end] not in self.cache:
+            return
+        self._resident_bytes = self._context.state_bytes()
+        if end in task.keys and task.keys[end] not in self.cache:
             self._save(task, task.keys[end])
-        return end - start
 
     def _save(self, task: Task, key: Hashable, *, pin: bool = False) -> bool:
         started = time.perf_counter()
-        fits = self.cache.put(key, self._context.state_bytes(), self._context.save, pin=pin)
+        fits = self.cache.put(key, self._resident_bytes, self._context.save, pin=pin)
         task.state_seconds += time.perf_counter() - started
         return fits

@@ -151,7 +151,7 @@ class Context:
         return int(self._lib.llama_state_seq_get_size(self._pointer, 0))
 
     def save(self) -> SavedState:
-        state = mmap.mmap(-1, self.state_bytes())
+        state = mmap.mmap(-1, self.state_bytes(), flags=mmap.MAP_PRIVATE)
         with self._ffi.from_buffer("uint8_t[]", state) as buffer:
             written = self._lib.llama_state_seq_get_data(self._pointer, buffer, len(state), 0)
         self._check("save a state", written == len(state))

@@ -7,13 +7,26 @@ from logitgate_adapter.engine import Task
 
 Json = dict[str, Any]
 
-_READOUT = "quantized last-position logits restricted to declared answer slots; no generated tokens"
+# The sample's `serving_config` and `readout`, for a single row and for a group.
+_MODES = {
+    False: (
+        "llamacpp-direct-v1",
+        "quantized last-position logits restricted to declared answer slots; no generated tokens",
+    ),
+    True: (
+        "llamacpp-state-restore-shared-v1",
+        "quantized branch last-position logits over a restored prefix state",
+    ),
+}
 _STATUS = "conditional option score over quantized weights; uncalibrated as decision confidence"
 
 
-def result(task: Task, *, prompt_version: str, model: Mapping[str, Any], seconds: float) -> Json:
+def result(
+    task: Task, *, prompt_version: str, model: Mapping[str, Any], seconds: float, grouped: bool
+) -> Json:
     prompt, scores = task.prompt, task.scores
     assert scores
+    serving_config, readout = _MODES[grouped]
     return {
         "id": prompt.row.id,
         "option_ids": [option.id for option in prompt.row.options],
@@ -28,8 +41,8 @@ def result(task: Task, *, prompt_version: str, model: Mapping[str, Any], seconds
         "prompt_sha256": prompt.sha256,
         "prompt_version": prompt_version,
         "layout": prompt.row.layout.value,
-        "model": model,
-        "readout": _READOUT,
+        "model": {**model, "serving_config": serving_config},
+        "readout": readout,
         "probability_status": _STATUS,
         "forward_seconds": task.prefix_seconds + task.suffix_seconds,
         "total_seconds": seconds,

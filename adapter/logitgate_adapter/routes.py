@@ -8,13 +8,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from logitgate_adapter.bodies import Bodies
 from logitgate_adapter.errors import Code, RequestError
 from logitgate_adapter.replies import Json
 from logitgate_adapter.service import Service
-from logitgate_adapter.wire import check_body_size
 
 
 def create_app(service: Service) -> Starlette:
+    bodies = Bodies()
+
     def refuse(error: RequestError) -> Response:
         service.telemetry.failure(error)
         return JSONResponse(error.body(), error.status)
@@ -26,8 +28,8 @@ def create_app(service: Service) -> Starlette:
 
     async def invocations(request: Request) -> Response:
         try:
-            body = await _read_body(request)
-            return JSONResponse(await _answer_unless_left(service, request, body))
+            async with bodies.read(request) as body:
+                return JSONResponse(await _answer_unless_left(service, request, body))
         except ClientDisconnect:
             return refuse(RequestError(Code.CALLER_LEFT, "the caller left"))
         except RequestError as error:
@@ -55,18 +57,6 @@ def create_app(service: Service) -> Starlette:
     )
     app.router.redirect_slashes = False
     return app
-
-
-async def _read_body(request: Request) -> bytes:
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if media_type != "application/json":
-        raise RequestError(Code.UNSUPPORTED_MEDIA_TYPE, "Content-Type must be application/json")
-    check_body_size(int(request.headers.get("content-length", 0)))
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        check_body_size(len(body))  # A chunked body declares no length.
-    return bytes(body)
 
 
 async def _answer_unless_left(service: Service, request: Request, body: bytes) -> Json:

@@ -66,7 +66,6 @@ class Scorer:
             "hardware": devices.hardware,
             "backend": "llamacpp",
             "dtype": "gguf-quantized",
-            "serving_config": "llamacpp-state-restore-shared-v1",
             "registered_backends": list(devices.backends),
             "gpu_offload_requested": bool(devices.gpus),
             "n_gpu_layers": model.gpu_layers,

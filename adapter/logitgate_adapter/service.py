@@ -2,12 +2,13 @@
 
 import asyncio
 import math
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from logitgate_adapter import replies
-from logitgate_adapter.admission import MAX_QUEUED_REQUESTS
+from logitgate_adapter.admission import MAX_QUEUED_REQUESTS, Pace, Window
 from logitgate_adapter.engine import Task
 from logitgate_adapter.errors import Code, RequestError, StartupError
 from logitgate_adapter.scheduler import Job, Scheduler
@@ -36,12 +37,12 @@ class Service:
         self._time_limit_ms = settings.time_limit_ms
         # Parsing and tokenizing run off the event loop, which must stay free for /ping.
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="reader")
-        self._unread = 0
+        self._unread = threading.Semaphore(MAX_QUEUED_REQUESTS)
         try:
             self._warm_up()
-        except RequestError as error:
+        except BaseException:  # Ctrl-C too: Metal aborts at exit over what was not freed.
             self.close()
-            raise StartupError(f"the model fails on a sample row: {error}") from None
+            raise
 
     async def answer(self, body: bytes) -> replies.Json:
         """Raises `RequestError`. Cancelling the call drops the work."""
@@ -51,15 +52,14 @@ class Service:
         job = Job(
             # Rows that share a prefix run back to back, so that even a small cache serves them.
             tasks=sorted(prepared.tasks, key=lambda task: task.prompt.tokens),
-            arrived=arrived,
-            deadline=arrived + limit_ms / 1000,
+            window=Window(arrived=arrived, deadline=arrived + limit_ms / 1000),
         )
         self.scheduler.submit(job)
         try:
-            async with asyncio.timeout(job.deadline - time.monotonic()):
+            async with asyncio.timeout(job.window.deadline - time.monotonic()):
                 await asyncio.wrap_future(job.done)
         except TimeoutError:
-            raise RequestError(Code.DEADLINE_EXCEEDED, "the deadline passed; retry") from None
+            raise self.scheduler.overdue(job) from None
         return self._reply(prepared, job)
 
     def metrics(self) -> str:
@@ -70,25 +70,31 @@ class Service:
     def close(self) -> None:
         self.scheduler.abort()
         self._reader.shutdown(cancel_futures=True)
-        if self.scheduler.join(timeout=3):  # Freeing a context in use would crash.
+        if self.scheduler.join():  # Freeing a context in use would crash.
             self.scorer.close()
 
     def _warm_up(self) -> None:
-        """Pages the weights in and compiles GPU kernels, then gives admission a pace to go by."""
-        for state in (PROBE.state, [PROBE.state] * 8):
-            task = Task(self.scorer.prompts.build(replace(PROBE, state=state)))
-            job = Job(tasks=[task], arrived=time.monotonic(), deadline=math.inf)
-            self.scheduler.submit(job)
-            job.done.result()
+        """Pages the weights in and compiles GPU kernels. The second row gives the first pace."""
+        prompts, identity = self.scorer.prompts, self.scorer.identity
+        try:
+            room = identity["max_prompt_tokens"] - len(prompts.build(PROBE).tokens)
+            for word in (" a", " the"):
+                self.scheduler.pace = Pace()
+                state = PROBE.question + word * min(identity["decode_chunk"], room // 2)
+                task = Task(prompts.build(replace(PROBE, state=state)))
+                job = Job(tasks=[task], window=Window(arrived=0, deadline=math.inf))
+                self.scheduler.submit(job)
+                job.done.result()
+        except RequestError as error:
+            raise StartupError(f"the model fails on a sample row: {error}") from None
 
     async def _read(self, body: bytes) -> _Prepared:
-        if self._unread >= MAX_QUEUED_REQUESTS:
+        if not self._unread.acquire(blocking=False):
             raise RequestError(Code.OVERLOADED, "model is busy; retry the request")
-        self._unread += 1
         try:
             return await asyncio.wrap_future(self._reader.submit(self._prepare, body))
         finally:
-            self._unread -= 1
+            self._unread.release()
 
     def _prepare(self, body: bytes) -> _Prepared:
         started = time.monotonic()
@@ -104,12 +110,18 @@ class Service:
 
     def _reply(self, prepared: _Prepared, job: Job) -> replies.Json:
         assert job.started
-        seconds = time.monotonic() - job.arrived
-        queue_seconds = job.started - job.arrived - prepared.seconds
+        seconds = time.monotonic() - job.window.arrived
+        queue_seconds = job.started - job.window.arrived - prepared.seconds
         identity, version = self.scorer.identity, self.scorer.release.prompt
         results = []
         for task in prepared.tasks:
-            result = replies.result(task, prompt_version=version, model=identity, seconds=seconds)
+            result = replies.result(
+                task,
+                prompt_version=version,
+                model=identity,
+                seconds=seconds,
+                grouped=prepared.request.grouped,
+            )
             self.telemetry.decision(task.prompt.row, result, queue_seconds=queue_seconds)
             results.append(result)
         if not prepared.request.grouped:

@@ -4,6 +4,7 @@ import json
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -45,7 +46,7 @@ class Telemetry:
     def event(self, event: str, **fields: object) -> None:
         if self._write:
             line = json.dumps({"event": event, "time": datetime.now(UTC).isoformat(), **fields})
-            with self._lock:
+            with self._lock, suppress(OSError):  # A lost log costs no caller an answer.
                 self._write(line)
 
     def decision(self, row: Row, result: Mapping[str, Any], *, queue_seconds: float) -> None:

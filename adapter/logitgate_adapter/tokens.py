@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -79,17 +79,12 @@ class PromptBuilder:
             message = "the text holds a control token that this model cannot read as plain text"
             raise _refusal(row, Code.INVALID_TEXT, message)
         boundaries = self._boundaries(tokens, [content.opening, content.opening + content.shared])
-        cuts = [
-            min(start + self._batch_tokens, end)
-            for begin, end in pairwise([0, *boundaries, len(tokens)])
-            for start in range(begin, end, self._batch_tokens)
-        ]
         return Prompt(
             row=row,
             sha256=hashlib.sha256(self.render(row).encode()).hexdigest(),
             tokens=tuple(tokens),
             boundaries=tuple(boundaries),
-            cuts=tuple(cuts),
+            cuts=tuple(self._cuts([0, *boundaries, len(tokens)])),
             letters=self._letters[: len(row.options)],
             unknown_tokens=sum(token in self._vocabulary.unknown for token in tokens),
         )
@@ -134,11 +129,19 @@ class PromptBuilder:
         boundaries = [0]
         for prefix in prefixes:
             # The prefix's last tokens may merge with what follows: keep only those that do not.
-            alone = self._encode(prefix, closed=False)[: len(tokens) - 1]
+            alone = self._encode(prefix, closed=False)[: len(tokens) - 2]
             shared = next((i for i, token in enumerate(alone) if token != tokens[i]), len(alone))
             if shared - boundaries[-1] >= MIN_SHARED_TOKENS:
                 boundaries.append(shared)
         return boundaries[1:]
+
+    def _cuts(self, edges: Sequence[int]) -> Iterator[int]:
+        # Never a batch of one token: llama.cpp takes another path for it, on which older builds'
+        # results depend on the number of threads.
+        for begin, end in pairwise(edges):
+            for cut in range(begin + self._batch_tokens, end, self._batch_tokens):
+                yield min(cut, end - 2)
+            yield end
 
     def _find_letters(self) -> tuple[int, ...]:
         """The ids of the leading letters that are one distinct token right after a prompt."""

@@ -66,8 +66,10 @@ def parse_request(body: bytes) -> Request:
         _bad_request("deadline_ms must be a positive number of milliseconds")
     if "decisions" in document:
         rows = _parse_rows(document["decisions"])
-    else:
+    elif isinstance(document["decision"], dict):
         rows = (parse_row(document["decision"]),)
+    else:
+        _bad_request("Request must contain one decision object")
     return Request(rows=rows, grouped="decisions" in document, deadline_ms=deadline_ms)
 
 
@@ -121,6 +123,8 @@ def _parse_rows(raw: object) -> tuple[Row, ...]:
         _bad_request("Request must contain a nonempty decisions list")
     if len(raw) > MAX_ROWS:
         raise RequestError(Code.TOO_MANY_ROWS, f"decisions supports at most {MAX_ROWS} items")
+    if not all(isinstance(item, dict) for item in raw):
+        _bad_request("decisions must contain only decision objects")
     rows: dict[str, Row] = {}
     for index, item in enumerate(raw):
         try:

@@ -152,6 +152,25 @@ def test_nothing_from_a_prompt_that_gave_a_nan_is_kept(load, hybrid, monkeypatch
     assert score(scorer, state=words(100)).reused_tokens == 0
 
 
+def test_a_nan_that_another_prompt_left_behind_costs_no_answer(load, hybrid):
+    scorer = load(hybrid)
+    clean = score(scorer, state=words(100))
+    saved = scorer.engine.cache.get(clean.keys[clean.prompt.boundaries[-1]])
+    saved[-4096:] = b"\xff" * 4096  # The end of a recurrent layer's state.
+    again = score(scorer, state=words(100))
+    assert (again.restarted, again.reused_tokens, again.scores) == (True, 0, clean.scores)
+
+
+def test_neither_threads_nor_the_token_limit_move_a_bit(load, hybrid):
+    one, two = load(hybrid, threads=1, max_tokens=1024), load(hybrid, threads=2)
+    tails = set()
+    for count in range(248, 260):
+        first, second = (score(scorer, state=words(count, seed=count)) for scorer in (one, two))
+        assert first.scores == second.scores
+        tails |= {end - start for start, end in pairwise(first.prompt.cuts)}
+    assert min(tails) > 1
+
+
 def test_the_cache_evicts_the_least_recent_before_it_makes_a_value():
     cache = StateCache(10)
     for key in "ab":

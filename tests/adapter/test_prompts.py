@@ -1,5 +1,6 @@
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import llama_cpp
@@ -13,7 +14,7 @@ from logitgate_adapter.chat_template import render_frame
 from logitgate_adapter.errors import RequestError, StartupError
 from logitgate_adapter.prompts import PROMPT_VERSIONS
 from logitgate_adapter.release import NUMERICS_VERSION
-from logitgate_adapter.tokens import PromptBuilder
+from logitgate_adapter.tokens import MAX_RUN_CHARS, PromptBuilder
 from logitgate_adapter.wire import parse_row
 from tests.support.processes import ROOT
 from tests.support.rows import row, task_for
@@ -142,10 +143,21 @@ def test_a_run_that_could_overflow_the_tokenizers_stack_is_refused(scorers, kind
     with pytest.raises(RequestError) as refusal:
         task_for(scorers[kind], state=f"x{character * 50_000}x")
     assert refusal.value.code in ("invalid_text", "too_many_tokens")
-    try:
-        assert task_for(scorers[kind], state=f"x{character * 4000}x").prompt.tokens
-    except RequestError as error:
-        assert error.code in ("invalid_text", "too_many_tokens")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("character", ["A", " ", ".", "中"])
+def test_the_longest_run_allowed_is_tokenized_on_a_threads_stack(scorers, kind, character):
+    with ThreadPoolExecutor(1) as reader:
+        outcome = reader.submit(task_for, scorers[kind], state=character * (MAX_RUN_CHARS - 4))
+    assert outcome.exception() is None or "input tokens exceed" in str(outcome.exception())
+
+
+def test_text_outside_the_vocabulary_is_counted(scorers):
+    plain, other = (
+        task_for(scorers["encoder_decoder"], state=s).prompt for s in ("Hi", "{ 你好 }")
+    )
+    assert (plain.unknown_tokens, other.unknown_tokens) == (0, 3)
 
 
 def test_letters_are_the_tokens_that_follow_this_prompt(scorers, load, hybrid, reference):

@@ -1,11 +1,12 @@
 import json
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from logitgate.sample_rows import words
-from logitgate_adapter import scheduler, server
+from logitgate_adapter import bodies, scheduler, server
 from logitgate_adapter.native import Context
 from tests.support.rows import row
 from tests.support.waiting import wait_until
@@ -35,6 +36,13 @@ def queue_up(running, pool, **body):
     return reply
 
 
+def connect(running, *, length, body):
+    caller = socket.create_connection(("127.0.0.1", running.http.base_url.port))
+    head = "POST /invocations HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
+    caller.sendall(f"{head}Content-Length: {length}\r\n\r\n".encode() + body)
+    return caller
+
+
 def logits(reply):
     return reply.json()["result"]["option_logits"]
 
@@ -51,6 +59,45 @@ def test_a_short_request_overtakes_where_the_long_one_can_be_parked(
     assert [event["id"] for event in running.events("decision")] == order
     assert sum(gate.batches) == sum(r["input_tokens"] - r["reused_tokens"] for r in results)
     assert logits(long.result()) == logits(start().post(decision=LONG))
+
+
+def test_a_question_waits_for_its_state_without_keeping_short_rows_back(start, gate, pool):
+    running = start()
+    replies = [hold(running, gate, pool, LONG)]
+    replies.append(queue_up(running, pool, decision=LONG | {"id": "again", "question": "Why?"}))
+    replies.append(queue_up(running, pool, decision=SHORT))
+    gate.open()
+    assert [reply.result().json()["result"]["reused_tokens"] > 2000 for reply in replies] == [
+        False,
+        True,
+        False,
+    ]
+    assert [event["id"] for event in running.events("decision")] == ["short", "long", "again"]
+
+
+def test_a_request_that_proves_too_slow_by_itself_gets_a_final_error(start, gate, pool):
+    running = start()
+    gate.close()
+    assert running.post(decision=SHORT, deadline_ms=2000).json()["code"] == "too_slow"
+    gate.open()
+    wait_until(lambda: running.service.scheduler.queued == 0)
+
+    gate.close()  # Its first batch of nine takes a quarter of its time, which says enough.
+    reply = pool.submit(running.post, decision=LONG, deadline_ms=8000)
+    wait_until(lambda: gate.batches)
+    time.sleep(2)
+    gate.open()
+    assert (reply.result().json()["code"], len(gate.batches)) == ("too_slow", 1)
+
+
+def test_stalled_uploads_hold_bounded_memory_for_a_bounded_time(start, monkeypatch):
+    running = start()
+    monkeypatch.setattr(bodies, "MAX_HELD_BYTES", 1000)
+    monkeypatch.setattr(bodies, "READ_SECONDS", 0.1)
+    with connect(running, length=900, body=b" " * 800) as stalled:
+        assert b"400 Bad Request" in stalled.recv(1000)
+    assert running.post(decision=row(state=words(300))).json()["code"] == "overloaded"
+    assert [running.post(decision=SHORT).status_code for _ in range(5)] == [200] * 5
 
 
 def test_load_moves_no_bit(start, pool):
@@ -113,9 +160,7 @@ def test_a_request_whose_deadline_passes_in_the_queue_is_never_scored(start, gat
 def test_work_for_a_caller_who_left_is_dropped_at_the_next_cut(start, gate):
     running, body = start(), json.dumps({"decision": LONG}).encode()
     gate.close()
-    with socket.create_connection(("127.0.0.1", running.http.base_url.port)) as caller:
-        head = "POST /invocations HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
-        caller.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+    with connect(running, length=len(body), body=body):
         wait_until(lambda: gate.batches)
     wait_until(lambda: running.events("failure"))
     running.http.get("/ping")  # A turn of the event loop, which passes the cancellation on.

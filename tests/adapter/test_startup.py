@@ -1,17 +1,25 @@
+import ctypes
 import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import httpx
 import pytest
 
 from logitgate.laptop import LocalModel, local_binding, unpinned_model
+from logitgate.sample_rows import words
 from logitgate_adapter.binding import cached_binding
 from logitgate_adapter.devices import pick_devices
 from logitgate_adapter.errors import StartupError
 from logitgate_adapter.release import Device, Release
+from logitgate_adapter.scorer import Scorer
+from logitgate_adapter.settings import Settings
 from logitgate_adapter.threads import linux_threads
 from tests.support.processes import serve
 from tests.support.rows import row
+from tests.support.waiting import wait_until
 
 RELEASE = Release(model="m", source="s3://b/m.gguf", sha256="a" * 64, bytes=1, prompt="plain-v1")
 
@@ -32,9 +40,9 @@ def test_a_model_that_is_not_the_pinned_one_stops_the_start(
 
 
 def test_llama_cpps_own_reason_for_not_loading_is_passed_on(load, hybrid, tmp_path):
-    (tmp_path / "cut.gguf").write_bytes(hybrid.gguf.read_bytes()[:-1000])
-    with pytest.raises(StartupError, match=r"cannot load .*corrupted or incomplete"):
-        load(unpinned_model(tmp_path / "cut.gguf", "plain-v1"))
+    (tmp_path / "new.gguf").write_bytes(hybrid.gguf.read_bytes().replace(b"qwen35", b"qwen99", 1))
+    with pytest.raises(StartupError, match=r"cannot load .*unknown model architecture: 'qwen99'"):
+        load(unpinned_model(tmp_path / "new.gguf", "plain-v1"))
 
 
 def test_a_chat_prompt_needs_a_chat_template(load, encoder_decoder):
@@ -48,7 +56,7 @@ def test_a_cuda_release_runs_on_a_gpu_or_not_at_all(load, hybrid):
     ):
         assert load(hybrid, release={"device": Device.CUDA}).identity["n_gpu_layers"] == -1
     else:
-        with pytest.raises(StartupError, match=r"needs a CUDA GPU .*CPU\); use a GPU instance"):
+        with pytest.raises(StartupError, match=r"needs a CUDA GPU .*CPU; .*use a GPU instance"):
             load(hybrid, release={"device": Device.CUDA})
 
 
@@ -56,6 +64,30 @@ def test_other_headers_get_their_own_binding_or_a_clear_error(tmp_path):
     (tmp_path / "llama.h").write_text("#error not the headers of this build\n")
     with pytest.raises(StartupError, match=r"cannot compile the llama\.cpp binding"):
         cached_binding(tmp_path, local_binding().libraries, tmp_path / "bindings")
+
+
+def test_plug_in_backends_load_from_the_libraries_folder_or_stop_the_start(tmp_path):
+    binding = local_binding()
+    if not hasattr(
+        ctypes.CDLL(str(next(binding.libraries.glob("libggml-cpu*")))), "ggml_backend_init"
+    ):
+        pytest.skip("this llama.cpp has its backends built in; make test-oldest has plug-ins")
+    check = [sys.executable, "-m", "logitgate_adapter", "check", "--binding", binding.folder]
+    assert subprocess.run([*check, "--libraries", binding.libraries]).returncode == 0
+    failed = subprocess.run([*check, "--libraries", tmp_path], capture_output=True, text=True)
+    assert failed.returncode == 1 and f"no llama.cpp backend in {tmp_path}" in failed.stdout
+
+
+def test_settings_that_do_not_read_back_stop_the_start(hybrid):
+    class Shifted:
+        """As a library whose struct has moved its fields would behave."""
+
+        def __getattr__(self, name):
+            return (lambda _: 0) if name == "llama_n_ubatch" else getattr(real.lib, name)
+
+    real = local_binding()
+    with pytest.raises(StartupError, match="rebuild the binding"):
+        Scorer(replace(real, lib=Shifted()), hybrid.gguf, hybrid.release, Settings())
 
 
 def test_a_release_file_of_format_1_reads_and_keeps_its_id(tmp_path):
@@ -108,9 +140,16 @@ def test_threads_are_the_least_of_cores_affinity_and_quota(tmp_path, files, affi
     assert linux_threads(affinity, tmp_path) == threads
 
 
-def test_the_server_is_warm_when_it_opens_and_exits_cleanly_on_sigterm(hybrid):
-    with serve("--gguf", hybrid.gguf, "--threads", 1) as server:
-        reply = httpx.post(f"{server.url}/invocations", json={"decision": row()}, trust_env=False)
-        result = reply.json()["result"]
+def test_the_server_is_warm_when_it_opens_and_drains_on_sigterm(hybrid):
+    slow = {"decisions": [row(id=str(n), state=words(3000, seed=n)) for n in range(6)]}
+    with (
+        serve("--gguf", hybrid.gguf, "--threads", 1) as server,
+        httpx.Client(base_url=server.url, timeout=60, trust_env=False) as http,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        result = http.post("/invocations", json={"decision": row()}).json()["result"]
         assert result["reused_tokens"] > 0 and result["model"]["threads"] == 1
-    assert server.process.returncode == 0
+        admitted = pool.submit(http.post, "/invocations", json=slow)
+        wait_until(lambda: admitted.done() or "queued_requests 1" in http.get("/metrics").text)
+        server.process.terminate()
+        assert (admitted.result().status_code, server.process.wait()) == (200, 0)

@@ -1,0 +1,46 @@
+"""Reads request bodies within limits of size, time, and memory across all requests."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.requests import Request
+
+from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter.wire import check_body_size
+
+MAX_HELD_BYTES = 32 << 20
+READ_SECONDS = 20
+
+
+class Bodies:
+    """For use on one event loop."""
+
+    def __init__(self) -> None:
+        self._held_bytes = 0
+
+    @asynccontextmanager
+    async def read(self, request: Request) -> AsyncIterator[bytes]:
+        """The body counts against the budget until the block ends."""
+        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if media_type != "application/json":
+            raise RequestError(Code.UNSUPPORTED_MEDIA_TYPE, "Content-Type must be application/json")
+        check_body_size(int(request.headers.get("content-length", 0)))
+        chunks, size = [], 0
+        try:
+            try:
+                async with asyncio.timeout(READ_SECONDS):
+                    async for chunk in request.stream():
+                        chunks.append(chunk)
+                        size += len(chunk)
+                        self._held_bytes += len(chunk)
+                        check_body_size(size)  # A chunked body declares no length.
+                        if self._held_bytes > MAX_HELD_BYTES:
+                            raise RequestError(Code.OVERLOADED, "model is busy; retry the request")
+            except TimeoutError:
+                message = f"the body did not arrive within {READ_SECONDS} s"
+                raise RequestError(Code.INVALID_REQUEST, message) from None
+            chunks[:] = [b"".join(chunks)]
+            yield chunks[0]
+        finally:
+            self._held_bytes -= size
