@@ -13,7 +13,7 @@ BUILD := codebuild/logitgate_build
 
 export CDK_DISABLE_CLI_TELEMETRY := true
 
-.PHONY: demo test check setup lock schemas accuracy bench test-oldest gpu-check
+.PHONY: demo test check setup setup-deploy lock schemas accuracy bench test-oldest gpu-check
 
 demo: setup
 	@$(BIN)/python scripts/demo.py '$(MODEL)'
@@ -29,11 +29,18 @@ check: setup
 
 setup: .venv/.ready node_modules/.package-lock.json
 
-.venv/.ready: requirements/dev.txt pyproject.toml
+# Enough to validate, pin, deploy and call endpoints. It needs no compiler.
+setup-deploy: $(UV) node_modules/.package-lock.json
+	@$(UV) pip install --quiet --python .venv --constraints requirements/dev.txt --editable .
+
+$(UV):
 	@$(PYTHON) scripts/preflight.py
 	@echo "==> Making .venv"
-	@test -x $(UV) || { $(PYTHON) -m venv .venv && \
-		$(BIN)/pip install --quiet "$$(grep -o '^uv==[0-9.]*' requirements/dev.txt)"; }
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet "$$(grep -o '^uv==[0-9.]*' requirements/dev.txt)"
+
+.venv/.ready: requirements/dev.txt pyproject.toml | $(UV)
+	@$(BIN)/python scripts/preflight.py --compile
 	@echo "==> Installing Python packages. The first time on a machine, llama.cpp compiles for"
 	@echo "    about five minutes on two cores; uv's cache keeps the result for later checkouts."
 	@CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" $(UV) pip install --quiet --python .venv \

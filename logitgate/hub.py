@@ -43,7 +43,9 @@ def _ask(method: str, url: str, source: HubSource) -> httpx.Response:
         reply = httpx.request(
             method, url, headers=hub_headers(), timeout=TIMEOUT, follow_redirects=method == "GET"
         )
-    except httpx.HTTPError as error:
-        raise LogitgateError(f"cannot reach {hub_endpoint()} ({error}); try again") from None
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise LogitgateError(
+            f"cannot reach {hub_endpoint()} ({error}); check HF_ENDPOINT and the network"
+        ) from None
     check_status(source, reply)
     return reply

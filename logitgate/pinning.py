@@ -39,8 +39,10 @@ class Pinned:
 
 
 def is_runtime(manifests: Path, name: str, reference: str | None) -> bool:
-    if reference:
-        return _IMAGE.fullmatch(reference) is not None
+    if reference and ("://" in reference or os.path.isfile(reference)):
+        return False
+    if reference and (_IMAGE.fullmatch(reference) or "@sha256:" in reference):
+        return True
     if _existing(manifests, "models", name):
         return False
     return name in _AWS_IMAGES or bool(_existing(manifests, "runtimes", name))
@@ -52,7 +54,9 @@ def pin_runtime(manifests: Path, name: str, reference: str | None, hardware: str
     if not reference and old.get("repository") and old.get("tag"):
         reference = f"{old['repository']}:{old['tag']}"
     if not (image := _IMAGE.fullmatch(reference or _AWS_IMAGES.get(name, ""))):
-        raise InputError(f"name the image too: logitgate pin {name} REGISTRY/REPOSITORY:TAG")
+        raise InputError(
+            f"name the image and its tag: logitgate pin {name} REGISTRY/REPOSITORY:TAG"
+        )
     repository, tag = _checked(values.Repository, image["repository"]), image["tag"]
     stated = _checked(values.HardwareName, hardware) if hardware else None
     made_for = hardware_of_image(repository, tag)
@@ -91,6 +95,8 @@ def pin_model(
         source = parse_source(str(text), Path.cwd() if reference else manifests.absolute())
     except ValueError as error:
         raise InputError(f"{text}: {error}") from None
+    if isinstance(source, LocalSource) and not source.path.is_file():
+        raise InputError(f"{text} is not a file; check the path, or start it with hf:// or s3://")
     converted = isinstance(source, HubSource) and source.file is None
     if quantization and not converted:
         raise InputError("--quantization applies only to a whole hub repository; leave it out")
@@ -101,8 +107,9 @@ def pin_model(
     if isinstance(source, HubSource):
         source, declared = hub.resolve_revision(source)
         pin = hub.recorded_pin(source) if str(source).lower().endswith(".gguf") else None
-    # An entry that moves to another source may well move to another licence.
-    kept = old.get("license") if not (reference and declared) else None
+    # A model from another publisher may well have another licence.
+    same_origin = _origin(str(text)) == _origin(str(old.get("source")))
+    kept = old.get("license") if same_origin else None
     if not (licence := licence or kept or declared):
         raise InputError("the source declares no licence; give it with --license")
     if pin:
@@ -121,6 +128,12 @@ def pin_model(
         inputs = {file: asdict(found) for file, found in artifact.inputs.items()}
         entry["convert"] = {"quantization": quantization, "inputs": inputs}
     return _write(manifests, "models", name, entry)
+
+
+def _origin(source: str) -> str:
+    """The hub repository, bucket or host. Every local path has the same one."""
+    origin = re.match(r"hf://[^/]+/[^/@]+|\w+://[^/]+", source)
+    return origin[0] if origin else ""
 
 
 def _written(source: Source, text: str, manifests: Path) -> str:

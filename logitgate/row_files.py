@@ -23,6 +23,7 @@ def read_rows(path: Path, defaults: Mapping[str, Any]) -> list[dict[str, Any]]:
     name = "stdin" if str(path) == "-" else str(path)
     rows: list[dict[str, Any]] = []
     problems: list[Problem] = []
+    unused = set(defaults)
     try:
         for line, raw in _rows(_read(path, name), name):
             number = len(rows) + len(problems) + 1
@@ -35,12 +36,15 @@ def read_rows(path: Path, defaults: Mapping[str, Any]) -> list[dict[str, Any]]:
                     break
             else:
                 rows.append(row)
+                unused &= raw.keys()
     except FileError as error:
         problems += error.problems
     if problems:
         raise FileError(problems)
     if not rows:
         raise InputError(f"{name} holds no rows; write one JSON object per line")
+    if unused:
+        raise InputError(f"every row of {name} has its own {min(unused)}; leave that flag out")
     return rows
 
 

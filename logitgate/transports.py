@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -45,7 +46,8 @@ class Transport(Protocol):
 
 class HttpTransport:
     def __init__(self, url: str) -> None:
-        if not url.startswith(("http://", "https://")):
+        address = re.match(r"https?://(\[[^]]+]|[^/:]+)(:(?P<port>\d+))?(/|$)", url)
+        if not address or int(address["port"] or 0) > 65535:
             raise InputError(f'"{url}" is not a URL; write one like http://127.0.0.1:8080')
         self._url = url.rstrip("/").removesuffix("/invocations") + "/invocations"
         self._client = httpx.Client(

@@ -7,13 +7,13 @@ import sys
 import sysconfig
 
 
-def missing() -> "list[str]":
+def missing(compiling: bool) -> "list[str]":
     needs = []
     if tuple(sys.version_info) < (3, 11):
         needs.append("Python 3.11 or later; name it with make PYTHON=python3.12")
-    elif not os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h")):
+    elif compiling and not os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h")):
         needs.append("Python's headers: python3-dev on Debian, python3-devel on Fedora")
-    if not any(map(shutil.which, [os.getenv("CXX", "c++"), "g++", "clang++"])):
+    if compiling and not any(map(shutil.which, [os.getenv("CXX", "c++"), "g++", "clang++"])):
         needs.append("a C++ compiler: xcode-select --install on a Mac, build-essential on Debian")
     node = shutil.which("npm") and shutil.which("node")
     if not node or int(subprocess.check_output([node, "--version"])[1:].split(b".")[0]) < 20:
@@ -22,4 +22,6 @@ def missing() -> "list[str]":
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join("logitgate needs " + need for need in missing()) or None)
+    sys.exit(
+        "\n".join("logitgate needs " + need for need in missing("--compile" in sys.argv)) or None
+    )

@@ -8,7 +8,7 @@ from logitgate_build.artifacts import Pin
 from logitgate_build.errors import BuildError, TransferInterruptedError
 from logitgate_build.progress import Progress
 from logitgate_build.sniff import impostor
-from logitgate_build.sources import RemoteSource
+from logitgate_build.sources import RemoteSource, file_name
 from logitgate_build.streams import OffsetPastEndError, Stream, open_stream
 
 RETRY_SECONDS = (1, 3, 9)
@@ -22,7 +22,7 @@ def download(source: RemoteSource, part: Path, pin: Pin | None, progress: Progre
     """
     resumed = _size(part) > 0
     _transfer(source, part, pin.bytes if pin else None, progress)
-    progress(f"Verifying {_name(source)}", 0, None)
+    progress(f"Verifying {file_name(source)}", 0, None)
     found = Pin.of(part)
     if pin is None or found == pin:
         return found
@@ -88,7 +88,7 @@ def _write(
                 part.unlink()
                 raise _wrong_size(source, f"over {size:,}", size)
             file.write(chunk)
-            progress(f"Downloading {_name(source)}", done, total)
+            progress(f"Downloading {file_name(source)}", done, total)
             chunk = next(stream.chunks, b"")
     if total and done < total:
         raise TransferInterruptedError(f"{source} ended {total - done:,} bytes early")
@@ -99,10 +99,6 @@ def _wrong_size(source: RemoteSource, found: str, pinned: int) -> BuildError:
         f"{source} has {found} bytes, but the manifest pins {pinned:,}; if the change is meant, "
         "run logitgate pin"
     )
-
-
-def _name(source: RemoteSource) -> str:
-    return str(source).rpartition("/")[2]
 
 
 def _size(path: Path) -> int:

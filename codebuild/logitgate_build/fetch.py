@@ -1,11 +1,11 @@
 """The one way from a source to a verified GGUF, on a laptop and in CodeBuild.
 
 A cache holds `models/SHA256/model.gguf`, where only verified files ever appear, and `work/`, for
-whatever is unfinished.
+whatever is unfinished. `models/SHA256/sources/` records which sources were seen to hold the model:
+a new source beside an old checksum is as a rule a half-edited pin, and must not pass for a roll.
 """
 
 import errno
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,7 @@ from logitgate_build.download import download, mismatch
 from logitgate_build.errors import BuildError
 from logitgate_build.progress import Progress, silent
 from logitgate_build.sniff import check_gguf
-from logitgate_build.sources import HubSource, LocalSource, Source, is_archive
+from logitgate_build.sources import HubSource, LocalSource, Source, is_archive, source_id
 
 
 def fetch(artifact: Artifact, cache: Path, progress: Progress = silent) -> Path:
@@ -29,7 +29,7 @@ def fetch(artifact: Artifact, cache: Path, progress: Progress = silent) -> Path:
     source, pin = artifact.source, artifact.pin
     with _workspace(cache, pin.sha256, progress) as work:
         cached = _cached(cache, pin)
-        if cached.exists() and (is_archive(source) or not isinstance(source, LocalSource)):
+        if cached.exists() and _record(cached, source).exists():
             progress("Verifying the cached model", 0, None)
             if (found := Pin.of(cached)) == pin:
                 return cached
@@ -41,19 +41,19 @@ def fetch(artifact: Artifact, cache: Path, progress: Progress = silent) -> Path:
         if found != pin:
             shutil.rmtree(work)
             raise mismatch(maker.product, found, pin)
-        return _publish(gguf, work, cached)
+        return _publish(gguf, work, cached, source)
 
 
 def discover(
     source: Source, cache: Path, progress: Progress = silent, quantization: str = QUANTIZATIONS[0]
 ) -> Artifact:
     """Fetches a source that has no pin yet into the cache, and returns what to pin."""
-    with _workspace(cache, hashlib.sha256(str(source).encode()).hexdigest(), progress) as work:
+    with _workspace(cache, source_id(source), progress) as work:
         for leftover in work.iterdir():  # Without a pin, nothing can vouch for it.
             leftover.unlink()
         maker = _Maker(source, work, progress)
         gguf, pin = maker.make(None, quantization, {})
-        _publish(gguf, work, _cached(cache, pin))
+        _publish(gguf, work, _cached(cache, pin), source)
         return Artifact(source=source, pin=pin, quantization=quantization, inputs=maker.inputs)
 
 
@@ -117,12 +117,18 @@ def _cached(cache: Path, pin: Pin) -> Path:
     return cache / "models" / pin.sha256 / "model.gguf"
 
 
-def _publish(gguf: Path, work: Path, cached: Path) -> Path:
+def _record(cached: Path, source: Source) -> Path:
+    return cached.parent / "sources" / source_id(source)
+
+
+def _publish(gguf: Path, work: Path, cached: Path, source: Source) -> Path:
     if gguf.parent == work:
-        cached.parent.mkdir(parents=True, exist_ok=True)
+        record = _record(cached, source)
+        record.parent.mkdir(parents=True, exist_ok=True)
         with gguf.open("rb+") as file:
             os.fsync(file.fileno())
         gguf = gguf.replace(cached)
+        record.touch()
     return gguf
 
 

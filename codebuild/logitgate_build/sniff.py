@@ -1,13 +1,10 @@
 """Says what a file is when it is not the model that it should be."""
 
 import mmap
-import struct
 from pathlib import Path
 
 from logitgate_build.errors import BuildError
-
-_SPLIT_COUNT = struct.pack("<Q", 11) + b"split.count" + struct.pack("<I", 2)  # A uint16 follows.
-_METADATA_BYTES = 64 << 20
+from logitgate_build.gguf_header import read_header
 
 
 def impostor(head: bytes) -> str | None:
@@ -21,16 +18,16 @@ def impostor(head: bytes) -> str | None:
 
 
 def check_gguf(path: Path, name: object) -> None:
-    """Raises unless the file starts as a whole, single-file GGUF does."""
+    """Raises unless the file is a whole GGUF in one piece."""
     with path.open("rb") as file:
         head = file.read(512)
         if not head.startswith(b"GGUF"):
             gzip = head.startswith(b"\x1f\x8b") and "an archive; give it a name ending in .tar.gz"
             raise BuildError(f"{name} is {impostor(head) or gzip or 'not a GGUF file'}")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            start = data.find(_SPLIT_COUNT, 0, _METADATA_BYTES)
-            end = start + len(_SPLIT_COUNT)
-            if start >= 0 and (shards := int.from_bytes(data[end : end + 2], "little")) > 1:
-                raise BuildError(
-                    f"{name} is one of {shards} shards; join them with llama-gguf-split --merge"
-                )
+            header, size = read_header(data), len(data)
+    if header and header.shards > 1:
+        fix = "join them with llama-gguf-split --merge"
+        raise BuildError(f"{name} is one of {header.shards} shards; {fix}")
+    if header and header.bytes > size:
+        raise BuildError(f"{name} is a GGUF that is cut short at {size:,} bytes; copy it again")

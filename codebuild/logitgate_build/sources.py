@@ -1,5 +1,6 @@
 """Where a model comes from, as a manifest writes it."""
 
+import hashlib
 import os
 import re
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 _HUB = re.compile(r"hf://(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[^/\s]+))?(/(?P<file>.*))?")
 _S3 = re.compile(r"s3://(?P<bucket>[a-z0-9][a-z0-9.-]{1,61}[a-z0-9])/(?P<key>.*[^/])")
 _SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5}\.gguf$")
+_SIGNED = re.compile(r"(^|&)([\w-]*signature|sig|[\w-]*token)=", re.IGNORECASE)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -32,8 +34,7 @@ class UrlSource:
     url: str
 
     def __str__(self) -> str:
-        """Without the query, which may hold a signature."""
-        return self.url.partition("?")[0]
+        return self.url
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,23 @@ Source = RemoteSource | LocalSource
 def parse_source(text: str, base: Path = Path()) -> Source:
     """Raises `ValueError` with the form that was expected. A relative path starts at `base`."""
     source = _parse(text, base)
-    if _SHARD.search(str(source)):
+    if _SHARD.search(file_name(source)):
         raise ValueError("this is one shard of a split model; use a GGUF that is a single file")
     return source
 
 
+def file_name(source: Source) -> str:
+    path = urlsplit(source.url).path if isinstance(source, UrlSource) else str(source)
+    return path.rpartition("/")[2]
+
+
+def source_id(source: Source) -> str:
+    """Names the record that a source was seen to hold a model."""
+    return hashlib.sha256(str(source).encode()).hexdigest()
+
+
 def is_archive(source: Source) -> bool:
-    return str(source).lower().endswith((".tar.gz", ".tgz"))
+    return file_name(source).lower().endswith((".tar.gz", ".tgz"))
 
 
 def is_laptop_only(source: Source) -> bool:
@@ -98,4 +109,6 @@ def _parse(text: str, base: Path) -> Source:
         raise ValueError("write https://HOST/PATH")
     if url.username:
         raise ValueError("the URL holds credentials, which would end up in templates; use s3://")
+    if _SIGNED.search(url.query):
+        raise ValueError("the URL is signed, so it is a secret and will expire; use s3://")
     return UrlSource(text)

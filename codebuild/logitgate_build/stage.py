@@ -6,10 +6,11 @@ from typing import Any
 from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 
-from logitgate_build.artifacts import Artifact, Pin
+from logitgate_build.artifacts import Artifact
 from logitgate_build.fetch import fetch
-from logitgate_build.layout import model_key, release_keys
+from logitgate_build.layout import model_key, release_keys, source_key
 from logitgate_build.progress import Progress
+from logitgate_build.sources import source_id
 
 _TRANSFER = TransferConfig(multipart_chunksize=64 << 20)
 
@@ -25,13 +26,17 @@ def stage(
     progress: Progress,
 ) -> None:
     pin = artifact.pin
-    stored = model_key(pin.sha256)
-    if not _holds(s3, bucket, stored, pin):
+    stored, record = model_key(pin.sha256), source_key(pin.sha256, source_id(artifact.source))
+    held = _exists(s3, bucket, stored, pin.bytes)
+    # A new source is read even for a stored model, lest a half-edited pin pass for a roll.
+    if not (held and _exists(s3, bucket, record)):
         gguf = fetch(artifact, cache, progress)
-        progress(f"Uploading s3://{bucket}/{stored}", 0, None)
-        # S3 checks each part against its checksum, so what it stores is what was verified.
-        extra = {"ChecksumAlgorithm": "SHA256", "Metadata": {"sha256": pin.sha256}}
-        s3.upload_file(str(gguf), bucket, stored, ExtraArgs=extra, Config=_TRANSFER)
+        if not held:
+            progress(f"Uploading s3://{bucket}/{stored}", 0, None)
+            # S3 checks each part against its checksum, so what it stores is what was verified.
+            checked = {"ChecksumAlgorithm": "SHA256"}
+            s3.upload_file(str(gguf), bucket, stored, ExtraArgs=checked, Config=_TRANSFER)
+        s3.put_object(Bucket=bucket, Key=record, Body=str(artifact.source).encode())
     model, description = release_keys(release_id)
     progress(f"Copying to s3://{bucket}/{model}", 0, None)
     s3.copy({"Bucket": bucket, "Key": stored}, bucket, model, Config=_TRANSFER)
@@ -40,11 +45,11 @@ def stage(
     )
 
 
-def _holds(s3: Any, bucket: str, key: str, pin: Pin) -> bool:
+def _exists(s3: Any, bucket: str, key: str, size: int | None = None) -> bool:
     try:
         head = s3.head_object(Bucket=bucket, Key=key)
     except ClientError as error:
         if error.response["Error"]["Code"] != "404":
             raise
         return False
-    return Pin(head["Metadata"].get("sha256"), head["ContentLength"]) == pin
+    return size in (None, head["ContentLength"])

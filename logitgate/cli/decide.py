@@ -1,6 +1,7 @@
 """`logitgate decide`"""
 
 import json
+import re
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -26,7 +27,7 @@ def decide(
         Path | None, Argument(help="Rows as JSON Lines or JSON; - for standard input.")
     ] = None,
     state: Annotated[str | None, Option(help="What the decision is about.")] = None,
-    question: Annotated[str | None, Option(help="Also for rows of FILE that have none.")] = None,
+    question: Annotated[str | None, Option(help="What to decide.")] = None,
     option: Annotated[
         list[str] | None, Option(metavar="ID=TEXT", help="An option; give 2 to 16.")
     ] = None,
@@ -39,7 +40,10 @@ def decide(
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:
-    """Make one decision from flags, or a file of them. --json prints one result per line."""
+    """Make one decision from flags, or a file of them.
+
+    With a FILE, flags fill in what a row lacks. --json prints one result per line.
+    """
     from logitgate import client
     from logitgate.cli.targets import Target
 
@@ -68,9 +72,10 @@ def decide(
 
 
 def _options(flags: list[str] | None) -> list[dict[str, str]] | None:
-    """A flag without "=" is both the id and the text."""
-    pairs = [flag.partition("=") for flag in flags or []]
-    return [{"id": name, "description": text or name} for name, _, text in pairs] or None
+    """A flag that does not start with an id and "=" is both the id and the text."""
+    pairs = [re.fullmatch(r"([\w .:/-]+)=(.+)", flag, re.DOTALL) or flag for flag in flags or []]
+    named = [(pair, pair) if isinstance(pair, str) else pair.groups() for pair in pairs]
+    return [{"id": name, "description": text} for name, text in named] or None
 
 
 def _single_row(given: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from logitgate.text_files import encoding_of
 Changes = Mapping[str, Any]
 """Keys to set. A mapping changes the keys below it, and None removes a key."""
 
+_COMMENT = re.compile(r"(?:^|\s)#[^\r\n]*")
 # What YAML 1.2 reads as a number and PyYAML, on 1.1, would leave unquoted.
 _NUMBER_LIKE = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|0o[0-7]+")
 
@@ -39,10 +40,15 @@ def apply_changes(path: Path, changes: Changes) -> bool:
             file = YamlFile(file.name, _set(file, keys, value))
     except FileError:
         file = original
-    if file.data != wanted:
+    if file.data != wanted or len(_COMMENT.findall(file.text)) < len(
+        _COMMENT.findall(original.text)
+    ):
+        gone = [keys[-1] for keys, value in _leaves(changes) if value is None]
         raise InputError(
-            f"{path} cannot be edited safely (does the entry use an alias?); write this by hand:\n"
+            f"{path} cannot be edited safely (an alias or a comment is in the way); write this "
+            "by hand:\n"
             + _dump(_merged({}, changes), flow=False)
+            + (f"\nand remove any {' or '.join(gone)} from the entry" if gone else "")
         )
     if file.text == original.text:
         return False
@@ -68,7 +74,7 @@ def _set(file: YamlFile, keys: tuple[str, ...], value: Any) -> str:
         if _as_text(_merged(data, {key: change})) == data:
             return text
         pair = next((pair for pair in node.value if pair[0].value == key), None)
-        if node.flow_style:  # On one line as a rule, so it holds no comment.
+        if node.flow_style:
             start, end = node.start_mark.index, node.end_mark.index
             return (
                 text[:start] + _dump(_merged(_typed(node), {key: change}), flow=True) + text[end:]

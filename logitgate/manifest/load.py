@@ -1,7 +1,9 @@
 """Reads a manifest folder, and reports everything wrong with it at once."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +98,10 @@ class _Reader:
     def environments(
         self, folder: Path, models: rules.Entries | None, runtimes: rules.Entries | None
     ) -> dict[str, YamlFile]:
+        if not folder.exists() and folder.parent.is_dir():
+            for name in get_close_matches(folder.name, os.listdir(folder.parent), cutoff=0.8):
+                message = f'nothing reads this; rename it to "{folder.name}"'
+                self._problems.append(Problem(str(folder.with_name(name)), 1, message))
         files: dict[str, YamlFile] = {}
         owners: dict[str, Path] = {}
         for path in sorted(folder.glob("[!.]*")):

@@ -98,7 +98,11 @@ Account = Annotated[
     _hint(type=["string", "integer"]),
 ]
 Region = Annotated[
-    str, _matching(r"[a-z]{2,4}(-[a-z]+)+-\d+", "{value} is not a region; write one like us-east-1")
+    str,
+    _matching(
+        r"[a-z]{2,4}(-[a-z]+)?-(central|north|south|(north|south)?(east|west))-\d+",
+        "{value} is not a region; write one like us-east-1",
+    ),
 ]
 KeyArn = Annotated[
     str,
@@ -109,9 +113,10 @@ KeyArn = Annotated[
 SecretName = Annotated[
     str,
     _matching(
-        r"(?!hf_[A-Za-z0-9]{30})(arn:aws[\w-]*:secretsmanager:[\w-]+:\d{12}:secret:)?"
+        r"(?!hf_[A-Za-z0-9]{30}|(?i:null|none)$)(arn:aws[\w-]*:secretsmanager:[\w-]+:\d{12}:secret:)?"
         r"[\w/+=.@-]+(:[\w.-]+)?",
-        "write the name or ARN of a Secrets Manager secret, never the token itself",
+        "write the name or ARN of a Secrets Manager secret, never the token itself; for none, "
+        "remove the key",
     ),
 ]
 PromptName = Annotated[

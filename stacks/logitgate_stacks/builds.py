@@ -16,6 +16,7 @@ import logitgate_build
 from logitgate.instances import Hardware
 from logitgate.releases import ADAPTER_FOLDER
 from logitgate_build.context import source_files, write_files
+from logitgate_stacks.functions import handler_function, handler_role
 from logitgate_stacks.storage import Storage
 
 # CloudFormation gives a custom resource an hour. The handler tries to start a build for up to 4
@@ -37,12 +38,8 @@ class Builds(Construct):
         self._source = self._job_source()
         self._last: CustomResource | None = None
         self._image_projects: dict[str, codebuild.Project] = {}
-        self._role = iam.Role(
-            self, "HandlerRole", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com")
-        )
-        storage.build_logs.grant(
-            self._role, "logs:CreateLogStream", "logs:PutLogEvents", "logs:GetLogEvents"
-        )
+        self._role = handler_role(self, "HandlerRole", storage.build_logs)
+        storage.build_logs.grant(self._role, "logs:GetLogEvents")
         self._provider = cr.Provider(
             self,
             "Provider",
@@ -150,16 +147,7 @@ class Builds(Construct):
         return project
 
     def _handler(self, name: str, function: str) -> lambda_.Function:
-        return lambda_.Function(
-            self,
-            name,
-            runtime=lambda_.Runtime.PYTHON_3_13,
-            code=lambda_.Code.from_asset(
-                str(Path(__file__).with_name("handler")), exclude=["*", ".*", "!await_build.py"]
-            ),
-            handler=f"await_build.{function}",
-            role=self._role,
-            timeout=Duration.minutes(5),
-            memory_size=256,
-            log_group=self.storage.build_logs,
+        log_group = self.storage.build_logs
+        return handler_function(
+            self, name, f"await_build.{function}", role=self._role, log_group=log_group
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from aws_cdk import ArnFormat, CfnTag, Stack
+from aws_cdk import CfnTag, Stack
 from aws_cdk import aws_applicationautoscaling as autoscaling
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_sagemaker as sagemaker
@@ -14,6 +14,7 @@ from logitgate.manifest import Scaling, Server
 from logitgate.manifest.rules import check_pools
 from logitgate_adapter.settings import Settings
 from logitgate_stacks.release import StagedRelease
+from logitgate_stacks.storage import log_group_arn
 
 VARIANT = "AllTraffic"
 GPU_AMI = "al2023-ami-sagemaker-inference-gpu-4-1"
@@ -76,12 +77,7 @@ class DecisionEndpoint(Construct):
         role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("sagemaker.amazonaws.com"))
         release.grant_read(role)
         release.image.grant_pull(role)
-        log_group = Stack.of(self).format_arn(
-            service="logs",
-            resource="log-group",
-            resource_name=names.endpoint_log_group(self.endpoint_name),
-            arn_format=ArnFormat.COLON_RESOURCE_NAME,
-        )
+        log_group = log_group_arn(self, names.endpoint_log_group(self.endpoint_name))
         logging = ("CreateLogGroup", "CreateLogStream", "DescribeLogStreams", "PutLogEvents")
         role.add_to_policy(
             iam.PolicyStatement(

@@ -26,7 +26,11 @@ class EnvironmentStage(cdk.Stage):
 
         self.storage_stack = self._stack("Storage", "models, images and logs")
         self.storage = Storage(
-            self.storage_stack, "Storage", environment=name, retain=manifest.retains(name)
+            self.storage_stack,
+            "Storage",
+            environment=name,
+            retain=manifest.retains(name),
+            endpoints=environment.endpoints,
         )
         self.storage.export_all()
 
@@ -81,7 +85,6 @@ class EnvironmentStage(cdk.Stage):
             scaling=entry.scaling,
             server=entry.server,
         )
-        self.storage.add_endpoint_logs(endpoint.endpoint_name)
         cdk.CfnOutput(endpoint, "Name", value=endpoint.endpoint.attr_endpoint_name)
         return endpoint
 

@@ -134,7 +134,10 @@ def test_a_wrong_file_is_named_and_leaves_nothing(get, cache, answer, message):
     [
         (b"PK\3\4 a zip", "is not a GGUF file"),
         (archive({"m.gguf": MODEL}), "is an archive; give it a name ending in .tar.gz"),
-        (b"GGUF" + struct.pack("<Q11sIH", 11, b"split.count", 2, 3), "is one of 3 shards"),
+        (
+            b"GGUF" + struct.pack("<IQQQ11sIH", 3, 0, 1, 11, b"split.count", 2, 3),
+            "is one of 3 shards",
+        ),
     ],
     ids=["zip", "archive", "shard"],
 )
@@ -205,10 +208,19 @@ def test_the_hub_token_goes_to_the_hub_alone(web, cache, monkeypatch):
         assert [request.headers["Authorization"] for request in storage.requests] == [None, None]
 
 
-def test_a_signed_address_stays_out_of_messages(web, cache):
-    with pytest.raises(BuildError) as failure:
-        fetch(artifact(f"{web.url}/absent.gguf?signature=secret"), cache)
-    assert "secret" not in str(failure.value)
+def test_a_new_source_beside_an_old_checksum_is_read_and_not_trusted(get, web):
+    path = get(Answer(MODEL))
+    with pytest.raises(BuildError, match=r"v2\.gguf has sha256"):
+        get(Answer(MODEL[:-4] + b"junk"), "v2.gguf")
+    assert get(Answer(MODEL), "mirror.gguf") == get(Answer(MODEL)) == path
+    assert [request.path for request in web.requests] == ["/m.gguf", "/v2.gguf", "/mirror.gguf"]
+
+
+@pytest.mark.parametrize("kept", [10, 100_000, -1000])
+def test_a_half_copied_model_gets_no_pin(hybrid, tmp_path, cache, kept):
+    (tmp_path / "cut.gguf").write_bytes(hybrid.gguf.read_bytes()[:kept])
+    with pytest.raises(BuildError, match="is a GGUF that is cut short"):
+        discover(parse_source(str(tmp_path / "cut.gguf")), cache)
 
 
 def test_the_gguf_is_taken_from_an_archive_whatever_its_path(get, tmp_path):

@@ -161,7 +161,7 @@ def test_a_model_is_fetched_once_and_a_release_staged_once(aws, codebuild, dev, 
     deploy(first, "ReleasecpuBuild", "Update")  # As a rollback does.
     deploy(second, "ReleasecpuBuild", "Delete")
     assert codebuild.started == 2
-    stored, *releases = keys(aws, first)
+    stored, _, *releases = keys(aws, first)
     assert (stored, len(releases)) == (f"models/sha256/{hybrid.release.sha256}/model.gguf", 4)
 
 
@@ -170,6 +170,13 @@ def test_a_failed_job_gives_its_cause_and_its_log_and_stages_nothing(aws, codebu
     with pytest.raises(RuntimeError, match=f"but the manifest pins {'0' * 64}.*Log: {LINK}$"):
         deploy(assembly, "ReleasecpuBuild")
     assert keys(aws, assembly) == []
+
+
+def test_a_new_source_beside_a_stored_checksum_is_not_a_roll(aws, codebuild, dev):
+    deploy(dev(), "ReleasecpuBuild")
+    aws.client("s3").put_object(Bucket="weights", Key="v2.gguf", Body=b"GGUF of another model")
+    with pytest.raises(RuntimeError, match=r"v2\.gguf has 21 bytes, but the manifest pins"):
+        deploy(dev(source="s3://weights/v2.gguf"), "ReleasecpuBuild", "Update")
 
 
 def test_an_image_that_exists_is_not_built_again(aws, codebuild, shipped):

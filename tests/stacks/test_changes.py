@@ -75,9 +75,11 @@ def test_a_licence_or_an_unused_model_changes_nothing(changes):
     assert changes("models.yaml", edit) == {}
 
 
-def test_removing_the_last_gpu_endpoint_keeps_every_export_and_repository(changes):
-    found = changes("environments/prod.yaml", {"endpoints": {"gpu": None}})
-    assert found["prod/Storage"] == {"StorageLogslogitgateprodgpu"}
+def test_removing_the_last_gpu_endpoint_keeps_every_export_and_repository(changes, manifests):
+    prod = manifests / "environments/prod.yaml"
+    prod.write_text(prod.read_text().partition("  gpu:")[0])
+    found = changes("environments/prod.yaml", {})
+    assert found["prod/Storage"] == {"StorageEndpointLogs"}
     assert (
         endpoint("gpu") <= found["prod/Endpoints"] and not endpoint("cpu") & found["prod/Endpoints"]
     )

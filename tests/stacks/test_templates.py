@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from logitgate.manifest.edit import apply_changes
+from logitgate_stacks.handler import log_groups
 from tests.support.assembly import ACCOUNT, Assembly
 from tests.support.processes import ROOT
 
@@ -131,8 +132,6 @@ def test_destroying_dev_leaves_nothing_and_destroying_prod_leaves_models_and_ima
     assert survivors("dev") == []
     assert shipped.resources("dev/Storage", "Custom::S3AutoDeleteObjects")
     assert shipped.properties("dev/Storage", "StorageCpuRepository")["EmptyOnDelete"] is True
-    logs = shipped.properties("dev/Storage", "StorageLogslogitgatedevcpu")
-    assert (logs["RemovalPolicy"], logs["RetentionInDays"]) == ("destroy", 30)
     # A new logical id would replace the resource, so these never change.
     assert survivors("prod") == [
         "StorageBucket5CB7C8EA",
@@ -147,8 +146,30 @@ def test_destroying_dev_leaves_nothing_and_destroying_prod_leaves_models_and_ima
     ]
 
 
+@pytest.mark.parametrize(("environment", "left"), [("staging", 0), ("prod", 2)])
+def test_endpoint_logs_expire_and_go_with_the_stack_unless_retained(
+    aws, shipped, environment, left
+):
+    logs, stack = aws.client("logs"), f"{environment}/Storage"
+    properties = shipped.properties(stack, "StorageEndpointLogs")
+    logs.create_log_group(logGroupName=f"/aws/sagemaker/Endpoints/logitgate-{environment}-gpu")
+    log_groups.on_event({"RequestType": "Create", "ResourceProperties": properties})
+    assert [group["retentionInDays"] for group in logs.describe_log_groups()["logGroups"]] == [
+        30,
+        30,
+    ]
+    for _ in range(2):
+        log_groups.on_event({"RequestType": "Delete", "ResourceProperties": properties})
+    assert len(logs.describe_log_groups()["logGroups"]) == left
+
+
+def test_a_named_account_and_region_give_the_literal_names_that_an_import_needs(everything):
+    bucket = everything.resource("all/Storage", "StorageBucket")["Properties"]
+    assert bucket["BucketName"] == f"logitgate-all-{ACCOUNT}-us-east-1"
+
+
 def test_a_failed_deploy_cannot_take_its_logs_along(shipped):
-    for kind in ("AWS::Logs::LogGroup", "Custom::LogRetention"):
+    for kind in ("AWS::Logs::LogGroup", "Custom::LogitgateLogs"):
         assert shipped.resources("dev/Storage", kind) and not shipped.resources(
             "dev/Endpoints", kind
         )

@@ -78,6 +78,8 @@ def test_text_that_the_model_cannot_read_is_noted_and_stays_text(demo_server):
         (["decide", *FLAGS, "--model", "flan-t5"], 'did you mean "flan-t5-base"?'),
         (["decide", *FLAGS, "--endpoint", "dev/gpu"], 'did you mean "dev/cpu"?'),
         (["decide", "absent.jsonl", "--model", "m"], "cannot read absent.jsonl"),
+        (["decide", "examples/decisions.jsonl", "--state", "x"], "has its own state"),
+        (["decide", *FLAGS, *["--option", "x>=5"] * 2], "'x>=5' is used twice"),
         (["serve"], "give one of --model NAME and --gguf FILE"),
         (["serve", "--gguf", "LICENSE"], "LICENSE is not a GGUF file"),
         (["fetch", "m", "--manifests", "absent"], "pass --manifests"),

@@ -6,11 +6,13 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 from logitgate.errors import FileError
 from logitgate.instances import INSTANCE_TYPES
 from logitgate.manifest import load_manifest, load_model
 from logitgate.manifest.json_schema import write_schemas
+from logitgate.manifest.values import Region
 from tests.support.processes import ROOT, logitgate
 
 MODELS, RUNTIMES, DEV = "models.yaml", "runtimes.yaml", "environments/dev.yaml"
@@ -78,6 +80,9 @@ def test_the_shipped_manifests_hold_the_promised_models_and_endpoints():
         (MODELS, SOURCE, f"hf://org/repo@{COMMIT}", "this names no file"),
         (MODELS, SOURCE, "http://example.com/m.gguf", "http:// is not supported"),
         (MODELS, SOURCE, "https://me:secret@example.com/m.gguf", "holds credentials"),
+        (MODELS, SOURCE, "https://example.com/m.gguf?a=1&X-Amz-Signature=2", "URL is signed"),
+        (DEV, "version: 1", "version: 1\nhub_token_secret: null", "for none, remove the key"),
+        (DEV, "version: 1", "version: 1\nregion: us-esat-1", "is not a region"),
         (MODELS, SOURCE, "s3://bucket/*", "would widen its grant"),
         (MODELS, SOURCE, "s3://bucket/m-00001-of-00002.gguf", "one shard of a split model"),
         (RUNTIMES, "sha256:1f19", "1f19", 'is not "sha256:" and 64'),
@@ -205,6 +210,19 @@ def test_any_value_anywhere_gives_a_manifest_or_problems(manifests, data):
         assert all(problem.line >= 1 and problem.message for problem in error.problems)
     finally:
         (manifests / file).write_text(original)
+
+
+def test_a_misspelt_folder_is_not_passed_over(manifests):
+    (manifests / "environments").rename(manifests / "enviroments")
+    [problem] = problems(manifests)
+    assert 'rename it to "environments"' in problem.message
+
+
+def test_every_region_of_sagemaker_is_accepted():
+    session = botocore.session.get_session()
+    for partition in session.get_available_partitions():
+        for region in session.get_available_regions("sagemaker", partition):
+            assert TypeAdapter(Region).validate_python(region) == region
 
 
 def test_every_instance_type_is_one_that_sagemaker_hosts():

@@ -92,6 +92,9 @@ def test_a_runtime_gets_the_digest_that_its_tag_points_at(pin, manifests, web):
         ("qwen3.5-4b hf://org/absent/m.gguf", 1, "HTTP 404"),
         ("qwen3.5-4b hf://org/repo/absent.gguf", 1, "HTTP 404"),
         ("cpu {host}/dlc/absent:v1", 1, "check the repository and the tag"),
+        ("cpu {host}/dlc/llama-cpp", 2, "name the image and its tag"),
+        ("m absent.gguf --license mit", 2, "is not a file"),
+        ("qwen3.5-4b http://{host}/m.gguf", 2, "give it with --license"),
         ("unknown", 2, "name its source too"),
         ("a/b hf://org/repo/m.gguf", 2, "is not a name"),
         ("m hf://org/repo/m.gguf --prompt plain", 2, 'did you mean "plain-v1"?'),
@@ -132,8 +135,10 @@ def test_text_that_looks_like_something_else_is_quoted(tmp_path, text):
     assert yaml.safe_load((tmp_path / "new.yaml").read_text())["key"] == text
 
 
-def test_an_edit_that_would_reach_another_entry_through_an_alias_is_refused(tmp_path):
-    text = "models:\n  m: &m\n    a: y\n  other: *m\n"
+@pytest.mark.parametrize(
+    "text", ["models:\n  m: &m\n    a: y\n  other: *m\n", "models:\n  m: {a: y, # why\n    b: z}\n"]
+)
+def test_an_edit_that_would_change_another_entry_or_lose_a_comment_is_refused(tmp_path, text):
     (tmp_path / "models.yaml").write_text(text)
     with pytest.raises(InputError, match="write this by hand"):
         apply_changes(tmp_path / "models.yaml", {"models": {"m": {"a": "x"}}})

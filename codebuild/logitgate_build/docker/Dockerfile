@@ -3,12 +3,14 @@
 ARG BASE
 
 FROM ${BASE} AS binding
-RUN dnf install -y --setopt=install_weak_deps=False gcc \
-    "$(python3 -c 'import sys; print("python%d.%d-devel" % sys.version_info[:2])')"
 COPY requirements-build.txt headers.py /build/
-RUN python3 -m venv /build/venv \
+# The environment comes first, and from the real interpreter: dnf may point python3 elsewhere.
+RUN "$(readlink -f "$(command -v python3)")" -m venv /build/venv \
     && /build/venv/bin/pip install --no-cache-dir --require-hashes -r /build/requirements-build.txt \
-    && python3 /build/headers.py /build/include
+    && /build/venv/bin/python /build/headers.py /build/include
+# The base has security updates from the latest release, which the -devel packages must match.
+RUN dnf install -y --releasever=latest --allowerasing --setopt=install_weak_deps=False gcc \
+    "$(/build/venv/bin/python -c 'import sys; print("python%d.%d-devel" % sys.version_info[:2])')"
 COPY logitgate_adapter /build/logitgate_adapter
 RUN cd /build \
     && venv/bin/python -m logitgate_adapter.binding /build/include /opt/llama.cpp/bin /build/binding
