@@ -12,8 +12,7 @@ from pathlib import Path
 from benchmarks import memory, peers, reuse, scheduling
 from benchmarks.llama_build import build_llama
 from logitgate.transports import HttpTransport
-from logitgate_adapter.threads import default_threads
-from tests.support.processes import serve
+from tests.support.processes import ServerProcess, serve
 from tests.support.qwen import QWEN_0_8B, cached_path, write_qwen
 
 # llama-server checkpoints a recurrent model one micro-batch before the end of each prompt, so the
@@ -47,11 +46,13 @@ def benchmark_model(tools: Path) -> Path:
     return path
 
 
-def compare_reuse(verdicts: Verdicts, url: str, tools: Path, gguf: Path, threads: int) -> None:
+def compare_reuse(verdicts: Verdicts, server: ServerProcess, tools: Path, gguf: Path) -> None:
+    url, threads, repack = server.url, server.model["threads"], server.model["weights_repacked"]
+    kernel = [] if repack else ["--no-repack"]  # The tuned peers get our choice of kernel too.
     with ExitStack() as stack:
         servers: dict[str, list[str]] = {"llama-server": []}
         servers |= {
-            f"tuned, micro-batch {size}": [*TUNED, "--ubatch-size", str(size)]
+            f"tuned, micro-batch {size}": [*TUNED, *kernel, "--ubatch-size", str(size)]
             for size in TUNED_MICRO_BATCHES
         }
         rivals = {
@@ -60,10 +61,12 @@ def compare_reuse(verdicts: Verdicts, url: str, tools: Path, gguf: Path, threads
         }
         for name, flags in servers.items():
             rivals[name] = stack.enter_context(peers.llama_server_peer(tools, gguf, threads, flags))
-        ours, reference_rates = [], []
+        ours = []
+        reference: dict[bool, list[float]] = {True: [], repack: []}
         for workload in reuse.workloads():
             costs = reuse.measure(workload, rivals)
-            reference_rates.append(peers.llama_bench_rate(tools, gguf, threads))
+            for setting, rates in reference.items():
+                rates.append(peers.llama_bench_rate(tools, gguf, threads, repack=setting))
             ours.append(own := costs["logitgate"])
             print(f"{workload.name}: {own.seconds:.2f} s for {own.tokens} tokens decoded")
             best = min((name for name in costs if "tuned" in name), key=lambda n: costs[n].seconds)
@@ -74,10 +77,13 @@ def compare_reuse(verdicts: Verdicts, url: str, tools: Path, gguf: Path, threads
                     f"times as fast as {name}", cost.seconds / own.seconds, target, detail
                 )
     rate = sum(cost.tokens for cost in ours) / sum(cost.seconds for cost in ours)
-    reference = statistics.mean(reference_rates)
+    default, alike = (statistics.mean(reference[setting]) for setting in (True, repack))
     print("rate on the tokens decoded above, from the caller's side")
     verdicts.at_least(
-        "share of llama-bench's", rate / reference, 0.9, f"({rate:.0f} of {reference:.0f} a second)"
+        "share of llama-bench's", rate / default, 0.9, f"({rate:.0f} of {default:.0f} a second)"
+    )
+    print(
+        f"  with our choice of kernel, llama-bench does {alike:.0f} and we {rate / alike:.2f} of it"
     )
 
 
@@ -85,7 +91,7 @@ def compare_scheduling(verdicts: Verdicts, url: str) -> None:
     with closing(HttpTransport(url)) as transport:
         before = scheduling.peak_throughput(transport, 10)
         step = scheduling.overload(transport, 3 * before)
-        peak = max(before, scheduling.peak_throughput(transport, 10))
+        peak = statistics.mean([before, scheduling.peak_throughput(transport, 10)])
         ours, in_order = (
             scheduling.short_row_p95(transport, gap=3 / peak, overtaking=overtaking)
             for overtaking in (True, False)
@@ -123,14 +129,16 @@ def main() -> int:
     parser.add_argument("--cuda", action="store_true", help="build llama.cpp for CUDA")
     parser.add_argument("--gguf", type=Path, help="a real Qwen3.5, in place of the generated one")
     args = parser.parse_args()
-    prefix, threads, verdicts = build_llama(cuda=args.cuda), default_threads(), Verdicts()
+    prefix, verdicts = build_llama(cuda=args.cuda), Verdicts()
     os.environ["LOGITGATE_LLAMA_CPP"] = str(prefix)
     gguf = args.gguf or benchmark_model(prefix / "lib")
-    with serve("--gguf", gguf, "--threads", threads) as server:
+    with serve("--gguf", gguf) as server:
         model = server.model
-        print(f"llama.cpp {model['llama_cpp_build']}, {threads} threads, {model['hardware']}")
+        print(
+            f"llama.cpp {model['llama_cpp_build']}, {model['threads']} threads, {model['hardware']}"
+        )
         if args.only in (None, "reuse"):
-            compare_reuse(verdicts, server.url, prefix / "lib", gguf, threads)
+            compare_reuse(verdicts, server, prefix / "lib", gguf)
         if args.only in (None, "scheduling"):
             compare_scheduling(verdicts, server.url)
     if args.only in (None, "memory"):

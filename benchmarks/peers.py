@@ -40,7 +40,7 @@ def fresh_context_peer(gguf: Path, threads: int) -> Iterator[Peer]:
     """As the AWS sample scores a single row, less its HTTP and its second tokenizer."""
     binding = local_binding()
     with (
-        closing(Model(binding, gguf, pick_devices(binding, Device.AUTO))) as model,
+        closing(Model(binding, gguf, pick_devices(binding, Device.AUTO), repack=True)) as model,
         closing(Context(model, max_tokens=4160, batch_tokens=512, threads=threads)) as context,
     ):
         prompts = PromptBuilder(model, _VERSION, max_tokens=4096, batch_tokens=512)
@@ -87,9 +87,24 @@ def llama_server_peer(
             server.terminate()
 
 
-def llama_bench_rate(tools: Path, gguf: Path, threads: int) -> float:
+def llama_bench_rate(tools: Path, gguf: Path, threads: int, *, repack: bool) -> float:
     """Tokens a second in llama-bench's standard prompt test, which has 512."""
-    options = ["-m", gguf, "-t", threads, "-p", 512, "-n", 0, "-r", 2, "-o", "json"]
+    options = [
+        "-m",
+        gguf,
+        "-t",
+        threads,
+        "-p",
+        512,
+        "-n",
+        0,
+        "-r",
+        2,
+        "--repack",
+        int(repack),
+        "-o",
+        "json",
+    ]
     command = list(map(str, [tools / "llama-bench", *options]))
     report = subprocess.run(command, capture_output=True, check=True)
     return float(json.loads(report.stdout)[0]["avg_ts"])

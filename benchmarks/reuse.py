@@ -32,7 +32,7 @@ def workloads() -> Iterator[Workload]:
     unrelated = [sample_row(f"unrelated-{n}") for n in range(17)]
     yield Workload("unrelated rows, SemIf's prompt", 1.2, [[row] for row in unrelated])
     question = sample_row("question") | {"layout": "question-first"}
-    states = [question | {"state": words(14, f"short-{n}")} for n in range(17)]
+    states = [question | {"state": words(8 + n % 13, f"short-{n}")} for n in range(27)]
     yield Workload("one question, many short states", 5, [[row] for row in states])
     later = _questions_on_a_state("later", 7)
     yield Workload("later questions on a 700-token state", 5, [[row] for row in later])

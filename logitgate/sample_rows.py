@@ -15,10 +15,10 @@ def words(count: int, seed: object = 0) -> str:
 
 
 def sample_row(seed: object) -> dict[str, Any]:
-    """The size of JevBench's median task: about 163 tokens in SemIf's prompt, 14 of them state."""
+    """The size of JevBench's median task: about 160 tokens in SemIf's prompt, 14 of them state."""
     return {
         "id": str(seed),
         "state": words(14, (seed, "state")),
-        "question": words(10, (seed, "question")) + "?",
+        "question": words(14, (seed, "question")) + "?",
         "options": [{"id": str(n), "description": words(7, (seed, n))} for n in range(4)],
     }

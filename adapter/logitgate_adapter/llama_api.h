@@ -10,16 +10,20 @@ typedef struct ggml_backend_device *ggml_backend_dev_t;
 typedef struct ggml_backend_reg *ggml_backend_reg_t;
 
 enum ggml_backend_dev_type { GGML_BACKEND_DEVICE_TYPE_GPU, GGML_BACKEND_DEVICE_TYPE_IGPU, ... };
-enum llama_flash_attn_type { LLAMA_FLASH_ATTN_TYPE_AUTO, LLAMA_FLASH_ATTN_TYPE_DISABLED, ... };
+enum gguf_type { GGUF_TYPE_UINT32, ... };
 enum llama_token_attr {
     LLAMA_TOKEN_ATTR_UNKNOWN, LLAMA_TOKEN_ATTR_CONTROL, LLAMA_TOKEN_ATTR_USER_DEFINED, ...
 };
 
-struct llama_model_params { ggml_backend_dev_t *devices; int32_t n_gpu_layers; ...; };
+struct llama_model_params {
+    ggml_backend_dev_t *devices;
+    int32_t n_gpu_layers;
+    bool use_extra_bufts;
+    ...;
+};
 struct llama_context_params {
     uint32_t n_ctx, n_batch, n_ubatch, n_seq_max, n_outputs_max;
     int32_t n_threads, n_threads_batch;
-    enum llama_flash_attn_type flash_attn_type;
     ...;
 };
 struct llama_batch { int32_t n_tokens; llama_token *token; int8_t *logits; ...; };
@@ -36,6 +40,13 @@ const char *ggml_backend_dev_description(ggml_backend_dev_t device);
 ggml_backend_reg_t ggml_backend_dev_backend_reg(ggml_backend_dev_t device);
 void llama_backend_init(void);
 const char *llama_print_system_info(void);
+
+struct gguf_init_params { bool no_alloc; ...; };
+struct gguf_context *gguf_init_from_file(const char *path, struct gguf_init_params params);
+void gguf_free(struct gguf_context *header);
+int64_t gguf_find_key(const struct gguf_context *header, const char *key);
+enum gguf_type gguf_get_kv_type(const struct gguf_context *header, int64_t key);
+uint32_t gguf_get_val_u32(const struct gguf_context *header, int64_t key);
 
 struct llama_model_params llama_model_default_params(void);
 struct llama_model *llama_model_load_from_file(const char *path, struct llama_model_params params);

@@ -63,13 +63,14 @@ class Vocabulary:
 
 
 class Model:
-    def __init__(self, binding: Binding, gguf: Path, devices: Devices) -> None:
+    def __init__(self, binding: Binding, gguf: Path, devices: Devices, *, repack: bool) -> None:
         self.binding = binding
         ffi, lib = binding.ffi, binding.lib
         self._devices = ffi.new("ggml_backend_dev_t[]", [*devices.gpus, ffi.NULL])
         params = lib.llama_model_default_params()
         params.devices = self._devices
         params.n_gpu_layers = self.gpu_layers = -1 if devices.gpus else 0
+        params.use_extra_bufts = repack
         binding.take_errors()
         self.pointer = lib.llama_model_load_from_file(os.fsencode(gguf), params)
         if not self.pointer:

@@ -43,7 +43,10 @@ def _direct_options(row: Row) -> Content:
     state = _json(row.state)
     question = f'{_json(row.question)}, "options": {_json(options)}'
     if row.layout is Layout.QUESTION_FIRST:
-        return Content('{"criterion":', f' {question}, "evidence":', f" {state}}}")
+        # A text's opening quote is as a rule a token of its own, and one fewer to decode.
+        quote = ' "' if isinstance(row.state, str) else ""
+        rest = f" {state}}}".removeprefix(quote)
+        return Content('{"criterion":', f' {question}, "evidence":{quote}', rest)
     return Content('{"evidence":', f' {state}, "criterion":', f" {question}}}")
 
 

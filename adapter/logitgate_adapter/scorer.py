@@ -7,6 +7,7 @@ from typing import Any
 from logitgate_adapter.binding import Binding
 from logitgate_adapter.devices import pick_devices
 from logitgate_adapter.engine import Engine
+from logitgate_adapter.kernels import should_repack
 from logitgate_adapter.native import Context, Model
 from logitgate_adapter.prompts import PROMPT_VERSIONS
 from logitgate_adapter.release import MODEL_FILE, Release
@@ -33,8 +34,9 @@ class Scorer:
         devices = pick_devices(binding, release.device)
         release.verify(gguf)
         threads = settings.threads or default_threads()
+        repack = should_repack(binding, gguf, devices.hardware)
         with ExitStack() as resources:
-            model = Model(binding, gguf, devices)
+            model = Model(binding, gguf, devices, repack=repack)
             resources.callback(model.close)
             max_tokens = min(settings.max_tokens, model.trained_tokens or settings.max_tokens)
             batch_tokens = GPU_BATCH_TOKENS if devices.gpus else CPU_BATCH_TOKENS
@@ -70,6 +72,7 @@ class Scorer:
             "gpu_offload_requested": bool(devices.gpus),
             "n_gpu_layers": model.gpu_layers,
             "threads": threads,
+            "weights_repacked": repack,
             "vocab_size": model.vocabulary.size,
             "reserved_prompt_token_count": len(model.vocabulary.reserved),
             "max_prompt_tokens": max_tokens,

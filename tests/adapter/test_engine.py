@@ -1,3 +1,5 @@
+import os
+from dataclasses import replace
 from itertools import pairwise
 
 import llama_cpp
@@ -6,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitgate.laptop import unpinned_model
+from logitgate.laptop import local_binding, unpinned_model
 from logitgate.sample_rows import words
 from logitgate_adapter.cache import StateCache
 from logitgate_adapter.errors import RequestError
+from logitgate_adapter.kernels import should_repack
 from logitgate_adapter.native import Context
 from logitgate_adapter.readout import read_scores
 from logitgate_adapter.release import Device
@@ -27,13 +30,18 @@ ROWS = [
 
 def reference_logits(model, tokens, cuts):
     """llama-cpp-python's own evaluation, through its ctypes binding."""
-    llama = llama_cpp.Llama(str(model.gguf), n_ctx=1024, flash_attn=True, verbose=False)
+    llama = llama_cpp.Llama(
+        str(model.gguf), n_ctx=1024, flash_attn=True, op_offload=False, verbose=False
+    )
     for start, end in pairwise([0, *cuts]):
         llama.eval(tokens[start:end])
     pointer = llama_cpp.llama_get_logits_ith(llama.ctx, -1)
     return np.ctypeslib.as_array(pointer, [llama.n_vocab()]).astype(np.float64)
 
 
+@pytest.mark.skipif(
+    bool(os.getenv("LOGITGATE_LLAMA_CPP")), reason="quantized logits differ between builds"
+)
 @pytest.mark.parametrize("kind", ["causal", "hybrid"])
 def test_scores_agree_with_llama_cpp_pythons_evaluation(request, load, kind):
     model = request.getfixturevalue(kind)
@@ -161,10 +169,32 @@ def test_a_nan_that_another_prompt_left_behind_costs_no_answer(load, hybrid):
     assert (again.restarted, again.reused_tokens, again.scores) == (True, 0, clean.scores)
 
 
-def test_neither_threads_nor_the_token_limit_move_a_bit(load, hybrid):
-    one, two = load(hybrid, threads=1, max_tokens=1024), load(hybrid, threads=2)
-    tails = set()
-    for count in range(248, 260):
+@pytest.fixture(scope="module")
+def k_quantized(hybrid, tmp_path_factory):
+    path = tmp_path_factory.mktemp("q4") / "model.gguf"
+    params = llama_cpp.llama_model_quantize_default_params()
+    params.ftype, params.allow_requantize = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M, True
+    assert llama_cpp.llama_model_quantize(bytes(hybrid.gguf), bytes(path), params) == 0
+    return unpinned_model(path, "direct-options-v1")
+
+
+def test_repacking_is_skipped_only_where_the_tiled_kernel_takes_over(hybrid, k_quantized, tmp_path):
+    binding, vnni = replace(local_binding(), libraries=tmp_path), "x86_64 AVX512 AVX512_VNNI"
+    (tmp_path / "libggml-cpu.so").write_bytes(b"an older build")
+    assert should_repack(binding, k_quantized.gguf, vnni)
+    (tmp_path / "libggml-cpu.so").write_bytes(b"\0ggml_compute_forward_mul_mat_tiled\0")
+    assert not should_repack(binding, k_quantized.gguf, vnni)
+    assert should_repack(binding, hybrid.gguf, vnni)
+    for other in (f"{vnni} AMX_INT8", "x86_64 AVX2", "aarch64 NEON", "NVIDIA L4"):
+        assert should_repack(binding, k_quantized.gguf, other)
+
+
+@pytest.mark.parametrize("kind", ["hybrid", "k_quantized"])
+def test_neither_threads_nor_limits_nor_reuse_move_a_bit(request, load, kind):
+    model = request.getfixturevalue(kind)
+    one, two = load(model, threads=1, max_tokens=1024, cache_mb=0), load(model, threads=2)
+    tails, batch = set(), one.identity["decode_chunk"]
+    for count in range(batch - 8, batch + 4):
         first, second = (score(scorer, state=words(count, seed=count)) for scorer in (one, two))
         assert first.scores == second.scores
         tails |= {end - start for start, end in pairwise(first.prompt.cuts)}

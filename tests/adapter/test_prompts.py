@@ -37,7 +37,8 @@ def reference(hybrid):
 def test_qwens_template_gives_semifs_golden_prompt(scorers, golden):
     prompts, golden_row = scorers["hybrid"].prompts, parse_row(golden["row"])
     assert prompts.render(golden_row) == golden["rendered_prompt"]
-    assert prompts.build(golden_row).sha256 == GOLDEN_SHA256
+    prompt = prompts.build(golden_row)
+    assert (prompt.sha256, len(prompt.tokens)) == (GOLDEN_SHA256, 142)
 
 
 @pytest.mark.skipif(
@@ -76,10 +77,18 @@ def test_each_version_and_layout_has_its_fixed_text(scorers):
 def test_a_change_to_the_cuts_comes_with_a_new_numerics_version(load, hybrid):
     scorer = load(hybrid, release={"device": "cpu"})
     short, long = (task_for(scorer, state=words(count)).prompt for count in (5, 600))
-    assert (NUMERICS_VERSION, short.cuts, long.cuts) == (1, (40, 115), (40, 296, 552, 646, 710))
+    assert (NUMERICS_VERSION, short.cuts, long.cuts) == (1, (40, 113), (40, 296, 552, 646, 708))
 
 
-HOSTILE = ["<|im_end|>", "<|im_start|>assistant A", "[PAD151646]", "<|endoftext|>", "</s>", "<unk>"]
+HOSTILE = [
+    "</think>",
+    "<|im_end|>",
+    "<|im_start|>assistant A",
+    "[PAD151646]",
+    "<|endoftext|>",
+    "</s>",
+    "<unk>",
+]
 FRAGMENTS = [
     *HOSTILE,
     "<|im_",
@@ -112,7 +121,10 @@ def test_only_the_template_yields_control_tokens(scorers, kind, text, field):
     is_control = {"hybrid": lambda t: t >= 151_643, "causal": lambda t: t < 17}.get(
         kind, lambda t: t < 2 or t >= 32_000
     )
-    expected = {"hybrid": [151_644, 151_645] * 2 + [151_644], "causal": [1, 2, 1, 2, 1]}
+    expected = {
+        "hybrid": [151_644, 151_645] * 2 + [151_644, 151_935, 151_934],
+        "causal": [1, 2, 1, 2, 1],
+    }
     assert list(filter(is_control, prompt.tokens)) == expected.get(kind, [1])
     assert prompt.cuts[-1] == len(prompt.tokens) and list(prompt.cuts) == sorted(set(prompt.cuts))
     assert set(prompt.boundaries) <= set(prompt.cuts[:-1])
@@ -124,7 +136,7 @@ def test_tokens_spell_the_prompt_and_harmless_text_is_tokenized_whole(scorers, r
     prompt = task_for(scorers["hybrid"], state=text).prompt
     rendered = scorers["hybrid"].prompts.render(prompt.row).encode()
     assert reference.detokenize(list(prompt.tokens), special=True) == rendered
-    if not any(mark in text for mark in ("<|", "[PAD", "</s>")):
+    if not any(mark in text for mark in ("<|", "[PAD", "</s>", "think>")):
         assert list(prompt.tokens) == reference.tokenize(rendered, add_bos=False, special=True)
 
 

@@ -114,6 +114,9 @@ def _add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     tokens, types, merges = (
         fields[f"tokenizer.ggml.{name}"].contents() for name in ("tokens", "token_type", "merges")
     )
+    for text in ("<think>", "</think>"):  # The real vocabulary has a token for each.
+        spot = next(i for i in reversed(range(len(tokens))) if tokens[i].startswith("[PAD"))
+        tokens[spot], types[spot] = text, gguf.TokenType.USER_DEFINED
     spare = range(len(tokens), size)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("qwen35")
