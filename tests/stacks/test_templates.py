@@ -231,3 +231,14 @@ def test_a_faulty_manifest_ends_synthesis_with_its_problems(synth, manifests):
     (manifests / "environments/dev.yaml").write_text("version: 1\nendpoint: {}\n")
     with pytest.raises(SystemExit, match=r'dev\.yaml:2: unknown key "endpoint"'):
         synth(manifests)
+
+
+def test_the_manuals_own_app_grants_a_caller_one_endpoint(manifests, tmp_path):
+    for name in ("staging", "prod"):
+        (manifests / f"environments/{name}.yaml").unlink()
+    snippet = (ROOT / "docs/deploy.md").read_text().partition("```python\n")[2].partition("```")[0]
+    variables = os.environ | {"CDK_OUTDIR": str(tmp_path / "out")}
+    subprocess.run([sys.executable, "-c", snippet], cwd=tmp_path, env=variables, check=True)
+    arn = f"arn:aws:sagemaker:us-east-1:{ACCOUNT}:endpoint/logitgate-dev-cpu"
+    grants = Assembly(tmp_path / "out").grants("dev/App", "CallerDefaultPolicy")
+    assert grants == {("sagemaker:InvokeEndpoint", arn)}
