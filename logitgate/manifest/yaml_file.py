@@ -3,6 +3,7 @@
 So `no` stays "no", and a checksum or an account id made of digits keeps every one of them.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +39,12 @@ class YamlFile:
             raise self._fatal(line, "this has a control character; save it as UTF-8") from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            tab = "\\t" in str(error.problem)
-            fix = "use spaces, not tabs" if tab else "check indentation, quotes and brackets"
+            fix = "check indentation, quotes and brackets"
+            if "\\t" in str(error.problem):
+                fix = "use spaces, not tabs"
+            elif pasted := re.search(r"^[^#\n]*\xa0", text, re.MULTILINE):
+                line = text.count("\n", 0, pasted.end()) + 1
+                fix = "replace the non-breaking space with an ordinary one"
             raise self._fatal(line, f"this is not YAML ({error.problem}); {fix}") from None
 
     @classmethod

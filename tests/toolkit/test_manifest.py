@@ -68,6 +68,7 @@ def test_the_shipped_manifests_hold_the_promised_models_and_endpoints():
         (DEV, POOL, POOL + "\n    scaling: {min: 3, max: 2}", "max 2 is below min 3"),
         (DEV, POOL, POOL + "\n    scaling: {min: 0}", '"0" is too small'),
         (DEV, "  cpu:", "  My_CPU:", "use lower-case letters"),
+        (DEV, "version: 1", "version:\xa01", "replace the non-breaking space"),
         (DEV, "  cpu:", "\tcpu:", "use spaces, not tabs"),
         (DEV, "version: 1", "version: 1\naccount: 1234", "write its 12 digits"),
         (DEV, "version: 1", "version: 1\nretain: maybe", "neither true nor false"),
