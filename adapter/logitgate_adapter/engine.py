@@ -144,7 +144,7 @@ class Engine:
         task.reused_tokens += position - task.position
         task.position = position
         task.state_seconds += time.perf_counter() - started
-        self.resident, self._resident_bytes = task, len(state) if state else 1
+        self.resident, self._resident_bytes = task, self._context.state_bytes()
 
     def _run_batch(self, task: Task, end: int) -> None:
         prompt, start = task.prompt, task.position
