@@ -39,12 +39,15 @@ $(UV):
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet "$$(grep -o '^uv==[0-9.]*' requirements/dev.txt)"
 
+# pip builds llama.cpp because its wheel cache, unlike uv's, holds behind a mirror that sends no
+# cache headers.
 .venv/.ready: requirements/dev.txt pyproject.toml | $(UV)
 	@$(BIN)/python scripts/preflight.py --compile
 	@echo "==> Installing Python packages. The first time on a machine, llama.cpp compiles for"
-	@echo "    about five minutes on two cores; uv's cache keeps the result for later checkouts."
-	@CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" $(UV) pip install --quiet --python .venv \
-		--require-hashes -r requirements/dev.txt
+	@echo "    about five minutes on two cores; pip's cache keeps the result for later checkouts."
+	@sed -n '/^llama-cpp-python==/,/[^\\]$$/p' requirements/dev.txt > .venv/llama.txt
+	@CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" $(BIN)/pip install --quiet --no-deps -r .venv/llama.txt
+	@$(UV) pip install --quiet --python .venv --require-hashes -r requirements/dev.txt
 	@$(UV) pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
 	@touch $@
 
