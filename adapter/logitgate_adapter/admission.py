@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter.errors import Code, RequestError, overloaded
 
 MAX_QUEUED_REQUESTS = 256
 OVERTAKING_RATIO = 2
@@ -72,9 +72,7 @@ def place(work: Sequence[int], window: Window, backlog: Backlog, *, max_wait: fl
     # An idle engine always tries: only running can correct an estimate that is too gloomy.
     late = bool(queue) and now + wait + work[index] * pace.typical > window.deadline
     if late or wait > max_wait or len(queue) >= MAX_QUEUED_REQUESTS:
-        raise RequestError(
-            Code.OVERLOADED, f"model is busy; retry the request (about {wait:.1f} s of work ahead)"
-        )
+        raise overloaded(f" (about {wait:.1f} s of work ahead)")
     return index
 
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from starlette.requests import Request
 
-from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter.errors import Code, RequestError, overloaded
 from logitgate_adapter.wire import check_body_size
 
 MAX_HELD_BYTES = 32 << 20
@@ -36,7 +36,7 @@ class Bodies:
                         self._held_bytes += len(chunk)
                         check_body_size(size)  # A chunked body declares no length.
                         if self._held_bytes > MAX_HELD_BYTES:
-                            raise RequestError(Code.OVERLOADED, "model is busy; retry the request")
+                            raise overloaded()
             except TimeoutError:
                 message = f"the body did not arrive within {READ_SECONDS} s"
                 raise RequestError(Code.INVALID_REQUEST, message) from None

@@ -25,6 +25,9 @@ class Frame:
     before: str = ""
     after: str = ""
 
+    def around(self, message: str) -> str:
+        return self.before + message + self.after
+
 
 def render_frame(template: str, *, system: str, bos: str = "", eos: str = "") -> Frame:
     """Renders as Hugging Face tokenizers do, with a generation prompt and thinking turned off."""

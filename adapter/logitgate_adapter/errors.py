@@ -62,6 +62,11 @@ class RequestError(Exception):
         return {"error": str(self), "code": self.code.value, "retryable": self.retryable}
 
 
+def overloaded(detail: str = "") -> RequestError:
+    """Starts with the AWS sample's words for a busy server."""
+    return RequestError(Code.OVERLOADED, f"model is busy; retry the request{detail}")
+
+
 def quoted(text: str) -> str:
     """A caller's text for a message: always encodable, and short, as SageMaker passes on 2 KB."""
     shown = text if len(text) <= 40 else text[:40] + "..."

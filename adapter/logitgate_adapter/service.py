@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from logitgate_adapter import replies
 from logitgate_adapter.admission import MAX_QUEUED_REQUESTS, Pace, Window
 from logitgate_adapter.engine import Task
-from logitgate_adapter.errors import Code, RequestError, StartupError
+from logitgate_adapter.errors import Code, RequestError, StartupError, overloaded
 from logitgate_adapter.scheduler import Job, Scheduler
 from logitgate_adapter.scorer import MAX_REQUEST_TOKENS, Scorer
 from logitgate_adapter.settings import Settings
@@ -90,7 +90,7 @@ class Service:
 
     async def _read(self, body: bytes) -> _Prepared:
         if not self._unread.acquire(blocking=False):
-            raise RequestError(Code.OVERLOADED, "model is busy; retry the request")
+            raise overloaded()
         try:
             return await asyncio.wrap_future(self._reader.submit(self._prepare, body))
         finally:

@@ -63,15 +63,16 @@ class PromptBuilder:
         self._letters = self._find_letters()
 
     def render(self, row: Row) -> str:
-        return self._frame.before + self._version.write(row).text + self._frame.after
+        return self._frame.around(self._version.write(row).text)
 
     def build(self, row: Row) -> Prompt:
         if len(row.options) > len(self._letters):
             message = f"options must contain 2-{len(self._letters)} entries for this model"
             raise _refusal(row, Code.INVALID_ROW, message)
         content = self._version.write(row)
-        self._check_text(row, content.text)
-        tokens = self._encode(content.text)
+        text = content.text
+        self._check_text(row, text)
+        tokens = self._encode(text)
         if len(tokens) > self._max_tokens:
             message = f"{len(tokens)} input tokens exceed limit {self._max_tokens}"
             raise _refusal(row, Code.TOO_MANY_TOKENS, f"{message}; no truncation allowed")
@@ -81,7 +82,7 @@ class PromptBuilder:
         boundaries = self._boundaries(tokens, [content.opening, content.opening + content.shared])
         return Prompt(
             row=row,
-            sha256=hashlib.sha256(self.render(row).encode()).hexdigest(),
+            sha256=hashlib.sha256(self._frame.around(text).encode()).hexdigest(),
             tokens=tuple(tokens),
             boundaries=tuple(boundaries),
             cuts=tuple(self._cuts([0, *boundaries, len(tokens)])),
@@ -104,7 +105,7 @@ class PromptBuilder:
         is split inside that spelling, so that no piece holds it.
         """
         vocabulary, before = self._vocabulary, self._frame.before
-        framed = before + text + (self._frame.after if closed else "")
+        framed = self._frame.around(text) if closed else before + text
         splits = [
             len(before) + start + 1
             for start in (match.start() for match in self._reserved_start.finditer(text))
