@@ -151,17 +151,32 @@ class DecisionEndpoint(HostedEndpoint):
         scope: Construct,
         id: str,
         *,
+        endpoint_name: str,
         release: StagedRelease,
+        instances: Sequence[str],
         server: Server | None = None,
+        scaling: Scaling | None = None,
+        update: Update | None = None,
         alarms: Alarms | None = None,
-        **common: Any,
+        hosting: Hosting | None = None,
     ) -> None:
-        """The other arguments are those of `HostedEndpoint`."""
+        """`server` holds the adapter's settings. `HostedEndpoint` explains the other arguments."""
         settings = Settings(**(server or Server()).model_dump())
         variables = {"LOGITGATE_IMAGE": release.image.uri, **settings.to_environment()}
         alarms = alarms or Alarms()
         alarms = alarms.model_copy(update={"latency_ms": alarms.latency_ms or DECISION_LATENCY_MS})
-        super().__init__(scope, id, release=release, variables=variables, alarms=alarms, **common)
+        super().__init__(
+            scope,
+            id,
+            endpoint_name=endpoint_name,
+            release=release,
+            instances=instances,
+            variables=variables,
+            scaling=scaling,
+            update=update,
+            alarms=alarms,
+            hosting=hosting,
+        )
 
     def metric_decisions(self, action: str | None = None, **options: Any) -> cloudwatch.Metric:
         """All rows answered, or the named decisions with one action, such as "review"."""
@@ -178,12 +193,34 @@ class ChatEndpoint(HostedEndpoint):
     KIND = "chat"
 
     def __init__(
-        self, scope: Construct, id: str, *, chat: Chat | None = None, **common: Any
+        self,
+        scope: Construct,
+        id: str,
+        *,
+        endpoint_name: str,
+        release: StagedRelease,
+        instances: Sequence[str],
+        chat: Chat | None = None,
+        scaling: Scaling | None = None,
+        update: Update | None = None,
+        alarms: Alarms | None = None,
+        hosting: Hosting | None = None,
     ) -> None:
-        """The other arguments are those of `HostedEndpoint`."""
+        """`chat` holds llama-server's settings. `HostedEndpoint` explains the other arguments."""
         # The container's telemetry asks for instance metadata, which isolation keeps from it.
         variables = {**(chat or Chat()).to_environment(), "OPT_OUT_TRACKING": "true"}
-        super().__init__(scope, id, variables=variables, **common)
+        super().__init__(
+            scope,
+            id,
+            endpoint_name=endpoint_name,
+            release=release,
+            instances=instances,
+            variables=variables,
+            scaling=scaling,
+            update=update,
+            alarms=alarms,
+            hosting=hosting,
+        )
 
     def grant_invoke(self, grantee: iam.IGrantable) -> iam.Grant:
         why = "It takes no resource, and a token opens only what its maker may invoke."

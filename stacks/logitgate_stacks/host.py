@@ -10,7 +10,20 @@ from pydantic import TypeAdapter
 
 from logitgate import names
 from logitgate.instances import INSTANCE_TYPES, Hardware
-from logitgate.manifest import Decision, Endpoint, Hosting, Manifest, Model, Runtime, values
+from logitgate.manifest import (
+    Alarms,
+    Chat,
+    Decision,
+    Endpoint,
+    Hosting,
+    Manifest,
+    Model,
+    Runtime,
+    Scaling,
+    Server,
+    Update,
+    values,
+)
 from logitgate.manifest.rules import hardware_of_image
 from logitgate.promotion.lineage import image_upstream_of, upstream_of
 from logitgate_stacks.builds import Builds
@@ -107,15 +120,38 @@ class Host(Construct):
         model_name: str = "model",
         decisions: Mapping[str, Decision] | None = None,
         manifests: Path | None = None,
-        **keys: Any,
+        kind: str = "decision",
+        review_only: Sequence[str] = (),
+        fallback: str | None = None,
+        scaling: Scaling | Mapping[str, Any] | None = None,
+        update: Update | Mapping[str, Any] | None = None,
+        alarms: Alarms | Mapping[str, Any] | None = None,
+        server: Server | Mapping[str, Any] | None = None,
+        chat: Chat | Mapping[str, Any] | None = None,
     ) -> HostedEndpoint:
-        """`keys` are an endpoint's other keys in a manifest, such as `scaling={"max": 4}`.
+        """Adds an endpoint, with the image and the release that it needs.
 
-        Without `manifests`, the folder that holds their evidence, `decisions` never automate.
+        The arguments from `kind` on are the keys of an endpoint in a manifest, and are written in
+        the same way, as in `scaling={"max": 4}`. `manifests` is the folder that holds the evidence
+        for `decisions`. Without it, no answer is automated.
         """
         name = TypeAdapter(values.EndpointName).validate_python(name)
         label = runtime.digest.removeprefix("sha256:")[:8]
-        entry = Endpoint(model=model_name, runtime=label, instances=tuple(instances), **keys)
+        entry = Endpoint.model_validate(
+            {
+                "kind": kind,
+                "model": model_name,
+                "runtime": label,
+                "instances": tuple(instances),
+                "review_only": review_only,
+                "fallback": fallback,
+                "scaling": scaling or {},
+                "update": update or {},
+                "alarms": alarms or {},
+                "server": server or {},
+                "chat": chat or {},
+            }
+        )
         if not entry.instances:
             raise ValueError(f"{name} has no instances; list one to five types")
         hardware = runtime.hardware or hardware_of_image(runtime.repository, runtime.tag)
