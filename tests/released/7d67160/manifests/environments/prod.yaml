@@ -1,0 +1,17 @@
+# yaml-language-server: $schema=../schemas/environment.json
+version: 1
+promote_from: staging
+gate: true  # No release without passing evidence.
+retain: true  # Models and images survive cdk destroy.
+endpoints:
+  cpu:
+    model: qwen3.5-4b
+    runtime: cpu
+    instances: [ml.c7i.4xlarge]
+  gpu:
+    model: qwen3.5-4b
+    runtime: cuda
+    # SageMaker takes the first type that has capacity. Each type needs its own quota.
+    instances: [ml.g6e.xlarge, ml.g6.xlarge, ml.g5.xlarge, ml.g4dn.xlarge]
+    fallback: cpu
+account: '123456789012'

@@ -1,0 +1,72 @@
+# yaml-language-server: $schema=schemas/models.json
+# To add or roll a model: logitgate pin NAME hf://OWNER/REPO/FILE.gguf
+version: 1
+models:
+  # The default for deployments. It is the file that the AWS sample pins.
+  qwen3.5-4b:
+    source: hf://bartowski/Qwen_Qwen3.5-4B-GGUF@4168f45a16a1290d65a4ec0fa312ae917a4c15d6/Qwen_Qwen3.5-4B-Q4_K_M.gguf
+    sha256: 13c16f426047e2de38cd075bdade4a7bcbc8c774384876f677740cda65f8a983
+    bytes: 3013027808
+    license: apache-2.0
+    prompt: direct-options-v1
+
+  # These two pins are as other public projects record them. A fetch proves or refuses them.
+  qwen3.5-2b:
+    source: s3://weights/team/model.tar.gz
+    sha256: 57a1085840f497d764a7fc5d346922dbde961efb54cc792ea81d694fd846a1d8
+    bytes: 1396198496
+    license: apache-2.0
+    prompt: direct-options-v1
+    kms_key: arn:aws:kms:us-east-1:123456789012:key/1234
+  qwen3.5-0.8b:
+    source: hf://bartowski/Qwen_Qwen3.5-0.8B-GGUF@f36b1ea49a332ede8fe5f389bbf5b3575ef71f48/Qwen_Qwen3.5-0.8B-Q4_K_M.gguf
+    sha256: fb044e93939a70469c905781334f5de1e6c8b608ced6cbc8c9249bd4127d9526
+    bytes: 579615840
+    license: apache-2.0
+    prompt: direct-options-v1
+
+  # The demo's model: small and useful. It reads 512 tokens of English.
+  flan-t5-base:
+    source: hf://google/flan-t5-base@7bcac572ce56db69c1ea7c8af255c5d7c9672fc2
+    sha256: caa53241b52c990e7258ed3dad64063f84e6459ea460f3c6b66d9e1d24d52321
+    bytes: 264231168
+    license: apache-2.0
+    prompt: plain-v1
+    convert:
+      quantization: q8_0
+      inputs:
+        config.json:
+          sha256: 7c1853dbfa0e4aac093eb109a358b6ab25fe86b7c15185a91322f0ed26f0f940
+          bytes: 1404
+        model.safetensors:
+          sha256: 1dfb70afdcedceb9f9fae2f9b68e004ad934361fb35b9b2bd50b45ea90790fc8
+          bytes: 990345061
+        tokenizer.json:
+          sha256: fe2ebbbbde2985be723e0ce18217853e4020c5e9d35bd07be2c27ab9d3ead57a
+          bytes: 2424064
+        tokenizer_config.json:
+          sha256: 4c55124402e4ce48c7125d04b9af152a125eda9e7c80829f8f99f2ec69f3f68d
+          bytes: 2537
+
+  # A real causal model for tests. It decides no better than chance.
+  smollm2-135m:
+    source: hf://HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac
+    sha256: 8cbc2084237d022a12f8f1620d83390284e0f1476169e453920850402197c08b
+    bytes: 144810528
+    license: apache-2.0
+    prompt: direct-options-v1
+    convert:
+      quantization: q8_0
+      inputs:
+        config.json:
+          sha256: 8eb740e8bbe4cff95ea7b4588d17a2432deb16e8075bc5828ff7ba9be94d982a
+          bytes: 861
+        model.safetensors:
+          sha256: 5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c
+          bytes: 269060552
+        tokenizer.json:
+          sha256: 9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c
+          bytes: 2104556
+        tokenizer_config.json:
+          sha256: 4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df
+          bytes: 3764
