@@ -4,10 +4,11 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from logitgate_adapter.stored import stored_form
 from logitgate_adapter.wire import Layout, Option
 
 MIN_LETTER_MASS = 0.5
@@ -61,7 +62,7 @@ class Policy:
 
     @property
     def version(self) -> str:
-        return short_hash(json.dumps(asdict(self), sort_keys=True))
+        return short_hash(json.dumps(stored_form(self), sort_keys=True))
 
     def reason(
         self, choice: str, confidence: float, letter_mass: float, unknown_share: float
@@ -80,6 +81,8 @@ class Policy:
 
 @dataclass(frozen=True, kw_only=True)
 class NamedDecision:
+    ALWAYS_STORED = ("layout", "abstain", "spot_check", "policies")
+
     name: str
     question: str
     options: tuple[Option, ...]

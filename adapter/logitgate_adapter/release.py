@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from logitgate_adapter.decisions import NamedDecision, short_hash
 from logitgate_adapter.errors import StartupError
 from logitgate_adapter.prompts import PROMPT_VERSIONS
+from logitgate_adapter.stored import stored_form
 
 MODEL_FILE = "model.gguf"
 RELEASE_FILE = "release.json"
@@ -29,6 +30,8 @@ class Device(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Release:
+    ALWAYS_STORED = ("revision", "device", "runtime", "image_tag")
+
     model: str
     source: str
     revision: str | None = None
@@ -52,11 +55,8 @@ class Release:
         return short_hash(json.dumps([self.sha256, runtime, self.prompt, NUMERICS_VERSION]))
 
     def to_json(self) -> str:
-        fields = {"version": DECISIONS_FORMAT_VERSION, **asdict(self)}
-        if not self.decisions:
-            del fields["decisions"]
-            fields["version"] = FORMAT_VERSION
-        return json.dumps(fields, sort_keys=True)
+        version = DECISIONS_FORMAT_VERSION if self.decisions else FORMAT_VERSION
+        return json.dumps({"version": version, **stored_form(self)}, sort_keys=True)
 
     @classmethod
     def read(cls, path: Path) -> "Release":

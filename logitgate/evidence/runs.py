@@ -16,6 +16,7 @@ from logitgate.errors import InputError
 from logitgate.prices import hourly_price
 from logitgate.whole_files import write_whole
 from logitgate_adapter.decisions import Policy
+from logitgate_adapter.stored import stored_form
 
 FORMAT_VERSION = 1
 _MAX_HEADER_BYTES = 1 << 20
@@ -152,7 +153,7 @@ def write_run(path: Path, run: Run) -> None:
         + "\n"
         for case in run.cases
     ).encode()
-    fields = run.header.model_dump(mode="json")
+    fields = run.header.model_dump(mode="json") | {"policy": stored_form(run.header.policy)}
     first = {"version": FORMAT_VERSION, **fields, "sha256": hashlib.sha256(body).hexdigest()}
     write_whole(path, json.dumps(first).encode() + b"\n" + body)
 
