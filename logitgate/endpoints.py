@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from logitgate.aws.names import endpoint_name
 from logitgate.errors import InputError, suggest
-from logitgate.names import endpoint_name
 
 
 @dataclass(frozen=True)

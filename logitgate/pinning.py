@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from logitgate import hub, registry
+from logitgate.aws.instances import Hardware
 from logitgate.errors import InputError
-from logitgate.instances import Hardware
 from logitgate.laptop import cache_folder
 from logitgate.manifest import values
 from logitgate.manifest.edit import apply_changes, read_or_start

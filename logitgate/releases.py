@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 
 import logitgate_adapter
+from logitgate.aws.instances import Hardware
 from logitgate.evidence.store import shipped_evidence
-from logitgate.instances import Hardware
 from logitgate.manifest import Decision, Endpoint, Manifest, Model, Runtime
 from logitgate_adapter.release import Device, Release
 from logitgate_build.context import Files, image_context, image_tag

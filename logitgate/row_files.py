@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from logitgate import table_files
 from logitgate.bodies import check_row
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
-from logitgate.json_rows import MAX_VALUE_CHARS, json_rows
-from logitgate.text_files import encoding_of
+from logitgate.files import tables as table_files
+from logitgate.files.json_stream import MAX_VALUE_CHARS, json_rows
+from logitgate.files.text import encoding_of
 from logitgate_adapter.errors import RequestError
 from logitgate_adapter.wire import MAX_ID_CHARS
 

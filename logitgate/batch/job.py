@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from logitgate.batch.places import Place
+from logitgate.aws.account import Aws, Json
+from logitgate.aws.instances import INSTANCE_TYPES, Hardware
+from logitgate.aws.live import instance_types, runs_adapter
+from logitgate.aws.s3 import Place
 from logitgate.errors import InputError, suggest
-from logitgate.instances import INSTANCE_TYPES, Hardware
-from logitgate.operations.aws import Aws, Json
-from logitgate.operations.live import instance_types, runs_adapter
 from logitgate_adapter.release import RELEASE_FILE
 from logitgate_adapter.transform import CONTENT_TYPE, EXECUTION_PARAMETERS
 from logitgate_build.layout import BATCH

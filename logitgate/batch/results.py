@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from logitgate.batch.places import Place
+from logitgate.aws.account import Aws, Json, aws_errors
+from logitgate.aws.s3 import Place
 from logitgate.batch.staging import staged_row
 from logitgate.client.answers import checked
 from logitgate.errors import InputError, LogitgateError
-from logitgate.operations.aws import Aws, Json, aws_errors
 from logitgate.result_files import Record, check_suffix, result_file
 from logitgate.row_files import AnyRow, BadRow
 

@@ -10,10 +10,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from logitgate.batch.places import Place
+from logitgate.aws.account import Aws, aws_errors
+from logitgate.aws.s3 import Place
 from logitgate.bodies import encode
 from logitgate.errors import Problem
-from logitgate.operations.aws import Aws, aws_errors
 from logitgate.row_files import AnyRow, BadRow, RowFile, row_file
 
 SHARD_ROWS = 1000

@@ -13,8 +13,8 @@ from logitgate.cli.display import report_counts, say
 from logitgate.errors import InputError, LogitgateError
 
 if TYPE_CHECKING:
+    from logitgate.aws.account import Aws
     from logitgate.batch.job import Job
-    from logitgate.operations.aws import Aws
 
 
 def batch(
@@ -42,10 +42,10 @@ def batch(
     as_json: options.Json = False,
 ) -> None:
     """Run rows through SageMaker Batch Transform. A bad row gives an error row, and exit 2."""
+    from logitgate.aws.account import Aws
     from logitgate.batch.job import plan_job, watch
     from logitgate.batch.results import check_unused, fetch_results
     from logitgate.endpoints import locate
-    from logitgate.operations.aws import Aws
 
     if bool(source) == bool(job):
         raise InputError("give a SOURCE to start a job, or --job NAME to fetch one's results")

@@ -24,7 +24,7 @@ def chat(
     """Stream an answer from a chat endpoint or a llama-server. --json prints a chunk per line."""
     from logitgate.chat import stream
     from logitgate.endpoints import locate
-    from logitgate.text_files import decode
+    from logitgate.files.text import decode
 
     if bool(url) == bool(endpoint):
         raise InputError("give one target: --url or --endpoint")

@@ -11,9 +11,9 @@ from typing import Any
 
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
 from logitgate.evidence import jevbench
+from logitgate.files.tables import MAX_FILE_BYTES, Record, Wanted, fold, read_bytes, read_records
 from logitgate.manifest import Cases, Decision
 from logitgate.manifest.decision import DECISIONS_FOLDER
-from logitgate.table_files import MAX_FILE_BYTES, Record, Wanted, fold, read_bytes, read_records
 from logitgate_adapter.decisions import NamedDecision, short_hash
 from logitgate_adapter.errors import RequestError, quoted
 from logitgate_adapter.wire import MAX_BODY_BYTES, Row, State, parse_row

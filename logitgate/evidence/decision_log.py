@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from pydantic import AwareDatetime, Field, TypeAdapter
 
+from logitgate.aws.names import endpoint_log_group
 from logitgate.errors import InputError
-from logitgate.names import endpoint_log_group
-from logitgate.text_files import encoding_of
+from logitgate.files.text import encoding_of
 from logitgate_adapter.decisions import Action
 
 if TYPE_CHECKING:
-    from logitgate.operations.aws import Aws
+    from logitgate.aws.account import Aws
 
 
 class Logged(NamedTuple):
@@ -57,7 +57,7 @@ def file_lines(path: Path) -> Iterator[str]:
 
 
 def endpoint_lines(aws: "Aws", endpoint: str, name: str, since: datetime) -> Iterator[str]:
-    from logitgate.operations.aws import aws_errors
+    from logitgate.aws.account import aws_errors
 
     with aws_errors(f"read the log of {endpoint}"):
         paginator = aws.client("logs").get_paginator("filter_log_events")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from logitgate.aws.prices import PRICE_DATE, PRICE_REGION
 from logitgate.evidence.calibration import MAX_TEMPERATURE
 from logitgate.evidence.certificate import Certificate, assess
 from logitgate.evidence.certify import Certification
@@ -12,7 +13,6 @@ from logitgate.evidence.comparison import Comparison, Pair
 from logitgate.evidence.metrics import Curve, Metrics, Rate, flips, measure, risk_curve
 from logitgate.evidence.runs import Run, Scored
 from logitgate.evidence.verdict import Verdict
-from logitgate.prices import PRICE_DATE, PRICE_REGION
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from logitgate.errors import MAX_PROBLEMS, FileError, Problem
 from logitgate.evidence.cases import cell, match_label
-from logitgate.table_files import Wanted, read_bytes, read_records
+from logitgate.files.tables import Wanted, read_bytes, read_records
 
 
 def read_outcomes(

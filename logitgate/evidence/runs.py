@@ -12,9 +12,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
 
+from logitgate.aws.prices import hourly_price
 from logitgate.errors import InputError
-from logitgate.prices import hourly_price
-from logitgate.whole_files import write_whole
+from logitgate.files.writing import write_whole
 from logitgate_adapter.decisions import Policy
 from logitgate_adapter.stored import stored_form
 

@@ -8,10 +8,10 @@ from typing import Any
 import yaml
 
 from logitgate.errors import FileError, InputError
+from logitgate.files.text import encoding_of
+from logitgate.files.writing import write_whole
 from logitgate.manifest.values import FORMAT_VERSION
 from logitgate.manifest.yaml_file import YamlFile
-from logitgate.text_files import encoding_of
-from logitgate.whole_files import write_whole
 
 Changes = Mapping[str, Any]
 """Keys to set. A mapping changes the keys below it, and None removes a key."""

@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from logitgate.aws.instances import Hardware
+from logitgate.aws.names import endpoint_name
 from logitgate.errors import FileError, InputError, Problem, suggest
-from logitgate.instances import Hardware
 from logitgate.manifest import rules, values
 from logitgate.manifest.decision import DECISIONS_FOLDER, Decision
 from logitgate.manifest.decision_rules import check_decision
@@ -19,7 +20,6 @@ from logitgate.manifest.environment_rules import check_environment, check_promot
 from logitgate.manifest.explain import check_schema
 from logitgate.manifest.schema import Model, ModelsFile, Runtime, RuntimesFile
 from logitgate.manifest.yaml_file import Location, YamlFile
-from logitgate.names import endpoint_name
 
 _SUFFIXES = (".yaml", ".yml")
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from logitgate.aws.instances import INSTANCE_TYPES, Hardware, check_instance_type
 from logitgate.errors import suggest
-from logitgate.instances import INSTANCE_TYPES, Hardware, check_instance_type
 from logitgate.manifest.yaml_file import Location
 from logitgate_adapter.settings import Settings
 from logitgate_build.artifacts import CONVERSION_INPUTS

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
+from logitgate.aws.instances import INSTANCE_TYPES, Hardware, check_instance_type
 from logitgate.errors import suggest
-from logitgate.instances import INSTANCE_TYPES, Hardware, check_instance_type
 from logitgate_adapter.prompts import PROMPT_VERSIONS
 from logitgate_build.artifacts import QUANTIZATIONS
 from logitgate_build.sources import HubSource, parse_source

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from logitgate.errors import FileError, Problem
-from logitgate.text_files import decode
+from logitgate.files.text import decode
 
 MAX_FILE_BYTES = 1 << 20
 MAX_VALUES = 100_000

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from logitgate.operations.aws import AwsError
+from logitgate.aws.account import AwsError
 
 
 class State(StrEnum):

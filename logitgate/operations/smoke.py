@@ -7,12 +7,13 @@ from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 
-from logitgate import client, names
+from logitgate import client
+from logitgate.aws import names
+from logitgate.aws.account import Aws, Json
+from logitgate.aws.instances import Hardware
+from logitgate.aws.live import LiveEndpoint, describe_pools, runs_adapter
 from logitgate.errors import LogitgateError
-from logitgate.instances import Hardware
-from logitgate.operations.aws import Aws, Json
 from logitgate.operations.findings import Check, Finding, Outcome, failed, ok, run_checks, unknown
-from logitgate.operations.live import LiveEndpoint, describe_pools, runs_adapter
 from logitgate.operations.selection import Selected
 from logitgate.operations.traces import Traces
 from logitgate.transports import SageMakerTransport

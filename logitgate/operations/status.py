@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from logitgate import names
+from logitgate.aws import names
+from logitgate.aws.account import Aws, AwsError
+from logitgate.aws.live import live_endpoint
+from logitgate.aws.prices import daily_cost
 from logitgate.manifest import Manifest, load_manifest
-from logitgate.operations.aws import Aws, AwsError
-from logitgate.operations.live import live_endpoint
 from logitgate.operations.selection import Selected, select, select_environment
-from logitgate.prices import daily_cost
 
 NOT_DEPLOYED, UNKNOWN = "NotDeployed", "Unknown"
 

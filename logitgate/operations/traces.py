@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 
-from logitgate import names
-from logitgate.operations.aws import Aws
+from logitgate.aws import names
+from logitgate.aws.account import Aws
 from logitgate.operations.findings import Outcome, failed, ok, unknown
 
 OVERDUE_SECONDS = 300

@@ -5,8 +5,8 @@ import re
 import subprocess
 from pathlib import Path
 
+from logitgate.aws.cdk import stack_templates
 from logitgate.errors import LogitgateError
-from logitgate.promotion.cdk import stack_templates
 
 MAX_CHARS = 50_000
 """For each stack. GitHub drops a step's whole summary if it is over 1 MiB."""

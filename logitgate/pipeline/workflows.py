@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from logitgate import names
+from logitgate.aws import names
 from logitgate.errors import InputError
 from logitgate.manifest import Manifest
 from logitgate.pipeline.settings import (

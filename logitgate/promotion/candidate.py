@@ -1,6 +1,6 @@
 """A throwaway endpoint for one instance type, as `certify --each-pool` asks the CDK app for it."""
 
-from logitgate import names
+from logitgate.aws import names
 from logitgate.promotion.served import Record
 
 CONTEXT_KEY = "candidate"

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from logitgate.operations.aws import Json
+from logitgate.aws.account import Json
 from logitgate.promotion.served import SHORT, Endpoints, Served
 
 _FOLLOW_THE_RELEASE = ("Custom::LogitgateBuild", "Custom::LogitgateRecord", "AWS::CDK::Metadata")

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from logitgate import names
+from logitgate.aws import names
+from logitgate.aws.account import Aws, AwsError
+from logitgate.aws.bucket import Bucket
 from logitgate.errors import InputError, LogitgateError
 from logitgate.gate import gate
 from logitgate.manifest import Manifest
-from logitgate.operations.aws import Aws, AwsError
 from logitgate.operations.doctor import doctor
 from logitgate.operations.findings import State
-from logitgate.promotion.bucket import Bucket
 from logitgate.promotion.history import Entry, History, Live
 from logitgate.promotion.holds import Hold
 from logitgate.promotion.lineage import counterpart

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from logitgate.aws.account import connect
 from logitgate.errors import InputError
 from logitgate.evidence.cases import decision_cases
 from logitgate.evidence.certify import Certification, certify
@@ -15,7 +16,6 @@ from logitgate.evidence.runs import Run
 from logitgate.evidence.verdict import Verdict
 from logitgate.manifest import Manifest
 from logitgate.manifest.load import known_environment
-from logitgate.operations.aws import connect
 from logitgate.promotion import throwaway
 from logitgate.promotion.candidate import Candidate
 from logitgate.promotion.lineage import downstream_of

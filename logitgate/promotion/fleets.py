@@ -2,12 +2,12 @@
 
 import time
 
-from logitgate import names
-from logitgate.operations.aws import Aws
-from logitgate.operations.live import live_endpoint, scaling_limits
+from logitgate.aws import names
+from logitgate.aws.account import Aws
+from logitgate.aws.cloudformation import UpdateError
+from logitgate.aws.live import live_endpoint, scaling_limits
 from logitgate.promotion.lock import Say
 from logitgate.promotion.served import Endpoints, Served
-from logitgate.promotion.stack import UpdateError
 
 POLL_SECONDS = 10
 

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from pydantic import Field, ValidationError
 
-from logitgate.promotion.bucket import Bucket
+from logitgate.aws.bucket import Bucket
+from logitgate.aws.cloudformation import Snapshot
 from logitgate.promotion.holds import Hold
 from logitgate.promotion.served import Record, Served, releases_id
-from logitgate.promotion.stack import Snapshot
 from logitgate_build.layout import HISTORY, SERVED
 
 _ENTRIES = f"{HISTORY}entries/"

@@ -15,9 +15,9 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from logitgate.aws.account import AwsError, Json
+from logitgate.aws.bucket import Bucket
 from logitgate.errors import LogitgateError
-from logitgate.operations.aws import AwsError, Json
-from logitgate.promotion.bucket import Bucket
 from logitgate_build.layout import LOCK
 
 BEAT_SECONDS = 10.0

@@ -7,21 +7,21 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from logitgate import names
+from logitgate.aws import names
+from logitgate.aws.account import connect
+from logitgate.aws.bucket import Bucket
+from logitgate.aws.cdk import Assembly, CdkError
+from logitgate.aws.cloudformation import Snapshot, Stack
 from logitgate.errors import LogitgateError
 from logitgate.evidence.gaps import slots
 from logitgate.manifest import Manifest
 from logitgate.manifest.load import known_environment
-from logitgate.operations.aws import connect
 from logitgate.promotion import checks, rollback
-from logitgate.promotion.bucket import Bucket
-from logitgate.promotion.cdk import Assembly, CdkError
 from logitgate.promotion.changes import Change, release_changes, stack_changes
 from logitgate.promotion.checks import Override
 from logitgate.promotion.history import Entry, History, Pending
 from logitgate.promotion.lock import Lock, Say
 from logitgate.promotion.served import planned, releases_id
-from logitgate.promotion.stack import Snapshot, Stack
 from logitgate.promotion.verify import probing, verify
 
 

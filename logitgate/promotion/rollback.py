@@ -1,15 +1,15 @@
 """Puts an archived template back. It needs no manifest, no CDK and no build."""
 
-from logitgate import names
+from logitgate.aws import names
+from logitgate.aws.account import Aws
+from logitgate.aws.bucket import Bucket
+from logitgate.aws.cloudformation import Stack, UpdateError
 from logitgate.errors import InputError, LogitgateError
-from logitgate.operations.aws import Aws
-from logitgate.promotion.bucket import Bucket
 from logitgate.promotion.fleets import description_fault, make_way
 from logitgate.promotion.history import Entry, History, Pending
 from logitgate.promotion.holds import holds_for
 from logitgate.promotion.lock import Lock, Say
 from logitgate.promotion.served import Endpoints
-from logitgate.promotion.stack import Stack, UpdateError
 
 _SHORTEST_ID = 6
 

@@ -10,13 +10,13 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from logitgate import names
+from logitgate.aws import names
+from logitgate.aws.account import Aws
+from logitgate.aws.cdk import Assembly, CdkError
+from logitgate.aws.cloudformation import Stack
 from logitgate.errors import LogitgateError
-from logitgate.operations.aws import Aws
 from logitgate.promotion.candidate import CONTEXT_KEY, Candidate
-from logitgate.promotion.cdk import Assembly, CdkError
 from logitgate.promotion.lock import Say
-from logitgate.promotion.stack import Stack
 
 ABANDONED_AFTER = timedelta(hours=6)
 """A younger candidate may be another run's."""

@@ -4,11 +4,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from logitgate import client, names
+from logitgate import client
+from logitgate.aws import names
+from logitgate.aws.account import Aws
 from logitgate.errors import LogitgateError
 from logitgate.evidence.probes import PROBES, expected_probes
 from logitgate.manifest import Manifest
-from logitgate.operations.aws import Aws
 from logitgate.operations.smoke import complete_chat
 from logitgate.promotion.fleets import description_fault
 from logitgate.promotion.lock import Say

@@ -13,8 +13,8 @@ from aws_cdk import aws_s3_assets as assets
 from constructs import Construct
 
 import logitgate_build
-from logitgate import names
-from logitgate.instances import Hardware
+from logitgate.aws import names
+from logitgate.aws.instances import Hardware
 from logitgate.manifest.values import secret_id
 from logitgate.releases import ADAPTER_FOLDER
 from logitgate_build import layout

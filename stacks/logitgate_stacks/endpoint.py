@@ -9,11 +9,11 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_sagemaker as sagemaker
 from constructs import Construct
 
-from logitgate.instances import has_local_disk
+from logitgate.aws.instances import has_local_disk
+from logitgate.aws.names import RELEASE_TAG, VARIANT
 from logitgate.manifest import Alarms, Chat, Hosting, Scaling, Server, Update
 from logitgate.manifest.environment_rules import canary_fault
 from logitgate.manifest.rules import check_pools
-from logitgate.names import RELEASE_TAG, VARIANT
 from logitgate_adapter.settings import Settings
 from logitgate_stacks import fleet
 from logitgate_stacks.execution_role import execution_role

@@ -4,7 +4,7 @@ from aws_cdk import CfnResource, CustomResource
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
-from logitgate import names
+from logitgate.aws import names
 from logitgate_stacks.functions import handler_function, handler_role, provider
 from logitgate_stacks.policies import allow, named_arn
 

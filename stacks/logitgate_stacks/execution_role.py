@@ -3,7 +3,7 @@
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
-from logitgate import names
+from logitgate.aws import names
 from logitgate.manifest import Hosting
 from logitgate_build import layout
 from logitgate_stacks.endpoint_logs import log_group_arn

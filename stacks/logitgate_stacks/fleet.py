@@ -6,9 +6,9 @@ from aws_cdk import aws_applicationautoscaling as autoscaling
 from aws_cdk import aws_sagemaker as sagemaker
 from constructs import Construct
 
-from logitgate.instances import Hardware
+from logitgate.aws.instances import Hardware
+from logitgate.aws.names import VARIANT
 from logitgate.manifest import Scaling, Update
-from logitgate.names import VARIANT
 
 GPU_AMI = "al2023-ami-sagemaker-inference-gpu-4-1"
 """Driver 580, which CUDA 13 needs. The default on g4dn, g5, g6 and g6e is older."""

@@ -7,7 +7,7 @@ import sys
 import aws_cdk as cdk
 from constructs import Construct
 
-from logitgate import names
+from logitgate.aws import names
 from logitgate.evidence.gaps import gaps
 from logitgate.manifest import Manifest
 from logitgate.promotion.served import planned, releases_id

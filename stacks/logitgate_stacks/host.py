@@ -8,8 +8,8 @@ from aws_cdk import Stack
 from constructs import Construct
 from pydantic import TypeAdapter
 
-from logitgate import names
-from logitgate.instances import INSTANCE_TYPES, Hardware
+from logitgate.aws import names
+from logitgate.aws.instances import INSTANCE_TYPES, Hardware
 from logitgate.manifest import (
     Alarms,
     Chat,

@@ -8,8 +8,8 @@ from aws_cdk import aws_codebuild as codebuild
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
-from logitgate import names
-from logitgate.instances import Hardware
+from logitgate.aws import names
+from logitgate.aws.instances import Hardware
 from logitgate.manifest import Runtime
 from logitgate.releases import runtime_image_tag, stock_image_tag
 from logitgate_build import layout

@@ -4,7 +4,7 @@ from aws_cdk import CfnOutput
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_ssm as ssm
 
-from logitgate import names
+from logitgate.aws import names
 from logitgate_stacks.endpoint import HostedEndpoint
 
 

@@ -6,7 +6,7 @@ from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
-from logitgate import names
+from logitgate.aws import names
 
 LOW_MARGIN = 0.1
 """Between the probabilities of the two best options."""

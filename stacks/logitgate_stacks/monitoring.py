@@ -9,8 +9,8 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
-from logitgate import names
-from logitgate.instances import Hardware
+from logitgate.aws import names
+from logitgate.aws.instances import Hardware
 from logitgate.manifest import Hosting
 from logitgate_stacks import signals
 from logitgate_stacks.endpoint import DecisionEndpoint, HostedEndpoint

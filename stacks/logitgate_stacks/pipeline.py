@@ -4,7 +4,7 @@ import aws_cdk as cdk
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
-from logitgate import names
+from logitgate.aws import names
 from logitgate.errors import FileError
 from logitgate.manifest import Manifest
 from logitgate.pipeline import Pipeline, load_pipeline

@@ -7,8 +7,8 @@ from aws_cdk import ArnFormat, Stack
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
-from logitgate import names
-from logitgate.instances import Hardware
+from logitgate.aws import names
+from logitgate.aws.instances import Hardware
 from logitgate.manifest import Manifest
 from logitgate.manifest.values import secret_id
 from logitgate.pipeline.settings import chain

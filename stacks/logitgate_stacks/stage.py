@@ -5,7 +5,7 @@ from pathlib import Path
 import aws_cdk as cdk
 from constructs import Construct
 
-from logitgate import names
+from logitgate.aws import names
 from logitgate.errors import FileError
 from logitgate.manifest import Manifest, load_manifest
 from logitgate.promotion.candidate import CONTEXT_KEY, Candidate

@@ -10,8 +10,8 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_s3 as s3
 from constructs import Construct, IConstruct
 
-from logitgate import names
-from logitgate.instances import Hardware
+from logitgate.aws import names
+from logitgate.aws.instances import Hardware
 from logitgate_build import layout
 from logitgate_stacks.endpoint_logs import LOG_DAYS, LOG_RETENTION, EndpointLogs, log_group_arn
 from logitgate_stacks.policies import acknowledge, allow

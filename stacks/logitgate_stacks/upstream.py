@@ -6,8 +6,8 @@ from typing import Self
 from aws_cdk import Stack
 from aws_cdk import aws_iam as iam
 
-from logitgate import names
-from logitgate.instances import Hardware
+from logitgate.aws import names
+from logitgate.aws.instances import Hardware
 from logitgate.manifest import Manifest
 from logitgate.promotion.lineage import downstream_of
 from logitgate_build import layout

@@ -2,12 +2,12 @@
 
 import math
 
+from logitgate.aws.instances import check_instance_type
 from logitgate.cli.display import note
 from logitgate.cli.targets import Target
 from logitgate.endpoints import locate
 from logitgate.errors import InputError
 from logitgate.evidence.scoring import Fleet
-from logitgate.instances import check_instance_type
 
 
 def fleet_of(
@@ -34,8 +34,8 @@ def fleet_of(
 
 
 def _pools(target: Target, *, needed: bool) -> dict[str, int]:
-    from logitgate.operations.aws import AccountError, Aws, AwsError
-    from logitgate.operations.live import live_endpoint
+    from logitgate.aws.account import AccountError, Aws, AwsError
+    from logitgate.aws.live import live_endpoint
 
     address = locate(target.endpoint or "", target.manifests)
     try:

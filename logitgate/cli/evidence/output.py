@@ -10,7 +10,7 @@ from logitgate.errors import InputError
 from logitgate.evidence import figures
 from logitgate.evidence.findings import Findings
 from logitgate.evidence.runs import write_run
-from logitgate.whole_files import write_whole
+from logitgate.files.writing import write_whole
 
 
 @dataclass(frozen=True, kw_only=True)

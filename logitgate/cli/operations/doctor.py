@@ -10,8 +10,8 @@ from logitgate.cli import options
 from logitgate.cli.operations.report import findings_json, show_findings
 
 if TYPE_CHECKING:
+    from logitgate.aws.prices import Range
     from logitgate.operations.findings import Finding
-    from logitgate.prices import Range
 
     Examined = tuple[list[Finding], dict[str, Range | None], Range | None]
     """The findings, each endpoint's monthly cost, and that of all."""
@@ -23,9 +23,9 @@ def doctor(
     as_json: options.Json = False,
 ) -> None:
     """Find what would fail the next deploy, and say what it costs."""
+    from logitgate.aws.prices import PRICE_NOTE
     from logitgate.operations.findings import exit_status
     from logitgate.operations.selection import in_manifest
-    from logitgate.prices import PRICE_NOTE
 
     examine = _environment if in_manifest(manifests, target) else _endpoint
     findings, costs, total = examine(manifests, target)
@@ -43,10 +43,10 @@ def doctor(
 
 
 def _environment(folder: Path, name: str) -> "Examined":
+    from logitgate.aws.prices import monthly_range
     from logitgate.manifest import load_manifest
     from logitgate.manifest.load import known_environment
     from logitgate.operations.doctor import doctor
-    from logitgate.prices import monthly_range
 
     manifest = load_manifest(folder)
     endpoints = manifest.environments[known_environment(manifest, name)].endpoints
@@ -55,10 +55,10 @@ def _environment(folder: Path, name: str) -> "Examined":
 
 
 def _endpoint(folder: Path, name: str) -> "Examined":
-    from logitgate.operations.aws import AwsError
+    from logitgate.aws.account import AwsError
+    from logitgate.aws.prices import monthly_fleet
     from logitgate.operations.doctor import doctor_endpoint, fleet_limits
     from logitgate.operations.selection import select_by_name
-    from logitgate.prices import monthly_fleet
 
     aws, live = select_by_name(folder, name)
     costs = {}
@@ -68,7 +68,7 @@ def _endpoint(folder: Path, name: str) -> "Examined":
 
 
 def _per_month(cost: "Range | None") -> str:
-    from logitgate.prices import describe_range
+    from logitgate.aws.prices import describe_range
 
     if not cost:
         return "no price is on record for one of its types"

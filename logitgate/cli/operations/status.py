@@ -24,8 +24,8 @@ def status(
     as_json: options.Json = False,
 ) -> None:
     """Show each endpoint's release, the instances that it got, and its cost per day."""
+    from logitgate.aws.prices import PRICE_NOTE
     from logitgate.operations import status as survey
-    from logitgate.prices import PRICE_NOTE
 
     rows = survey.status(manifests, target)
     if as_json:
@@ -40,7 +40,7 @@ def status(
 
 
 def _show_table(rows: Sequence["EndpointStatus"]) -> None:
-    from logitgate.operations.live import describe_pools
+    from logitgate.aws.live import describe_pools
 
     table = [("endpoint", "status", "release", "instances", "per day")]
     for row in rows:

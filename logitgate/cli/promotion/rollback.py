@@ -13,7 +13,7 @@ from logitgate.cli.promotion.report import show_entry
 from logitgate.errors import InputError
 
 if TYPE_CHECKING:
-    from logitgate.operations.aws import Aws
+    from logitgate.aws.account import Aws
 
 _Environment = Annotated[str, Argument(metavar="ENV")]
 _Region = Annotated[
@@ -70,7 +70,7 @@ def history(
 
 def _connect(environment: str, region: str | None, manifests: Path) -> "Aws":
     """Takes one line from the environment's file, whatever state the rest is in."""
-    from logitgate.operations.aws import Aws
+    from logitgate.aws.account import Aws
 
     if not re.fullmatch("[a-z0-9-]+", environment):
         raise InputError(f'"{environment}" is not an environment\'s name; write one such as prod')

@@ -13,13 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from logitgate.instances import INSTANCE_TYPES, Hardware
-from logitgate.operations.aws import Aws, AwsError
+from logitgate.aws.account import Aws, AwsError
+from logitgate.aws.instances import INSTANCE_TYPES, Hardware
+from logitgate.aws.live import instances_held
+from logitgate.aws.prices import hourly_price
+from logitgate.aws.quotas import Quota, service_quotas
 from logitgate.operations.checks.deploy import Deploy, Fleet
 from logitgate.operations.findings import Outcome, failed, ok, unknown, warning
-from logitgate.operations.live import instances_held
-from logitgate.operations.quotas import Quota, service_quotas
-from logitgate.prices import hourly_price
 
 TOTAL_QUOTA = "Number of instances across active endpoints"
 BUILD_QUOTA = "Concurrently running builds for {}/Small environment"

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from logitgate import names
+from logitgate.aws import names
+from logitgate.aws.account import Aws
+from logitgate.aws.live import LiveEndpoint, live_endpoint
 from logitgate.manifest import Endpoint, Manifest
-from logitgate.operations.aws import Aws
-from logitgate.operations.live import LiveEndpoint, live_endpoint
 from logitgate.promotion.lineage import upstream_of
 from logitgate.releases import release_of
 from logitgate_adapter.settings import Settings

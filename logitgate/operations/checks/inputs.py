@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import httpx
 
-from logitgate import names
+from logitgate.aws import names
+from logitgate.aws.account import AwsError
 from logitgate.errors import LogitgateError
-from logitgate.operations.aws import AwsError
 from logitgate.operations.checks.deploy import Deploy
 from logitgate.operations.findings import Outcome, failed, ok, unknown
 from logitgate.registry import NoSuchImageError, resolve_digest

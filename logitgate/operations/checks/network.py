@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from logitgate.operations.aws import Aws, Json
+from logitgate.aws.account import Aws, Json
 from logitgate.operations.checks.deploy import Deploy
 from logitgate.operations.findings import Outcome, failed, ok, unknown
 

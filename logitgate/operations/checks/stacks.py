@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from logitgate import names
-from logitgate.instances import Hardware
+from logitgate.aws import names
+from logitgate.aws.cloudformation import EMPTY_STATES, Stack
+from logitgate.aws.instances import Hardware
+from logitgate.aws.live import LiveEndpoint, scaling_limits
 from logitgate.operations.checks.deploy import Deploy
 from logitgate.operations.findings import Outcome, failed, ok, warning
-from logitgate.operations.live import LiveEndpoint, scaling_limits
-from logitgate.promotion.stack import EMPTY_STATES, Stack
 
 BOOTSTRAP_VERSION = 6
 """The least that the CDK's templates accept."""

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from logitgate.errors import FileError, InputError, Problem, suggest
-from logitgate.text_files import decode
+from logitgate.files.text import decode
 from logitgate_adapter.errors import RequestError
 from logitgate_adapter.wire import parse_json
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from logitgate.aws.account import Json
 from logitgate.errors import InputError, LogitgateError
-from logitgate.operations.aws import Json
 
 
 class CdkError(LogitgateError):

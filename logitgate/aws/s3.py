@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from logitgate.aws.account import Aws, aws_errors
 from logitgate.errors import InputError
-from logitgate.operations.aws import Aws, aws_errors
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from logitgate import names
-from logitgate.instances import INSTANCE_TYPES, Hardware
-from logitgate.operations.aws import Aws, Json
+from logitgate.aws import names
+from logitgate.aws.account import Aws, Json
+from logitgate.aws.instances import INSTANCE_TYPES, Hardware
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from logitgate import names
+from logitgate.aws import names
+from logitgate.aws.account import Aws, AwsError, Json, aws_errors
 from logitgate.errors import LogitgateError
-from logitgate.operations.aws import Aws, AwsError, Json, aws_errors
 
 FORMAT_VERSION = 1
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
+from logitgate.aws.account import Aws, AwsError, Json
 from logitgate.errors import LogitgateError
-from logitgate.operations.aws import Aws, AwsError, Json
 from logitgate_adapter.decisions import short_hash
 
 _UNDONE = "UPDATE_ROLLBACK_COMPLETE"

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from logitgate.operations.aws import Aws
+from logitgate.aws.account import Aws
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""What logitgate knows about AWS, and the calls that it makes. Nothing here reads a manifest."""
