@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from logitgate.laptop import cache_folder
+from logitgate.models.laptop import cache_folder
 from tests.support.llama_source import llama_source
 
 _CMAKE = Path(sys.executable).with_name("cmake")

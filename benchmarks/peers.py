@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from logitgate.laptop import local_binding
+from logitgate.models.laptop import local_binding
 from logitgate_adapter.devices import pick_devices
 from logitgate_adapter.native import Context, Model
 from logitgate_adapter.prompts import DEFAULT_PROMPT, PROMPT_VERSIONS

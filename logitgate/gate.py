@@ -7,13 +7,13 @@ from pathlib import Path
 from logitgate.evidence.cases import state_hash
 from logitgate.evidence.certificate import Certificate, assess
 from logitgate.evidence.comparison import Comparison, compare
-from logitgate.evidence.gaps import Lack, Slot, slots
 from logitgate.evidence.runs import Run, UnreadableRunError, read_run
 from logitgate.evidence.store import Evidence, baseline_path, shipped_evidence
 from logitgate.evidence.threshold import GRAIN
 from logitgate.evidence.verdict import Verdict, percent
 from logitgate.manifest import Decision, Manifest
 from logitgate.manifest.load import known_environment
+from logitgate.releases.gaps import Lack, Slot, slots
 from logitgate_adapter.decisions import Policy
 
 

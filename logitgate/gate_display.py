@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from logitgate.evidence.gaps import Slot
 from logitgate.evidence.verdict import Verdict
 from logitgate.gate import GateReport, Outcome
+from logitgate.releases.gaps import Slot
 from logitgate.terminal import aligned, printable
 
 _HEADINGS = ("decision", "endpoint", "pool", "automates", "wrong", "vs baseline", "result")

@@ -29,7 +29,7 @@ def pin(
     as_json: options.Json = False,
 ) -> None:
     """Resolve a model or an image and write its pin, keeping the file's comments."""
-    from logitgate import pinning
+    from logitgate.models import pinning
 
     if not manifests.is_dir():
         raise InputError(f"{manifests} is not a folder; make it, or pass --manifests")

@@ -29,8 +29,8 @@ def serve(
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
 ) -> None:
     """Run the container's server on 127.0.0.1. Its log goes to stdout, as JSON lines."""
-    from logitgate import laptop
     from logitgate.cli.targets import Target
+    from logitgate.models import laptop
     from logitgate_adapter.release import Device
     from logitgate_adapter.telemetry import Telemetry, print_line
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from logitgate import laptop
 from logitgate.cli.display import progress_display
 from logitgate.client import Client, Policy
 from logitgate.client.targets import PATIENT, url_transport
 from logitgate.endpoints import locate
 from logitgate.errors import InputError, suggest
+from logitgate.models import laptop
 from logitgate.transports import LocalTransport, SageMakerTransport, Transport
 from logitgate_adapter.prompts import DEFAULT_PROMPT, PROMPT_VERSIONS
 from logitgate_adapter.settings import Settings

@@ -14,9 +14,9 @@ def validate(
     manifests: options.Manifests = options.DEFAULT_MANIFESTS, as_json: options.Json = False
 ) -> None:
     """Check the manifests, offline, and report every problem with its file and line."""
-    from logitgate.evidence import gaps
     from logitgate.manifest import load_manifest
     from logitgate.pipeline import load_pipeline
+    from logitgate.releases import gaps
     from logitgate.terminal import printable
 
     try:

@@ -35,7 +35,7 @@ def url_transport(url: str) -> Transport:
 
 
 def model_transport(name: str, manifests: Path | str, settings: Settings) -> Transport:
-    from logitgate import laptop
+    from logitgate.models import laptop
 
     laptop.require_local_extra()  # Before a download of gigabytes.
     model = laptop.fetch_model(Path(manifests), name)

@@ -16,7 +16,7 @@ from logitgate.evidence.cases import Case
 from logitgate.evidence.journal import Answer, Journal
 from logitgate.evidence.probes import PROBES
 from logitgate.evidence.runs import Header, Origin, Pace, Run, Scored
-from logitgate.laptop import cache_folder
+from logitgate.models.laptop import cache_folder
 from logitgate.transports import Transport
 from logitgate_adapter.decisions import calibrate, short_hash
 from logitgate_adapter.prompts import state_text

@@ -8,7 +8,7 @@ from pathlib import Path
 from logitgate.aws import names
 from logitgate.errors import InputError
 from logitgate.manifest import Manifest
-from logitgate.pipeline.settings import (
+from logitgate.manifest.pipeline import (
     Pipeline,
     certify_environment,
     load_pipeline,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from logitgate.aws.account import Json
-from logitgate.promotion.served import SHORT, Endpoints, Served
+from logitgate.releases.served import SHORT, Endpoints, Served
 
 _FOLLOW_THE_RELEASE = ("Custom::LogitgateBuild", "Custom::LogitgateRecord", "AWS::CDK::Metadata")
 _LISTED = 6

@@ -9,13 +9,13 @@ from logitgate.aws.bucket import Bucket
 from logitgate.errors import InputError, LogitgateError
 from logitgate.gate import gate
 from logitgate.manifest import Manifest
+from logitgate.manifest.lineage import counterpart
 from logitgate.operations.doctor import doctor
 from logitgate.operations.findings import State
 from logitgate.promotion.history import Entry, History, Live
 from logitgate.promotion.holds import Hold
-from logitgate.promotion.lineage import counterpart
 from logitgate.promotion.lock import Say
-from logitgate.promotion.served import Endpoints, Served, planned, releases_id
+from logitgate.releases.served import Endpoints, Served, planned, releases_id
 
 
 @dataclass(frozen=True)

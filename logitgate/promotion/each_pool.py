@@ -15,12 +15,12 @@ from logitgate.evidence.comparison import Comparison, compare
 from logitgate.evidence.runs import Run
 from logitgate.evidence.verdict import Verdict
 from logitgate.manifest import Manifest
+from logitgate.manifest.lineage import downstream_of
 from logitgate.manifest.load import known_environment
 from logitgate.promotion import throwaway
-from logitgate.promotion.candidate import Candidate
-from logitgate.promotion.lineage import downstream_of
 from logitgate.promotion.lock import Say
 from logitgate.releases import bare_release
+from logitgate.releases.candidate import Candidate
 from logitgate.transports import SageMakerTransport
 from logitgate_build.progress import Progress, silent
 

@@ -7,7 +7,7 @@ from logitgate.aws.account import Aws
 from logitgate.aws.cloudformation import UpdateError
 from logitgate.aws.live import live_endpoint, scaling_limits
 from logitgate.promotion.lock import Say
-from logitgate.promotion.served import Endpoints, Served
+from logitgate.releases.served import Endpoints, Served
 
 POLL_SECONDS = 10
 

@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError
 from logitgate.aws.bucket import Bucket
 from logitgate.aws.cloudformation import Snapshot
 from logitgate.promotion.holds import Hold
-from logitgate.promotion.served import Record, Served, releases_id
+from logitgate.releases.served import Record, Served, releases_id
 from logitgate_build.layout import HISTORY, SERVED
 
 _ENTRIES = f"{HISTORY}entries/"

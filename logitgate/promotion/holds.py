@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from logitgate.promotion.served import Endpoints, Record, Served
+from logitgate.releases.served import Endpoints, Record, Served
 
 
 class Hold(Record):

@@ -13,7 +13,6 @@ from logitgate.aws.bucket import Bucket
 from logitgate.aws.cdk import Assembly, CdkError
 from logitgate.aws.cloudformation import Snapshot, Stack
 from logitgate.errors import LogitgateError
-from logitgate.evidence.gaps import slots
 from logitgate.manifest import Manifest
 from logitgate.manifest.load import known_environment
 from logitgate.promotion import checks, rollback
@@ -21,8 +20,9 @@ from logitgate.promotion.changes import Change, release_changes, stack_changes
 from logitgate.promotion.checks import Override
 from logitgate.promotion.history import Entry, History, Pending
 from logitgate.promotion.lock import Lock, Say
-from logitgate.promotion.served import planned, releases_id
 from logitgate.promotion.verify import probing, verify
+from logitgate.releases.gaps import slots
+from logitgate.releases.served import planned, releases_id
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from logitgate.promotion.fleets import description_fault, make_way
 from logitgate.promotion.history import Entry, History, Pending
 from logitgate.promotion.holds import holds_for
 from logitgate.promotion.lock import Lock, Say
-from logitgate.promotion.served import Endpoints
+from logitgate.releases.served import Endpoints
 
 _SHORTEST_ID = 6
 

@@ -13,8 +13,8 @@ from logitgate.manifest import Manifest
 from logitgate.operations.smoke import complete_chat
 from logitgate.promotion.fleets import description_fault
 from logitgate.promotion.lock import Say
-from logitgate.promotion.served import Endpoints, Served
 from logitgate.releases import release_of
+from logitgate.releases.served import Endpoints, Served
 from logitgate.transports import SageMakerTransport
 
 LOGIT_TOLERANCE = 0.05

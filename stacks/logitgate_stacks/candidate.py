@@ -3,7 +3,7 @@
 from aws_cdk import Stack
 
 from logitgate.manifest import Manifest
-from logitgate.promotion.candidate import Candidate
+from logitgate.releases.candidate import Candidate
 from logitgate_stacks.builds import Builds
 from logitgate_stacks.endpoint import DecisionEndpoint
 from logitgate_stacks.image import AdapterImage

@@ -8,9 +8,9 @@ import aws_cdk as cdk
 from constructs import Construct
 
 from logitgate.aws import names
-from logitgate.evidence.gaps import gaps
 from logitgate.manifest import Manifest
-from logitgate.promotion.served import planned, releases_id
+from logitgate.releases.gaps import gaps
+from logitgate.releases.served import planned, releases_id
 
 
 def enforce_gate(scope: Construct, manifest: Manifest, environment: str) -> str | None:

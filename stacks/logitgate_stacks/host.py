@@ -24,8 +24,8 @@ from logitgate.manifest import (
     Update,
     values,
 )
+from logitgate.manifest.lineage import image_upstream_of, upstream_of
 from logitgate.manifest.rules import hardware_of_image
-from logitgate.promotion.lineage import image_upstream_of, upstream_of
 from logitgate_stacks.builds import Builds
 from logitgate_stacks.endpoint import ChatEndpoint, DecisionEndpoint, HostedEndpoint
 from logitgate_stacks.gate import enforce_gate

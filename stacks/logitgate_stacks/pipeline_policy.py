@@ -10,8 +10,8 @@ from constructs import Construct
 from logitgate.aws import names
 from logitgate.aws.instances import Hardware
 from logitgate.manifest import Manifest
+from logitgate.manifest.pipeline import chain
 from logitgate.manifest.values import secret_id
-from logitgate.pipeline.settings import chain
 from logitgate_build import layout
 from logitgate_build.context import private_repository
 from logitgate_build.sources import S3Source, parse_source

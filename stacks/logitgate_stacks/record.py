@@ -3,7 +3,7 @@
 from aws_cdk import CfnResource, CustomResource
 from constructs import Construct
 
-from logitgate.promotion.served import Served
+from logitgate.releases.served import Served
 from logitgate_build import layout
 from logitgate_stacks.endpoint import HostedEndpoint
 from logitgate_stacks.functions import handler_function, handler_role, provider

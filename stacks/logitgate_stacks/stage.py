@@ -8,7 +8,7 @@ from constructs import Construct
 from logitgate.aws import names
 from logitgate.errors import FileError
 from logitgate.manifest import Manifest, load_manifest
-from logitgate.promotion.candidate import CONTEXT_KEY, Candidate
+from logitgate.releases.candidate import CONTEXT_KEY, Candidate
 from logitgate_stacks.candidate import add_candidate
 from logitgate_stacks.governance import govern
 from logitgate_stacks.host import Host

@@ -9,7 +9,7 @@ from aws_cdk import aws_iam as iam
 from logitgate.aws import names
 from logitgate.aws.instances import Hardware
 from logitgate.manifest import Manifest
-from logitgate.promotion.lineage import downstream_of
+from logitgate.manifest.lineage import downstream_of
 from logitgate_build import layout
 from logitgate_stacks.policies import ECR_PULL, allow
 from logitgate_stacks.storage import Storage

@@ -8,7 +8,7 @@ from logitgate.aws import names
 from logitgate.aws.account import Aws
 from logitgate.aws.live import LiveEndpoint, live_endpoint
 from logitgate.manifest import Endpoint, Manifest
-from logitgate.promotion.lineage import upstream_of
+from logitgate.manifest.lineage import upstream_of
 from logitgate.releases import release_of
 from logitgate_adapter.settings import Settings
 

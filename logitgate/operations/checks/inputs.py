@@ -13,9 +13,9 @@ import httpx
 from logitgate.aws import names
 from logitgate.aws.account import AwsError
 from logitgate.errors import LogitgateError
+from logitgate.models.registry import NoSuchImageError, resolve_digest
 from logitgate.operations.checks.deploy import Deploy
 from logitgate.operations.findings import Outcome, failed, ok, unknown
-from logitgate.registry import NoSuchImageError, resolve_digest
 from logitgate.releases import release_of
 from logitgate_build import layout
 from logitgate_build.artifacts import Artifact, Pin

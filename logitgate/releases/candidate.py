@@ -1,7 +1,7 @@
 """A throwaway endpoint for one instance type, as `certify --each-pool` asks the CDK app for it."""
 
 from logitgate.aws import names
-from logitgate.promotion.served import Record
+from logitgate.releases.served import Record
 
 CONTEXT_KEY = "candidate"
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from logitgate import hub, registry
 from logitgate.aws.instances import Hardware
 from logitgate.errors import InputError
-from logitgate.laptop import cache_folder
 from logitgate.manifest import values
 from logitgate.manifest.edit import apply_changes, read_or_start
 from logitgate.manifest.load import section_path
 from logitgate.manifest.rules import hardware_of, hardware_of_image
+from logitgate.models import hub, registry
+from logitgate.models.laptop import cache_folder
 from logitgate_adapter.prompts import DEFAULT_PROMPT
 from logitgate_build.artifacts import QUANTIZATIONS, Artifact
 from logitgate_build.fetch import discover

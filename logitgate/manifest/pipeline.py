@@ -8,12 +8,12 @@ from pydantic import Field, PositiveInt
 from logitgate.errors import FileError, suggest
 from logitgate.manifest import Environment, Manifest, values
 from logitgate.manifest.explain import check_schema
+from logitgate.manifest.lineage import ancestors
 from logitgate.manifest.load import section_path
 from logitgate.manifest.rules import Faults
 from logitgate.manifest.strict import Strict
 from logitgate.manifest.values import matching
 from logitgate.manifest.yaml_file import Location, YamlFile
-from logitgate.promotion.lineage import ancestors
 
 GITHUB_ISSUER = "https://token.actions.githubusercontent.com"
 AWS_AUDIENCE = "sts.amazonaws.com"
