@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from logitgate.client import decide
-from logitgate.transports import HttpTransport, Transport
+from logitgate.client.transports import HttpTransport, Transport
 from tests.support.datasets import DATA, Case, banking77, jevbench
 from tests.support.processes import serve
 

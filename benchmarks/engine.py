@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import memory, peers, reuse, scheduling
 from benchmarks.llama_build import build_llama
 from benchmarks.verdicts import Verdicts
-from logitgate.transports import HttpTransport
+from logitgate.client.transports import HttpTransport
 from tests.support.processes import ServerProcess, serve
 from tests.support.qwen import QWEN_0_8B, cached_path, write_qwen
 

@@ -11,10 +11,10 @@ from unittest.mock import patch
 
 import boto3
 
-from logitgate.bodies import encode
+from logitgate.bulk.sample_rows import sample_row, words
 from logitgate.client import Answer, BadRequestError, Client, LogitgateError
-from logitgate.sample_rows import sample_row, words
-from logitgate.transports import HttpTransport, UnreachableError
+from logitgate.client.bodies import encode
+from logitgate.client.transports import HttpTransport, UnreachableError
 from tests.support import file_server
 from tests.support.processes import serve
 from tests.support.qwen import random_qwen

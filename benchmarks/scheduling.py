@@ -4,9 +4,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
-from logitgate import client, load
-from logitgate.sample_rows import sample_row, words
-from logitgate.transports import Transport
+from logitgate import client
+from logitgate.bulk import bench as load
+from logitgate.bulk.sample_rows import sample_row, words
+from logitgate.client.transports import Transport
 
 SHORT_ROWS = 10
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from logitgate.client.transports import Reply, UnreachableError
 from logitgate.errors import suggest
-from logitgate.transports import Reply, UnreachableError
 from logitgate_adapter.decisions import Action, Reason
 from logitgate_adapter.errors import RequestError, overloaded
 from logitgate_adapter.wire import NamedRow, Row, State, parse_request

@@ -8,9 +8,9 @@ import httpx2
 from logitgate.client import Policy, RefusedError
 from logitgate.client.routing import Router
 from logitgate.client.targets import endpoint_transports
+from logitgate.client.transports import Reply
 from logitgate.client.waiting import Steps, run, run_async
 from logitgate.errors import LogitgateError
-from logitgate.transports import Reply
 from logitgate_adapter import system_one, zstd
 from logitgate_adapter.errors import Code, RequestError
 from logitgate_adapter.wire import parse_document

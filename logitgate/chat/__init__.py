@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from logitgate.chat.tokens import BearerTokens
-from logitgate.endpoints import locate
-from logitgate.transports import runtime_client
+from logitgate.client.addresses import locate
+from logitgate.client.transports import runtime_client
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI

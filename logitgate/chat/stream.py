@@ -7,9 +7,16 @@ from typing import Any
 
 import httpx
 
-from logitgate.endpoints import Address
+from logitgate.client.addresses import Address
+from logitgate.client.transports import (
+    Reply,
+    http_client,
+    no_answer,
+    route_url,
+    runtime_client,
+    unwrap,
+)
 from logitgate.errors import InputError, LogitgateError
-from logitgate.transports import Reply, http_client, no_answer, route_url, runtime_client, unwrap
 
 
 def endpoint_parts(address: Address, request: Mapping[str, Any]) -> Iterator[bytes]:

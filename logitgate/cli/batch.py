@@ -14,7 +14,7 @@ from logitgate.errors import InputError, LogitgateError
 
 if TYPE_CHECKING:
     from logitgate.aws.account import Aws
-    from logitgate.batch.job import Job
+    from logitgate.bulk.batch.job import Job
 
 
 def batch(
@@ -43,9 +43,9 @@ def batch(
 ) -> None:
     """Run rows through SageMaker Batch Transform. A bad row gives an error row, and exit 2."""
     from logitgate.aws.account import Aws
-    from logitgate.batch.job import plan_job, watch
-    from logitgate.batch.results import check_unused, fetch_results
-    from logitgate.endpoints import locate
+    from logitgate.bulk.batch.job import plan_job, watch
+    from logitgate.bulk.batch.results import check_unused, fetch_results
+    from logitgate.client.addresses import locate
 
     if bool(source) == bool(job):
         raise InputError("give a SOURCE to start a job, or --job NAME to fetch one's results")
@@ -73,7 +73,7 @@ def batch(
 
 
 def _start(aws: "Aws", job: "Job", source: str, defaults: Mapping[str, Any], instances: int) -> str:
-    from logitgate.batch.staging import source_rows, stage
+    from logitgate.bulk.batch.staging import source_rows, stage
 
     if "name" in defaults:
         job.check_decision(aws, defaults["name"])

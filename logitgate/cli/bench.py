@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from logitgate.bulk.sample_rows import sample_row
 from logitgate.cli import options
 from logitgate.cli.display import one_line
 from logitgate.errors import InputError
-from logitgate.sample_rows import sample_row
 from logitgate_adapter.settings import Settings
 
 if TYPE_CHECKING:
-    from logitgate.load import Step
+    from logitgate.bulk.bench import Step
 
 MAX_RATE = 2000
 """One Python process cannot offer more."""
@@ -47,9 +47,9 @@ def bench(
     as_json: options.Json = False,
 ) -> None:
     """Offer load at rising rates, and find the highest that holds a p95. Exits 1 if none does."""
-    from logitgate import load
+    from logitgate.bulk import bench as load
+    from logitgate.bulk.rows import read_rows
     from logitgate.cli.targets import Target
-    from logitgate.row_files import read_rows
 
     chosen, run = _parse_rates(rates), secrets.token_hex(4)  # No run finds another's rows cached.
     rows = cycle(read_rows(file, {})) if file else (sample_row(f"{run}-{n}") for n in count())

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from logitgate.bodies import check_row
 from logitgate.cli import options
 from logitgate.cli.display import one_line, progress_display, report_counts, say, show_result
+from logitgate.client.bodies import check_row
 from logitgate.errors import InputError, LogitgateError
 from logitgate_adapter.errors import RequestError
 
 if TYPE_CHECKING:
+    from logitgate.bulk.rows import AnyRow
     from logitgate.client import Client
-    from logitgate.row_files import AnyRow
 
 
 def decide(
@@ -50,9 +50,9 @@ def decide(
 
     With a FILE, flags fill in what a row lacks. --json prints one result per line.
     """
+    from logitgate.bulk.rows import row_file
     from logitgate.cli.targets import Target
     from logitgate.client import patient_policy
-    from logitgate.row_files import row_file
 
     given = options.row_defaults(decision, question, option, layout)
     given |= {} if state is None else {"state": state}
@@ -94,7 +94,7 @@ def _write(
     client: "Client", rows: Iterator["AnyRow"], total: int, out: Path, target: str, *, as_json: bool
 ) -> int:
     from logitgate.bulk import fill
-    from logitgate.result_files import result_file
+    from logitgate.bulk.results import result_file
 
     with result_file(out, target) as results, progress_display(unit="rows") as progress:
         if resumed := results.resume(rows):

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from logitgate.cli.display import progress_display
 from logitgate.client import Client, Policy
+from logitgate.client.addresses import locate
 from logitgate.client.targets import PATIENT, url_transport
-from logitgate.endpoints import locate
+from logitgate.client.transports import LocalTransport, SageMakerTransport, Transport
 from logitgate.errors import InputError, suggest
 from logitgate.models import laptop
-from logitgate.transports import LocalTransport, SageMakerTransport, Transport
 from logitgate_adapter.prompts import DEFAULT_PROMPT, PROMPT_VERSIONS
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.telemetry import Telemetry

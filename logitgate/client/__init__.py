@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from logitgate.bodies import encode
 from logitgate.client.answers import Answer, Verdict, checked
+from logitgate.client.bodies import encode
 from logitgate.client.calls import Outcome
 from logitgate.client.clients import AsyncClient, Client
 from logitgate.client.errors import BadRequestError, OverloadedError, RefusedError, TooSlowError
 from logitgate.client.routing import Policy, Router
+from logitgate.client.transports import Reply, Transport, UnreachableError
 from logitgate.client.waiting import run
 from logitgate.errors import LogitgateError
-from logitgate.transports import Reply, Transport, UnreachableError
 from logitgate_adapter.decisions import Action
 
 __all__ = [

@@ -6,14 +6,14 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from logitgate.bodies import as_json_data, check_row
 from logitgate.client.answers import Answer, checked, typed_answer
+from logitgate.client.bodies import as_json_data, check_row
 from logitgate.client.errors import RefusedError, about_rows, refusal
 from logitgate.client.grouping import Rows, groups, halves
 from logitgate.client.routing import Router
+from logitgate.client.transports import Reply
 from logitgate.client.waiting import Steps
 from logitgate.errors import LogitgateError
-from logitgate.transports import Reply
 from logitgate_adapter.errors import RequestError
 from logitgate_adapter.wire import State
 

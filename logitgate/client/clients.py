@@ -12,8 +12,8 @@ from logitgate.client import calls, targets
 from logitgate.client.answers import Answer, Verdict
 from logitgate.client.calls import Outcome
 from logitgate.client.routing import Policy, Router
+from logitgate.client.transports import Transport
 from logitgate.client.waiting import Steps, T, in_background, run, run_async
-from logitgate.transports import Transport
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.wire import State
 

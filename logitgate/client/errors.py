@@ -1,7 +1,7 @@
 """How a call fails. Every one is a `LogitgateError`."""
 
+from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
-from logitgate.transports import Reply
 from logitgate_adapter.errors import Code
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from logitgate.bodies import ENVELOPE_BYTES, encode
+from logitgate.client.bodies import ENVELOPE_BYTES, encode
 from logitgate_adapter.wire import MAX_BODY_BYTES
 
 Rows = Mapping[int, Mapping[str, Any]]

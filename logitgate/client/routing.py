@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from logitgate.bodies import encode
+from logitgate.client.bodies import encode
 from logitgate.client.errors import (
     BadRequestError,
     OverloadedError,
@@ -18,9 +18,9 @@ from logitgate.client.errors import (
     refusal,
 )
 from logitgate.client.restraint import Breaker, RetryBudget
+from logitgate.client.transports import Reply, Transport, UnreachableError
 from logitgate.client.waiting import Steps, T, Wait, in_background
 from logitgate.errors import InputError, LogitgateError
-from logitgate.transports import Reply, Transport, UnreachableError
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.wire import MAX_ROWS
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from logitgate.endpoints import Address, locate
-from logitgate.system_one import SystemOneTransport
-from logitgate.transports import HttpTransport, LocalTransport, SageMakerTransport, Transport
+from logitgate.client.addresses import Address, locate
+from logitgate.client.system_one import SystemOneTransport
+from logitgate.client.transports import HttpTransport, LocalTransport, SageMakerTransport, Transport
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.system_one import ROUTE
 from logitgate_adapter.telemetry import Telemetry

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence import store
 from logitgate.evidence.cases import CaseSet, decision_cases
@@ -11,7 +12,6 @@ from logitgate.evidence.runs import Run, write_run
 from logitgate.evidence.scoring import Fleet, identify, score
 from logitgate.evidence.verdict import Verdict, percent
 from logitgate.manifest import Decision
-from logitgate.transports import Transport
 from logitgate_build.progress import Progress, silent
 
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from logitgate import client
 from logitgate.client.errors import about_rows
+from logitgate.client.transports import Transport
 from logitgate.errors import LogitgateError
 from logitgate.evidence.cases import Case
 from logitgate.evidence.journal import Answer, Journal
 from logitgate.evidence.probes import PROBES
 from logitgate.evidence.runs import Header, Origin, Pace, Run, Scored
 from logitgate.models.laptop import cache_folder
-from logitgate.transports import Transport
 from logitgate_adapter.decisions import calibrate, short_hash
 from logitgate_adapter.prompts import state_text
 from logitgate_adapter.wire import Layout, Row

@@ -12,11 +12,11 @@ from logitgate.aws import names
 from logitgate.aws.account import Aws, Json
 from logitgate.aws.instances import Hardware
 from logitgate.aws.live import LiveEndpoint, describe_pools, runs_adapter
+from logitgate.client.transports import SageMakerTransport
 from logitgate.errors import LogitgateError
 from logitgate.operations.findings import Check, Finding, Outcome, failed, ok, run_checks, unknown
 from logitgate.operations.selection import Selected
 from logitgate.operations.traces import Traces
-from logitgate.transports import SageMakerTransport
 
 _ANSWER_SECONDS = 180
 """A request's own limit, and the pauses of a busy server."""

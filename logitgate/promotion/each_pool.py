@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from logitgate.aws.account import connect
+from logitgate.client.transports import SageMakerTransport
 from logitgate.errors import InputError
 from logitgate.evidence.cases import decision_cases
 from logitgate.evidence.certify import Certification, certify
@@ -21,7 +22,6 @@ from logitgate.promotion import throwaway
 from logitgate.promotion.lock import Say
 from logitgate.releases import bare_release
 from logitgate.releases.candidate import Candidate
-from logitgate.transports import SageMakerTransport
 from logitgate_build.progress import Progress, silent
 
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from logitgate import client
 from logitgate.aws import names
 from logitgate.aws.account import Aws
+from logitgate.client.transports import SageMakerTransport
 from logitgate.errors import LogitgateError
 from logitgate.evidence.probes import PROBES, expected_probes
 from logitgate.manifest import Manifest
@@ -15,7 +16,6 @@ from logitgate.promotion.fleets import description_fault
 from logitgate.promotion.lock import Say
 from logitgate.releases import release_of
 from logitgate.releases.served import Endpoints, Served
-from logitgate.transports import SageMakerTransport
 
 LOGIT_TOLERANCE = 0.05
 """One machine repeats its logits exactly. Another build or model moves them by 0.2 or more."""

@@ -5,7 +5,7 @@ import math
 from logitgate.aws.instances import check_instance_type
 from logitgate.cli.display import note
 from logitgate.cli.targets import Target
-from logitgate.endpoints import locate
+from logitgate.client.addresses import locate
 from logitgate.errors import InputError
 from logitgate.evidence.scoring import Fleet
 

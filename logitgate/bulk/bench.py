@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from logitgate import client
+from logitgate.client.transports import Reply, Transport
 from logitgate.errors import LogitgateError
-from logitgate.transports import Reply, Transport
 
 MAX_IN_FLIGHT = 512
 """Past this, calls wait on our side. Their latency still counts from when they were due."""

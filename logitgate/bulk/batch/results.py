@@ -10,11 +10,11 @@ from typing import Any
 
 from logitgate.aws.account import Aws, Json, aws_errors
 from logitgate.aws.s3 import Place
-from logitgate.batch.staging import staged_row
+from logitgate.bulk.batch.staging import staged_row
+from logitgate.bulk.results import Record, check_suffix, result_file
+from logitgate.bulk.rows import AnyRow, BadRow
 from logitgate.client.answers import checked
 from logitgate.errors import InputError, LogitgateError
-from logitgate.result_files import Record, check_suffix, result_file
-from logitgate.row_files import AnyRow, BadRow
 
 
 def check_unused(aws: Aws, out: str) -> None:

@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from logitgate.client.transports import HttpTransport, Reply
 from logitgate.errors import InputError, LogitgateError
-from logitgate.transports import HttpTransport, Reply
 from logitgate_adapter.errors import Code, RequestError, overloaded
 from logitgate_adapter.system_one import ROUTE
 from logitgate_adapter.wire import NamedRow, Row, parse_request

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from logitgate.bulk.results import Record, ResultFile
+from logitgate.bulk.rows import AnyRow, BadRow
 from logitgate.client import Answer, Client, Outcome, RefusedError
 from logitgate.client.calls import WINDOW_ROWS
 from logitgate.client.errors import about_rows, refusal
+from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
-from logitgate.result_files import Record, ResultFile
-from logitgate.row_files import AnyRow, BadRow
-from logitgate.transports import Reply
 
 
 def outcomes(

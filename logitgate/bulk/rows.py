@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from logitgate.bodies import check_row
+from logitgate.client.bodies import check_row
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
 from logitgate.files import tables as table_files
 from logitgate.files.json_stream import MAX_VALUE_CHARS, json_rows

@@ -19,8 +19,8 @@ from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
+from logitgate.bulk.rows import AnyRow, BadRow
 from logitgate.errors import InputError
-from logitgate.row_files import AnyRow, BadRow
 
 FORMAT_VERSION = 1
 COLUMNS = (

@@ -12,9 +12,9 @@ from typing import Any
 
 from logitgate.aws.account import Aws, aws_errors
 from logitgate.aws.s3 import Place
-from logitgate.bodies import encode
+from logitgate.bulk.rows import AnyRow, BadRow, RowFile, row_file
+from logitgate.client.bodies import encode
 from logitgate.errors import Problem
-from logitgate.row_files import AnyRow, BadRow, RowFile, row_file
 
 SHARD_ROWS = 1000
 SHARD_BYTES = 8 << 20
