@@ -13,12 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from logitgate.evidence import figures
-from logitgate.evidence.certificate import assess
-from logitgate.evidence.certify import Certification
-from logitgate.evidence.comparison import compare
-from logitgate.evidence.findings import Findings, of_certification, of_comparison, of_run
-from logitgate.evidence.report import render
+from logitgate.certification.certificate import assess
+from logitgate.certification.certify import Certification
+from logitgate.certification.comparison import compare
+from logitgate.certification.report import figures
+from logitgate.certification.report.findings import (
+    Findings,
+    of_certification,
+    of_comparison,
+    of_run,
+)
+from logitgate.certification.report.html import render
 from logitgate.evidence.runs import Header, Origin, Run, Scored, Terms
 from logitgate.evidence.verdict import DELTA
 from logitgate_adapter.decisions import short_hash

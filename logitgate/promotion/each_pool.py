@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from logitgate.aws.account import connect
+from logitgate.certification.cases import decision_cases
+from logitgate.certification.certify import Certification, certify
+from logitgate.certification.comparison import Comparison, compare
 from logitgate.client.transports import SageMakerTransport
 from logitgate.errors import InputError
-from logitgate.evidence.cases import decision_cases
-from logitgate.evidence.certify import Certification, certify
-from logitgate.evidence.comparison import Comparison, compare
 from logitgate.evidence.runs import Run
 from logitgate.evidence.verdict import Verdict
 from logitgate.manifest import Manifest

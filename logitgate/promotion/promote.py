@@ -15,11 +15,12 @@ from logitgate.aws.cloudformation import Snapshot, Stack
 from logitgate.errors import LogitgateError
 from logitgate.manifest import Manifest
 from logitgate.manifest.load import known_environment
-from logitgate.promotion import checks, rollback
+from logitgate.promotion import preconditions as checks
+from logitgate.promotion import rollback
 from logitgate.promotion.changes import Change, release_changes, stack_changes
-from logitgate.promotion.checks import Override
 from logitgate.promotion.history import Entry, History, Pending
 from logitgate.promotion.lock import Lock, Say
+from logitgate.promotion.preconditions import Override
 from logitgate.promotion.verify import probing, verify
 from logitgate.releases.gaps import slots
 from logitgate.releases.served import planned, releases_id

@@ -7,9 +7,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from logitgate import client
 from logitgate.aws import names
 from logitgate.aws.account import Aws
+from logitgate.certification.probes import PROBES, expected_probes
 from logitgate.client.transports import SageMakerTransport
 from logitgate.errors import LogitgateError
-from logitgate.evidence.probes import PROBES, expected_probes
 from logitgate.manifest import Manifest
 from logitgate.operations.smoke import complete_chat
 from logitgate.promotion.fleets import description_fault

@@ -43,9 +43,10 @@ def audit(
     if bool(endpoint) == bool(log):
         raise InputError("give one of --endpoint ENV/NAME and --log FILE")
     start = _start(since or ("7d" if endpoint else "1970-01-01"))
-    from logitgate.evidence import audit_display, decision_log
-    from logitgate.evidence.audit import audit
-    from logitgate.evidence.outcomes import read_outcomes
+    from logitgate.certification import decision_log
+    from logitgate.certification.audit import audit
+    from logitgate.certification.outcomes import read_outcomes
+    from logitgate.certification.report import audit as audit_display
     from logitgate.manifest import load_decision
 
     decision, settled = load_decision(manifests, name), {}

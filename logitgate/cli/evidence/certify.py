@@ -59,13 +59,13 @@ def certify(
     if not name or host or environments or everything:
         raise InputError("name one DECISION. --in, --for and --all go with --each-pool")
 
+    from logitgate.certification.cases import case_files, decision_cases
+    from logitgate.certification.certify import certify
+    from logitgate.certification.report.findings import of_certification
     from logitgate.cli.evidence.fleets import fleet_of
     from logitgate.cli.evidence.output import Output
     from logitgate.cli.targets import Target
     from logitgate.client.targets import PATIENT
-    from logitgate.evidence.cases import case_files, decision_cases
-    from logitgate.evidence.certify import certify
-    from logitgate.evidence.findings import of_certification
     from logitgate.evidence.verdict import Verdict
     from logitgate.manifest import load_decision
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from logitgate.certification.cases import CaseSet, asking, case_files, read_cases
 from logitgate.errors import InputError
-from logitgate.evidence.cases import CaseSet, asking, case_files, read_cases
 from logitgate.manifest import Cases, load_decision, load_decisions
 from logitgate.manifest.decision import DECISIONS_FOLDER
 

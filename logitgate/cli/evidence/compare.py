@@ -38,11 +38,11 @@ def compare(
 
     With --cases, either may be a target: a model's name, ENV/NAME or a URL.
     """
+    from logitgate.certification.comparison import compare
+    from logitgate.certification.report.findings import of_comparison
     from logitgate.cli.evidence.chosen import choose_cases
     from logitgate.cli.evidence.output import Output
     from logitgate.cli.evidence.scoring import score_target
-    from logitgate.evidence.comparison import compare
-    from logitgate.evidence.findings import of_comparison
     from logitgate.evidence.runs import read_run
 
     share = _margin(margin)

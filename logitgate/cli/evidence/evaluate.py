@@ -43,11 +43,11 @@ def eval(
     The question, options and layout are those of the flags, or else of --decision, or else each
     row's own. After an interruption, the same command goes on from there.
     """
+    from logitgate.certification.report.findings import of_run
     from logitgate.cli.evidence.chosen import choose_cases
     from logitgate.cli.evidence.output import Output
     from logitgate.cli.evidence.scoring import score_target
     from logitgate.cli.targets import Target
-    from logitgate.evidence.findings import of_run
 
     target = Target(
         manifests=manifests, model=model, gguf=gguf, prompt=prompt, url=url, endpoint=endpoint

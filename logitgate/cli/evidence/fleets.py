@@ -3,11 +3,11 @@
 import math
 
 from logitgate.aws.instances import check_instance_type
+from logitgate.certification.scoring import Fleet
 from logitgate.cli.display import note
 from logitgate.cli.targets import Target
 from logitgate.client.addresses import locate
 from logitgate.errors import InputError
-from logitgate.evidence.scoring import Fleet
 
 
 def fleet_of(

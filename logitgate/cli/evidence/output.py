@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from logitgate.certification.report import figures
+from logitgate.certification.report.findings import Findings
 from logitgate.errors import InputError
-from logitgate.evidence import figures
-from logitgate.evidence.findings import Findings
 from logitgate.evidence.runs import write_run
 from logitgate.files.writing import write_whole
 
@@ -41,7 +41,7 @@ class Output:
             write_run(self.out, findings.sides[0].run)
             files["run"] = self.out
         if self.report:
-            from logitgate.evidence.report import render
+            from logitgate.certification.report.html import render
 
             write_whole(self.report, render(findings).encode(errors="replace"))
             files["report"] = self.report

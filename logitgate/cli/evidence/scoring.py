@@ -3,12 +3,12 @@
 from contextlib import closing
 from urllib.parse import urlsplit
 
+from logitgate.certification.scoring import Scoring, identify, score
 from logitgate.cli.display import progress_display
 from logitgate.cli.evidence.chosen import Chosen
 from logitgate.cli.evidence.fleets import fleet_of
 from logitgate.cli.targets import Target
 from logitgate.client.targets import PATIENT
-from logitgate.evidence.scoring import Scoring, identify, score
 
 
 def score_target(

@@ -19,8 +19,8 @@ def gate(
     """Check, offline, that every decision has passing evidence for every pool of ENV."""
     if markdown and as_json:
         raise InputError("give one of --markdown and --json")
-    from logitgate import gate_display
-    from logitgate.gate import gate
+    from logitgate.certification.gate import gate
+    from logitgate.certification.report import gate as gate_display
     from logitgate.manifest import load_manifest
 
     report = gate(load_manifest(manifests), environment)

@@ -30,7 +30,7 @@ def promote(
         raise InputError("an override needs both --override and --reason")
     from logitgate.aws.prices import PRICE_NOTE, describe_range, monthly_range
     from logitgate.manifest import load_manifest
-    from logitgate.promotion.checks import Override
+    from logitgate.promotion.preconditions import Override
     from logitgate.promotion.promote import Promotion
 
     manifest = load_manifest(manifests)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from logitgate.certification.cases import cell, match_label
 from logitgate.errors import MAX_PROBLEMS, FileError, Problem
-from logitgate.evidence.cases import cell, match_label
 from logitgate.files.tables import Wanted, read_bytes, read_records
 
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from logitgate import client
+from logitgate.certification.cases import Case
+from logitgate.certification.journal import Answer, Journal
+from logitgate.certification.probes import PROBES
 from logitgate.client.errors import about_rows
 from logitgate.client.transports import Transport
 from logitgate.errors import LogitgateError
-from logitgate.evidence.cases import Case
-from logitgate.evidence.journal import Answer, Journal
-from logitgate.evidence.probes import PROBES
 from logitgate.evidence.runs import Header, Origin, Pace, Run, Scored
 from logitgate.models.laptop import cache_folder
 from logitgate_adapter.decisions import calibrate, short_hash

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv, log_softmax
 
+from logitgate.certification.statistics.threshold import NEVER
 from logitgate.evidence.runs import Scored
-from logitgate.evidence.threshold import NEVER
 from logitgate.evidence.verdict import DELTA
 
 BINS = 10

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from logitgate.aws import names
 from logitgate.aws.account import Aws, AwsError
 from logitgate.aws.bucket import Bucket
+from logitgate.certification.gate import gate
 from logitgate.errors import InputError, LogitgateError
-from logitgate.gate import gate
 from logitgate.manifest import Manifest
 from logitgate.manifest.lineage import counterpart
 from logitgate.operations.doctor import doctor

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from logitgate.evidence.findings import Findings, Side
-from logitgate.evidence.metrics import Rate, flips, latency_ms
+from logitgate.certification.report.findings import Findings, Side
+from logitgate.certification.statistics.metrics import Rate, flips, latency_ms
 from logitgate.evidence.runs import Scored
 from logitgate.terminal import aligned, printable
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from logitgate.evidence.findings import Side
-from logitgate.evidence.metrics import Curve
+from logitgate.certification.report.findings import Side
+from logitgate.certification.statistics.metrics import Curve
 from logitgate.evidence.verdict import percent
 
 MAX_POINTS = 400

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from logitgate.certification.decision_log import Logged
+from logitgate.certification.statistics.drift import Shift, mix_shift, value_shift
+from logitgate.certification.statistics.metrics import Rate
+from logitgate.certification.statistics.threshold import Tally
 from logitgate.errors import InputError
-from logitgate.evidence.decision_log import Logged
-from logitgate.evidence.drift import Shift, mix_shift, value_shift
-from logitgate.evidence.metrics import Rate
 from logitgate.evidence.runs import read_run
 from logitgate.evidence.store import Evidence, list_evidence
-from logitgate.evidence.threshold import Tally
 from logitgate.evidence.verdict import Verdict, percent
 from logitgate.manifest import Decision
 from logitgate_adapter.decisions import Action, Reason, calibrate

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from logitgate.certification.cases import CaseSet, decision_cases
+from logitgate.certification.certificate import Certificate, assess
+from logitgate.certification.scoring import Fleet, identify, score
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence import store
-from logitgate.evidence.cases import CaseSet, decision_cases
-from logitgate.evidence.certificate import Certificate, assess
 from logitgate.evidence.runs import Run, write_run
-from logitgate.evidence.scoring import Fleet, identify, score
 from logitgate.evidence.verdict import Verdict, percent
 from logitgate.manifest import Decision
 from logitgate_build.progress import Progress, silent

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from logitgate.evidence.audit import Audit, Drift
+from logitgate.certification.audit import Audit, Drift
 from logitgate.terminal import aligned, printable
 
 

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from logitgate.certification.gate import GateReport, Outcome
 from logitgate.evidence.verdict import Verdict
-from logitgate.gate import GateReport, Outcome
 from logitgate.releases.gaps import Slot
 from logitgate.terminal import aligned, printable
 

@@ -7,11 +7,11 @@ from importlib.resources import files
 import jinja2
 import numpy as np
 
-from logitgate.evidence import figures
-from logitgate.evidence.charts import reliability_chart, risk_chart
-from logitgate.evidence.findings import Findings, Side
+from logitgate.certification.report import figures
+from logitgate.certification.report.charts import reliability_chart, risk_chart
+from logitgate.certification.report.findings import Findings, Side
+from logitgate.certification.statistics.threshold import NEVER
 from logitgate.evidence.runs import Scored
-from logitgate.evidence.threshold import NEVER
 
 MAX_MISTAKES = 25
 MAX_CHANGES = 200

@@ -9,8 +9,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from logitgate.certification import jevbench
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
-from logitgate.evidence import jevbench
 from logitgate.files.tables import MAX_FILE_BYTES, Record, Wanted, fold, read_bytes, read_records
 from logitgate.manifest import Cases, Decision
 from logitgate.manifest.decision import DECISIONS_FOLDER

@@ -6,11 +6,18 @@ from functools import cached_property
 from typing import Any
 
 from logitgate.aws.prices import PRICE_DATE, PRICE_REGION
-from logitgate.evidence.calibration import MAX_TEMPERATURE
-from logitgate.evidence.certificate import Certificate, assess
-from logitgate.evidence.certify import Certification
-from logitgate.evidence.comparison import Comparison, Pair
-from logitgate.evidence.metrics import Curve, Metrics, Rate, flips, measure, risk_curve
+from logitgate.certification.certificate import Certificate, assess
+from logitgate.certification.certify import Certification
+from logitgate.certification.comparison import Comparison, Pair
+from logitgate.certification.statistics.calibration import MAX_TEMPERATURE
+from logitgate.certification.statistics.metrics import (
+    Curve,
+    Metrics,
+    Rate,
+    flips,
+    measure,
+    risk_curve,
+)
 from logitgate.evidence.runs import Run, Scored
 from logitgate.evidence.verdict import Verdict
 

@@ -6,9 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from logitgate.evidence.calibration import fit_temperature, is_separable
+from logitgate.certification.statistics.calibration import fit_temperature, is_separable
+from logitgate.certification.statistics.threshold import (
+    NEVER,
+    Part,
+    Step,
+    Tally,
+    fewest_cases,
+    walk,
+)
 from logitgate.evidence.runs import Run, Scored, Terms
-from logitgate.evidence.threshold import NEVER, Part, Step, Tally, fewest_cases, walk
 from logitgate.evidence.verdict import DELTA, Verdict, percent
 from logitgate_adapter.decisions import Policy, Reason, calibrate
 

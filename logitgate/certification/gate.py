@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from logitgate.evidence.cases import state_hash
-from logitgate.evidence.certificate import Certificate, assess
-from logitgate.evidence.comparison import Comparison, compare
+from logitgate.certification.cases import state_hash
+from logitgate.certification.certificate import Certificate, assess
+from logitgate.certification.comparison import Comparison, compare
+from logitgate.certification.statistics.threshold import GRAIN
 from logitgate.evidence.runs import Run, UnreadableRunError, read_run
 from logitgate.evidence.store import Evidence, baseline_path, shipped_evidence
-from logitgate.evidence.threshold import GRAIN
 from logitgate.evidence.verdict import Verdict, percent
 from logitgate.manifest import Decision, Manifest
 from logitgate.manifest.load import known_environment

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from logitgate.certification.statistics.noninferiority import p_value
 from logitgate.errors import InputError
-from logitgate.evidence.noninferiority import p_value
 from logitgate.evidence.runs import Run, Scored
 from logitgate.evidence.verdict import DELTA, Verdict
 

@@ -1,0 +1,1 @@
+"""Scores labelled cases, certifies a policy from the scores, and checks that policy later."""

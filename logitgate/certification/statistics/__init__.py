@@ -1,0 +1,1 @@
+"""The statistical methods. They work on numbers, and read no file and call no server."""
