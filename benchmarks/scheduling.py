@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 from logitgate import client
-from logitgate.bulk import bench as load
+from logitgate.bulk import bench
 from logitgate.bulk.sample_rows import sample_row, words
 from logitgate.client.transports import Transport
 
@@ -30,7 +30,7 @@ def short_row_p95(transport: Transport, *, gap: float, overtaking: bool) -> floa
             row = sample_row(("short", overtaking, number))
             shorts.append(pool.submit(latency, row, time.monotonic()))
         first.result()
-        return load.percentile([short.result() for short in shorts], 0.95)
+        return bench.percentile([short.result() for short in shorts], 0.95)
 
 
 def peak_throughput(transport: Transport, seconds: float) -> float:
@@ -48,6 +48,6 @@ def peak_throughput(transport: Transport, seconds: float) -> float:
         return sum(pool.map(call_until_done, range(2))) / (time.monotonic() - started)
 
 
-def overload(transport: Transport, rate: float) -> load.Step:
+def overload(transport: Transport, rate: float) -> bench.Step:
     rows = (sample_row(("overload", number)) for number in count())
-    return load.run_step(transport, rows, rate=rate, seconds=30, retries=0)
+    return bench.run_step(transport, rows, rate=rate, seconds=30, retries=0)

@@ -1,6 +1,9 @@
 """Text for a terminal: harmless, and in columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+Say = Callable[[str], None]
+"""Tells the user one line about work in progress."""
 
 
 def printable(text: str) -> str:

@@ -1,7 +1,7 @@
 """Keeps the import paths of earlier releases working, from the one table in moved.txt.
 
 An earlier path gives the very module or object that replaced it, so `isinstance`, patched constants
-and pickles work across both. Type checkers do not see these paths, which keeps them out of new code.
+and pickles work across both. Type checkers do not see these paths, so new code cannot use them.
 """
 
 import importlib

@@ -13,7 +13,6 @@ from botocore.config import Config
 from botocore.parsers import ResponseParserError
 
 from logitgate.errors import LogitgateError
-from logitgate.manifest import Environment
 
 Json = dict[str, Any]
 
@@ -123,14 +122,3 @@ class Aws:
     @staticmethod
     def _doing(service: str, method: str) -> str:
         return f"call {service} {method.replace('_', '-')}"
-
-
-def connect(name: str, environment: Environment) -> Aws:
-    """Refuses credentials for an account other than the one that the environment names."""
-    aws = Aws(environment.region)
-    if environment.account not in (None, aws.account):
-        raise AccountError(
-            f"{name} is in account {environment.account}, but you are {aws.caller}",
-            "set AWS_PROFILE to a profile of that account",
-        )
-    return aws

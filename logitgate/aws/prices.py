@@ -1,8 +1,6 @@
 """On-demand hosting prices, as a guide. An account's bill is the authority."""
 
-from collections.abc import Iterable, Mapping, Sequence
-
-from logitgate.manifest import Endpoint
+from collections.abc import Mapping, Sequence
 
 Range = tuple[float, float]
 
@@ -48,16 +46,6 @@ def monthly_fleet(instances: Sequence[str], least: int, most: int) -> Range | No
         return None
     low, high = least * min(prices), most * max(prices)
     return round(low * HOURS_PER_MONTH, 2), round(high * HOURS_PER_MONTH, 2)
-
-
-def monthly_range(endpoints: Iterable[Endpoint]) -> Range | None:
-    """Of all together. None if a price is not on record."""
-    low = high = 0.0
-    for entry in endpoints:
-        if not (cost := monthly_fleet(entry.instances, entry.scaling.min, entry.scaling.most)):
-            return None
-        low, high = low + cost[0], high + cost[1]
-    return round(low, 2), round(high, 2)
 
 
 def describe_range(cost: Range) -> str:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from logitgate.bulk.sample_rows import sample_row
 from logitgate.cli import options
 from logitgate.cli.display import one_line
 from logitgate.errors import InputError
@@ -47,8 +46,9 @@ def bench(
     as_json: options.Json = False,
 ) -> None:
     """Offer load at rising rates, and find the highest that holds a p95. Exits 1 if none does."""
-    from logitgate.bulk import bench as load
+    from logitgate.bulk.bench import highest_rate, rising_rates, run_step, single_call_ms
     from logitgate.bulk.rows import read_rows
+    from logitgate.bulk.sample_rows import sample_row
     from logitgate.cli.targets import Target
 
     chosen, run = _parse_rates(rates), secrets.token_hex(4)  # No run finds another's rows cached.
@@ -58,19 +58,19 @@ def bench(
     )
     steps = []
     with closing(target.connect(Settings())) as transport:
-        single_ms = load.single_call_ms(transport, rows)
+        single_ms = single_call_ms(transport, rows)
         limit_ms = round(5 * single_ms) if p95_ms is None else p95_ms
         if not as_json:
             print(f"A lone call takes {single_ms:.0f} ms.")
             print(_line(_COLUMNS.split()), flush=True)
-        for rate in chosen or [min(rate, MAX_RATE) for rate in load.rising_rates(single_ms)]:
-            step = load.run_step(transport, rows, rate=rate, seconds=seconds, retries=retries)
+        for rate in chosen or [min(rate, MAX_RATE) for rate in rising_rates(single_ms)]:
+            step = run_step(transport, rows, rate=rate, seconds=seconds, retries=retries)
             steps.append(step)
             if not as_json:
                 _show(step)
             if not chosen and (rate == MAX_RATE or not step.holds(limit_ms)):
                 break
-    best = load.highest_rate(steps, limit_ms)
+    best = highest_rate(steps, limit_ms)
     if as_json:
         summary = {"single_call_ms": single_ms, "p95_ms": limit_ms, "highest_rate": best}
         print(json.dumps({**summary, "steps": [asdict(step) for step in steps]}))

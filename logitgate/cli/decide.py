@@ -12,7 +12,6 @@ from typer import Argument, Option
 
 from logitgate.cli import options
 from logitgate.cli.display import one_line, progress_display, report_counts, say, show_result
-from logitgate.client.bodies import check_row
 from logitgate.errors import InputError, LogitgateError
 from logitgate_adapter.errors import RequestError
 
@@ -105,6 +104,8 @@ def _write(
 
 
 def _single_row(given: dict[str, Any]) -> dict[str, Any]:
+    from logitgate.client.bodies import check_row
+
     if "state" not in given or not ("name" in given or given.keys() >= {"question", "options"}):
         raise InputError(
             "give a FILE, or --state with --decision NAME, "

@@ -15,7 +15,7 @@ def validate(
 ) -> None:
     """Check the manifests, offline, and report every problem with its file and line."""
     from logitgate.manifest import load_manifest
-    from logitgate.pipeline import load_pipeline
+    from logitgate.manifest.pipeline import load_pipeline
     from logitgate.releases import gaps
     from logitgate.terminal import printable
 

@@ -1,4 +1,4 @@
-"""From labelled cases to a certified threshold, a comparison or an audit.
+"""The files of evidence that a team commits: their format, their place and which are current.
 
-`runs`, `store` and `gaps` load no numerical library, so that synthesis can read evidence.
+Nothing here loads a numerical library, so that synthesis can read evidence quickly.
 """

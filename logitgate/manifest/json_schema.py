@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from logitgate.manifest.decision import Decision
 from logitgate.manifest.environment import Environment
+from logitgate.manifest.pipeline import Pipeline
 from logitgate.manifest.schema import ModelsFile, RuntimesFile
-from logitgate.pipeline import Pipeline
 
 _FILES: dict[str, type[BaseModel]] = {
     "models.json": ModelsFile,

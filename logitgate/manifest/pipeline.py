@@ -17,6 +17,8 @@ from logitgate.manifest.yaml_file import Location, YamlFile
 
 GITHUB_ISSUER = "https://token.actions.githubusercontent.com"
 AWS_AUDIENCE = "sts.amazonaws.com"
+SESSION_HOURS = 6
+"""How long a CI job and its credentials last, which is as long as GitHub's runners allow."""
 
 _Repository = Annotated[
     str,

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
-from logitgate.aws.account import AccountError, Aws, AwsError, connect
+from logitgate.aws.account import AccountError, Aws, AwsError
 from logitgate.aws.live import LiveEndpoint, scaling_limits
 from logitgate.manifest import Manifest
 from logitgate.operations.checks import capacity, inputs, network, references, stacks
 from logitgate.operations.checks.deploy import Deploy, Fleet
+from logitgate.operations.credentials import connect
 from logitgate.operations.findings import Check, Finding, Outcome, State, ok, run_checks
 
 TIME_LIMIT_SECONDS = 60

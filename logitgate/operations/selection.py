@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from logitgate.aws import names
-from logitgate.aws.account import Aws, AwsError, connect
+from logitgate.aws.account import Aws, AwsError
 from logitgate.aws.live import LiveEndpoint, live_endpoint
 from logitgate.errors import InputError, suggest
 from logitgate.manifest import Manifest, load_manifest
 from logitgate.manifest.load import known_environment
+from logitgate.operations.credentials import connect
 from logitgate.releases import release_of
 
 

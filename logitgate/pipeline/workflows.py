@@ -9,6 +9,7 @@ from logitgate.aws import names
 from logitgate.errors import InputError
 from logitgate.manifest import Manifest
 from logitgate.manifest.pipeline import (
+    SESSION_HOURS,
     Pipeline,
     certify_environment,
     load_pipeline,
@@ -16,8 +17,6 @@ from logitgate.manifest.pipeline import (
 )
 
 HEADER = "# Written by logitgate workflows. Change the manifests and run it again.\n"
-SESSION_HOURS = 6
-"""Of a job and of its credentials. It is as long as GitHub's runners allow."""
 
 
 def write_workflows(manifest: Manifest, folder: Path) -> list[Path]:

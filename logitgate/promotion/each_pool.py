@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from logitgate.aws.account import connect
 from logitgate.certification.cases import decision_cases
 from logitgate.certification.certify import Certification, certify
 from logitgate.certification.comparison import Comparison, compare
@@ -18,10 +17,11 @@ from logitgate.evidence.verdict import Verdict
 from logitgate.manifest import Manifest
 from logitgate.manifest.lineage import downstream_of
 from logitgate.manifest.load import known_environment
+from logitgate.operations.credentials import connect
 from logitgate.promotion import throwaway
-from logitgate.promotion.lock import Say
 from logitgate.releases import bare_release
 from logitgate.releases.candidate import Candidate
+from logitgate.terminal import Say
 from logitgate_build.progress import Progress, silent
 
 

@@ -6,8 +6,8 @@ from logitgate.aws import names
 from logitgate.aws.account import Aws
 from logitgate.aws.cloudformation import UpdateError
 from logitgate.aws.live import live_endpoint, scaling_limits
-from logitgate.promotion.lock import Say
 from logitgate.releases.served import Endpoints, Served
+from logitgate.terminal import Say
 
 POLL_SECONDS = 10
 

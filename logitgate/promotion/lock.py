@@ -8,7 +8,6 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -18,12 +17,11 @@ from filelock import FileLock, Timeout
 from logitgate.aws.account import AwsError, Json
 from logitgate.aws.bucket import Bucket
 from logitgate.errors import LogitgateError
+from logitgate.terminal import Say
 from logitgate_build.layout import LOCK
 
 BEAT_SECONDS = 10.0
 LEASE_SECONDS = 60.0
-
-Say = Callable[[str], None]
 
 
 class LockError(LogitgateError):

@@ -14,8 +14,8 @@ from logitgate.operations.doctor import doctor
 from logitgate.operations.findings import State
 from logitgate.promotion.history import Entry, History, Live
 from logitgate.promotion.holds import Hold
-from logitgate.promotion.lock import Say
 from logitgate.releases.served import Endpoints, Served, planned, releases_id
+from logitgate.terminal import Say
 
 
 @dataclass(frozen=True)

@@ -8,22 +8,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from logitgate.aws import names
-from logitgate.aws.account import connect
 from logitgate.aws.bucket import Bucket
 from logitgate.aws.cdk import Assembly, CdkError
 from logitgate.aws.cloudformation import Snapshot, Stack
 from logitgate.errors import LogitgateError
 from logitgate.manifest import Manifest
 from logitgate.manifest.load import known_environment
-from logitgate.promotion import preconditions as checks
-from logitgate.promotion import rollback
+from logitgate.operations.credentials import connect
+from logitgate.promotion import preconditions, rollback
 from logitgate.promotion.changes import Change, release_changes, stack_changes
 from logitgate.promotion.history import Entry, History, Pending
-from logitgate.promotion.lock import Lock, Say
+from logitgate.promotion.lock import Lock
 from logitgate.promotion.preconditions import Override
 from logitgate.promotion.verify import probing, verify
 from logitgate.releases.gaps import slots
 from logitgate.releases.served import planned, releases_id
+from logitgate.terminal import Say
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,12 +99,14 @@ class Promotion:
     def _check(self) -> Override | None:
         manifest, name, wanted, say = self._manifest, self._name, self._wanted, self._say
         live = self._history.live()
-        checks.check_doctor(manifest, name, say)
-        override = checks.check_gate(manifest, name, wanted, live, self._override, say)
+        preconditions.check_doctor(manifest, name, say)
+        override = preconditions.check_gate(manifest, name, wanted, live, self._override, say)
         if not self._again and self._history.bucket.exists():
-            checks.check_holds(self._history.holds(), wanted)
+            preconditions.check_holds(self._history.holds(), wanted)
         if manifest.environments[name].promote_from:
-            checks.check_upstream(self._aws, manifest, name, wanted, live, self._profile, say)
+            preconditions.check_upstream(
+                self._aws, manifest, name, wanted, live, self._profile, say
+            )
         return override
 
     def _changes(self, assembly: Assembly) -> list[Change]:

@@ -8,8 +8,9 @@ from logitgate.errors import InputError, LogitgateError
 from logitgate.promotion.fleets import description_fault, make_way
 from logitgate.promotion.history import Entry, History, Pending
 from logitgate.promotion.holds import holds_for
-from logitgate.promotion.lock import Lock, Say
+from logitgate.promotion.lock import Lock
 from logitgate.releases.served import Endpoints
+from logitgate.terminal import Say
 
 _SHORTEST_ID = 6
 

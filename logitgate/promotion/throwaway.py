@@ -15,8 +15,8 @@ from logitgate.aws.account import Aws
 from logitgate.aws.cdk import Assembly, CdkError
 from logitgate.aws.cloudformation import Stack
 from logitgate.errors import LogitgateError
-from logitgate.promotion.lock import Say
 from logitgate.releases.candidate import CONTEXT_KEY, Candidate
+from logitgate.terminal import Say
 
 ABANDONED_AFTER = timedelta(hours=6)
 """A younger candidate may be another run's."""

@@ -13,9 +13,9 @@ from logitgate.errors import LogitgateError
 from logitgate.manifest import Manifest
 from logitgate.operations.smoke import complete_chat
 from logitgate.promotion.fleets import description_fault
-from logitgate.promotion.lock import Say
 from logitgate.releases import release_of
 from logitgate.releases.served import Endpoints, Served
+from logitgate.terminal import Say
 
 LOGIT_TOLERANCE = 0.05
 """One machine repeats its logits exactly. Another build or model moves them by 0.2 or more."""

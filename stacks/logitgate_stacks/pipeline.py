@@ -7,8 +7,7 @@ from constructs import Construct
 from logitgate.aws import names
 from logitgate.errors import FileError
 from logitgate.manifest import Manifest
-from logitgate.pipeline import Pipeline, load_pipeline
-from logitgate.pipeline.workflows import SESSION_HOURS
+from logitgate.manifest.pipeline import SESSION_HOURS, Pipeline, load_pipeline
 from logitgate_stacks.governance import govern
 from logitgate_stacks.pipeline_policy import PipelinePolicy
 

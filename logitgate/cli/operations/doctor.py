@@ -43,9 +43,9 @@ def doctor(
 
 
 def _environment(folder: Path, name: str) -> "Examined":
-    from logitgate.aws.prices import monthly_range
     from logitgate.manifest import load_manifest
     from logitgate.manifest.load import known_environment
+    from logitgate.operations.costs import monthly_range
     from logitgate.operations.doctor import doctor
 
     manifest = load_manifest(folder)
