@@ -33,7 +33,7 @@ def workloads() -> Iterator[Workload]:
     yield Workload("unrelated rows, SemIf's prompt", 1.2, [[row] for row in unrelated])
     question = sample_row("question") | {"layout": "question-first"}
     states = [question | {"state": words(8 + n % 13, f"short-{n}")} for n in range(27)]
-    yield Workload("one question, many short states", 5, [[row] for row in states])
+    yield Workload("one question, many short states", 3.5, [[row] for row in states])
     later = _questions_on_a_state("later", 7)
     yield Workload("later questions on a 700-token state", 5, [[row] for row in later])
     eight = _questions_on_a_state("eight", 8)
