@@ -9,6 +9,8 @@ from logitgate_adapter.decisions import Action, Reason
 from logitgate_adapter.errors import RequestError, overloaded
 from logitgate_adapter.wire import NamedRow, Row, State, parse_request
 
+__all__ = ["FakeServer"]
+
 _REASONS = {
     Action.AUTOMATE: Reason.CERTIFIED,
     Action.REVIEW: Reason.BELOW_THRESHOLD,
@@ -58,7 +60,7 @@ class FakeServer:
 
     def send(self, body: bytes) -> Reply:
         if self.down:
-            raise UnreachableError(f"no answer from {self.name}; the test took it down")
+            raise UnreachableError(f"no answer from {self.name}", "the test took it down")
         try:
             if self.busy:
                 raise overloaded()

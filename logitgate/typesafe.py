@@ -7,13 +7,15 @@ import httpx2
 
 from logitgate.client import Policy, RefusedError
 from logitgate.client.routing import Router
-from logitgate.client.targets import endpoint_transports
+from logitgate.client.targets import Target
 from logitgate.client.transports import Reply
 from logitgate.client.waiting import Steps, run, run_async
 from logitgate.errors import LogitgateError
 from logitgate_adapter import system_one, zstd
 from logitgate_adapter.errors import Code, RequestError
 from logitgate_adapter.wire import parse_document
+
+__all__ = ["EndpointTransport"]
 
 _NAME_PROBE = {"state": "", "questions": {"name": {"type": "choice", "criteria": {"only": None}}}}
 """SageMaker passes on no GET. One option costs the model nothing, and the reply names it."""
@@ -34,8 +36,10 @@ class EndpointTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         manifests: Path | str = "manifests",
         session: Any = None,
     ) -> None:
-        transports = endpoint_transports(endpoint, fallback, region, manifests, session)
-        self._router = Router(*transports, Policy(pause_seconds=()))
+        target = Target(
+            endpoint=endpoint, region=region, manifests=Path(manifests), session=session
+        )
+        self._router = Router(*target.connect_with_fallback(fallback), Policy(pause_seconds=()))
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         return run(self._respond(request, request.read()))

@@ -79,6 +79,6 @@ def place(work: Sequence[int], window: Window, backlog: Backlog, *, max_wait: fl
 def too_slow(needed: float, window: Window) -> RequestError:
     return RequestError(
         Code.TOO_SLOW,
-        f"this request needs at least {needed:.3f} s here and has {window.seconds:.3f} s; send "
-        "fewer or shorter rows, or use a faster instance",
+        f"this request needs at least {needed:.3f} s here and has {window.seconds:.3f} s",
+        "send fewer or shorter rows, or use a faster instance",
     )

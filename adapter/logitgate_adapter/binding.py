@@ -61,8 +61,9 @@ def compile_binding(headers: Path, libraries: Path, output: Path) -> None:
             compiled = builder.compile(tmpdir=scratch)
         except cffi.VerificationError as error:
             raise StartupError(
-                f"cannot compile the llama.cpp binding ({error}); it needs a C compiler, Python's "
-                "headers (python3-dev on Debian) and llama.cpp b10433 or later"
+                f"cannot compile the llama.cpp binding ({error})",
+                "it needs a C compiler, Python's headers (python3-dev on Debian) and llama.cpp "
+                "b10433 or later",
             ) from None
         os.replace(compiled, output / _MODULE_FILE)
 

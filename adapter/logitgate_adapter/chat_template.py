@@ -55,4 +55,4 @@ def render_frame(template: str, *, system: str, bos: str = "", eos: str = "") ->
 
 
 def _refuse(cause: str) -> NoReturn:
-    raise StartupError(f"the model's chat template cannot be used ({cause}); use prompt plain-v1")
+    raise StartupError(f"the model's chat template cannot be used ({cause})", "use prompt plain-v1")

@@ -4,7 +4,8 @@ import random
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from logitgate_adapter.decisions import Action, NamedDecision, Reason, calibrate
+from logitgate_adapter.decisions import Action, NamedDecision, Reason, judge
+from logitgate_adapter.decisions import calibrate as calibrate  # It was released here too.
 from logitgate_adapter.errors import Code, RequestError, quoted
 from logitgate_adapter.wire import NamedRow, Row
 
@@ -39,23 +40,21 @@ class Decider:
     def judge(self, row: NamedRow, result: Mapping[str, Any]) -> dict[str, Any]:
         """The fields that a named row's result has beside those of any other."""
         decision, policy = self._decisions[row.name], self._policies.get(row.name)
-        logits = result["option_logits"]
-        choice = result["option_ids"][logits.index(max(logits))]
-        *_, second, confidence = sorted(calibrate(logits, policy.temperature if policy else 1))
-        if row.known_options is not None and choice not in row.known_options:
-            reason = Reason.UNKNOWN_OPTION
-        elif choice in decision.abstain:
-            reason = Reason.ABSTAIN_OPTION
-        elif policy is None:
-            reason = Reason.UNLISTED_HARDWARE if decision.policies else Reason.NO_EVIDENCE
-        else:
-            mass, unknown = result["allowed_token_mass"], result["unknown_share"]
-            reason = policy.reason(choice, confidence, mass, unknown)
+        choice, confidence, margin, reason = judge(
+            result["option_ids"],
+            result["option_logits"],
+            policy,
+            abstain=decision.abstain,
+            letter_mass=result["allowed_token_mass"],
+            unknown_share=result["unknown_share"],
+            known_options=row.known_options,
+            without_policy=Reason.UNLISTED_HARDWARE if decision.policies else Reason.NO_EVIDENCE,
+        )
         return {
             "name": row.name,
             "choice": choice,
             "confidence": confidence,
-            "margin": confidence - second,
+            "margin": margin,
             "calibrated": policy is not None,
             "action": reason.action.value,
             "reason": reason.value,

@@ -3,10 +3,10 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from logitgate_adapter.stored import stored_form
 from logitgate_adapter.wire import Layout, Option
@@ -111,8 +111,53 @@ class NamedDecision:
         )
 
 
+class Judgement(NamedTuple):
+    """What a named decision makes of one row's logits. Its action is `reason.action`."""
+
+    choice: str
+    confidence: float
+    """The probability of the choice, at the policy's temperature if there is a policy."""
+    margin: float
+    """How far that lies above the probability of the second best option."""
+    reason: Reason
+
+
+def judge(
+    option_ids: Sequence[str],
+    logits: Sequence[float],
+    policy: Policy | None,
+    *,
+    abstain: Collection[str],
+    letter_mass: float,
+    unknown_share: float,
+    known_options: Collection[str] | None = None,
+    without_policy: Reason = Reason.NO_EVIDENCE,
+) -> Judgement:
+    """Turns logits into an action.
+
+    The server, certification, the gate and the audit all call this one function, so a certificate
+    describes exactly what the server does.
+    """
+    choice = best_option(option_ids, logits)
+    *_, second, confidence = sorted(calibrate(logits, policy.temperature if policy else 1))
+    if known_options is not None and choice not in known_options:
+        reason = Reason.UNKNOWN_OPTION
+    elif choice in abstain:
+        reason = Reason.ABSTAIN_OPTION
+    elif policy is None:
+        reason = without_policy
+    else:
+        reason = policy.reason(choice, confidence, letter_mass, unknown_share)
+    return Judgement(choice, confidence, confidence - second, reason)
+
+
+def best_option(option_ids: Sequence[str], logits: Sequence[float]) -> str:
+    """Returns the option with the highest logit, and the first of them in a tie."""
+    return option_ids[logits.index(max(logits))]
+
+
 def calibrate(logits: Sequence[float], temperature: float) -> list[float]:
-    """The one place where a temperature meets a threshold, in serving and in certifying alike."""
+    """Returns the probabilities that these logits have at this temperature."""
     peak = max(logits)
     weights = [math.exp((logit - peak) / temperature) for logit in logits]
     total = math.fsum(weights)

@@ -42,9 +42,10 @@ def pick_devices(binding: Binding, wanted: Device) -> Devices:
         return Devices(gpus=gpus[:1], hardware=name, backends=backends)
     if wanted is Device.CUDA:
         raise StartupError(
-            f"this release needs a CUDA GPU and llama.cpp finds none (backends loaded from "
-            f"{binding.libraries}: {', '.join(backends)}; {binding.take_errors()}); use a GPU "
-            "instance with driver 580 or later, or a CPU runtime"
+            "this release needs a CUDA GPU and llama.cpp finds none (backends loaded from "
+            f"{binding.libraries}: {', '.join(backends)}",
+            f"{binding.take_errors()}); use a GPU instance with driver 580 or later, or a CPU "
+            "runtime",
         )
     features = _CPU_FEATURE.findall(text(lib.llama_print_system_info()))
     return Devices(gpus=(), hardware=" ".join([platform.machine(), *features]), backends=backends)

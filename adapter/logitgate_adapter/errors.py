@@ -4,7 +4,13 @@ from enum import StrEnum
 
 
 class StartupError(Exception):
-    """The model, the libraries or the host cannot serve. The message names the cause and fix."""
+    """The model, the libraries or the host cannot serve. The message gives the cause and fix."""
+
+    code = "startup_failed"
+
+    def __init__(self, cause: str = "", fix: str | None = None) -> None:
+        super().__init__(f"{cause}; {fix}" if fix else cause)
+        self.cause, self.fix = cause, fix
 
 
 class Code(StrEnum):
@@ -52,9 +58,9 @@ _STATUS = {
 class RequestError(Exception):
     """A request gets no scores. The next request is unaffected."""
 
-    def __init__(self, code: Code, message: str) -> None:
-        super().__init__(message)
-        self.code = code
+    def __init__(self, code: Code, message: str, fix: str | None = None) -> None:
+        super().__init__(f"{message}; {fix}" if fix else message)
+        self.code, self.cause, self.fix = code, message, fix
         self.status = _STATUS.get(code, 400)
 
     @property
@@ -67,7 +73,7 @@ class RequestError(Exception):
 
 def overloaded(detail: str = "") -> RequestError:
     """Starts with the AWS sample's words for a busy server."""
-    return RequestError(Code.OVERLOADED, f"model is busy; retry the request{detail}")
+    return RequestError(Code.OVERLOADED, "model is busy", f"retry the request{detail}")
 
 
 def quoted(text: str) -> str:

@@ -78,7 +78,7 @@ class Model:
         if not lib.llama_model_has_decoder(self.pointer):
             self.close()
             raise StartupError(
-                f"{gguf} is an encoder alone and has no logits; use a language model"
+                f"{gguf} is an encoder alone and has no logits", "use a language model"
             )
         self.vocabulary = Vocabulary(binding, lib.llama_model_get_vocab(self.pointer))
         self.chat_template = binding.text(lib.llama_model_chat_template(self.pointer, ffi.NULL))
@@ -109,15 +109,17 @@ class Context:
         if not self._pointer:
             raise StartupError(
                 f"llama.cpp cannot make a context of {max_tokens} tokens "
-                f"({model.binding.take_errors()}); lower max_tokens or use more memory"
+                f"({model.binding.take_errors()})",
+                "lower max_tokens or use more memory",
             )
         self.tokens: int = lib.llama_n_ctx_seq(self._pointer)
         granted = (lib.llama_n_ubatch(self._pointer), lib.llama_n_threads_batch(self._pointer))
         if self.tokens < max_tokens or granted != (batch_tokens, threads):
             self.close()
             raise StartupError(
-                f"llama.cpp granted a context, batch and thread count of {(self.tokens, *granted)}"
-                f", not {(max_tokens, batch_tokens, threads)}; rebuild the binding"
+                "llama.cpp granted a context, batch and thread count of "
+                f"{(self.tokens, *granted)}, not {(max_tokens, batch_tokens, threads)}",
+                "rebuild the binding",
             )
 
     def clear(self, *, wipe: bool = False) -> None:

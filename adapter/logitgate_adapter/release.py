@@ -64,11 +64,13 @@ class Release:
             fields = json.loads(path.read_bytes())
             version = fields.pop("version")
             if version not in (FORMAT_VERSION, DECISIONS_FORMAT_VERSION):
-                raise StartupError(f"{path} has format {version}; this needs a newer logitgate")
+                raise StartupError(f"{path} has format {version}", "this needs a newer logitgate")
             decisions = tuple(map(NamedDecision.from_json, fields.get("decisions", ())))
             release = cls(**{**fields, "device": Device(fields["device"]), "decisions": decisions})
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-            raise StartupError(f"{path} is not a readable release ({error!r}); redeploy") from None
+            raise StartupError(
+                f"{path} is not a readable release ({error!r})", "redeploy"
+            ) from None
         if release.prompt not in PROMPT_VERSIONS:
             raise StartupError(f"prompt {release.prompt!r} needs a newer logitgate")
         return release
@@ -79,9 +81,9 @@ class Release:
         try:
             with gguf.open("rb") as file:
                 if (size := gguf.stat().st_size) != self.bytes:
-                    raise StartupError(f"{gguf} has {size:,} bytes, not {self.bytes:,}; {fix}")
+                    raise StartupError(f"{gguf} has {size:,} bytes, not {self.bytes:,}", fix)
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
         except OSError as error:
             raise StartupError(f"cannot read {gguf}: {error.strerror}") from None
         if digest != self.sha256:
-            raise StartupError(f"{gguf} has sha256 {digest}, not {self.sha256}; {fix}")
+            raise StartupError(f"{gguf} has sha256 {digest}, not {self.sha256}", fix)

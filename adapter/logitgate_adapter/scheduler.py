@@ -82,7 +82,7 @@ class Scheduler:
         """The error for a job at its deadline: final if it had the engine nearly to itself."""
         if (seconds := job.seconds_run + self._batch_seconds(job)) > 0.9 * job.window.seconds:
             return too_slow(max(seconds, job.window.seconds), job.window)
-        return RequestError(Code.DEADLINE_EXCEEDED, "the deadline passed in the queue; retry")
+        return RequestError(Code.DEADLINE_EXCEEDED, "the deadline passed in the queue", "retry")
 
     def abort(self) -> None:
         """Refuses new jobs, gives every queued one a retryable error, and lets the thread end."""
@@ -155,4 +155,4 @@ class Scheduler:
 
 
 def _unavailable() -> RequestError:
-    return RequestError(Code.UNAVAILABLE, "this instance is going away; retry the request")
+    return RequestError(Code.UNAVAILABLE, "this instance is going away", "retry the request")

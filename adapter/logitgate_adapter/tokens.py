@@ -176,8 +176,8 @@ class PromptBuilder:
             letters.append(last)
         if len(letters) < 2:
             raise StartupError(
-                f"the letter {LETTERS[len(letters)]} is not one token of its own after this "
-                "prompt; use another prompt version or model"
+                f"the letter {LETTERS[len(letters)]} is not one token of its own after this prompt",
+                "use another prompt version or model",
             )
         return tuple(letters)
 
@@ -186,7 +186,7 @@ def _frame(model: Model, version: PromptVersion) -> Frame:
     if version.system is None:
         return Frame()
     if not model.chat_template:
-        raise StartupError("the model has no chat template; use prompt plain-v1")
+        raise StartupError("the model has no chat template", "use prompt plain-v1")
     vocabulary = model.vocabulary
     return render_frame(
         model.chat_template,

@@ -51,10 +51,10 @@ def _stage(job: dict[str, Any]) -> None:
         except BuildError as error:
             if not (upstream := job.get("upstream")):
                 raise
-            cause = str(error).rpartition("; ")[0] or error
             raise BuildError(
-                f"{upstream} does not hold the pinned model: {cause}; deploy {upstream} from this "
-                "commit, or restore the object's earlier version if someone changed it"
+                f"{upstream} does not hold the pinned model: {error.cause}",
+                f"deploy {upstream} from this commit, or restore the object's earlier version if "
+                "someone changed it",
             ) from None
 
 

@@ -17,7 +17,7 @@ def extract_gguf(archive: Path, target: Path, name: object) -> None:
             for member in filter(_is_gguf, members):
                 found.append(member.name)
                 if len(found) > 1:
-                    raise BuildError(f"{name} holds {' and '.join(found)}; pack one GGUF alone")
+                    raise BuildError(f"{name} holds {' and '.join(found)}", "pack one GGUF alone")
                 require_space(target.parent, member.size)
                 content = members.extractfile(member)
                 assert content
@@ -25,10 +25,10 @@ def extract_gguf(archive: Path, target: Path, name: object) -> None:
                     shutil.copyfileobj(content, file, 1 << 20)
     except (tarfile.TarError, EOFError, zlib.error, BadGzipFile) as error:
         raise BuildError(
-            f"{name} is not a whole .tar.gz archive ({error}); pack it again"
+            f"{name} is not a whole .tar.gz archive ({error})", "pack it again"
         ) from None
     if not found:
-        raise BuildError(f"{name} holds no .gguf file; pack one, as a file and not a link")
+        raise BuildError(f"{name} holds no .gguf file", "pack one, as a file and not a link")
 
 
 def _is_gguf(member: tarfile.TarInfo) -> bool:

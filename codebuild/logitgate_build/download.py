@@ -7,7 +7,8 @@ from pathlib import Path
 from logitgate_build.artifacts import Pin
 from logitgate_build.errors import BuildError, TransferInterruptedError
 from logitgate_build.progress import Progress
-from logitgate_build.sniff import impostor
+from logitgate_build.sniff import find_impostor
+from logitgate_build.sniff import impostor as impostor  # It was released here too.
 from logitgate_build.sources import RemoteSource, file_name
 from logitgate_build.streams import OffsetPastEndError, Stream, open_stream
 
@@ -35,15 +36,17 @@ def download(source: RemoteSource, part: Path, pin: Pin | None, progress: Progre
 def mismatch(name: object, found: Pin, pinned: Pin) -> BuildError:
     return BuildError(
         f"{name} has sha256 {found.sha256} ({found.bytes:,} bytes), but the manifest pins "
-        f"{pinned.sha256} ({pinned.bytes:,} bytes); if the change is meant, run logitgate pin"
+        f"{pinned.sha256} ({pinned.bytes:,} bytes)",
+        "if the change is meant, run logitgate pin",
     )
 
 
 def require_space(folder: Path, needed: int) -> None:
     if (free := shutil.disk_usage(folder).free) < needed:
         raise BuildError(
-            f"the disk of {folder} has {free / 1e6:,.0f} MB free and {needed / 1e6:,.0f} MB are "
-            "needed; free some space, or set LOGITGATE_CACHE to a folder on another disk"
+            f"the disk of {folder} has {free / 1000000.0:,.0f} MB free and "
+            f"{needed / 1000000.0:,.0f} MB are needed",
+            "free some space, or set LOGITGATE_CACHE to a folder on another disk",
         )
 
 
@@ -61,8 +64,8 @@ def _transfer(source: RemoteSource, part: Path, size: int | None, progress: Prog
                 furthest, failures = _size(part), 0
             if failures == len(RETRY_SECONDS):
                 raise BuildError(
-                    f"the download stopped after {_size(part):,} bytes ({error}); check the "
-                    "connection and try again, which resumes it"
+                    f"the download stopped after {_size(part):,} bytes ({error})",
+                    "check the connection and try again, which resumes it",
                 ) from None
             time.sleep(RETRY_SECONDS[failures])
             failures += 1
@@ -74,12 +77,12 @@ def _write(
     total, done = size or stream.total, stream.start
     chunk = next(stream.chunks, b"")
     # These checks come before the first write, so that an error page costs no earlier progress.
-    if done == 0 and (page := impostor(chunk)):
-        raise BuildError(f"{source} is {page}")
+    if done == 0 and (found := find_impostor(chunk)):
+        raise BuildError(f"{source} is {found.kind}", found.fix)
     if size and stream.total not in (None, size):
         raise _wrong_size(source, f"{stream.total:,}", size)
     if done not in (0, _size(part)):
-        raise BuildError(f"{source} resumed at the wrong byte; remove {part} and try again")
+        raise BuildError(f"{source} resumed at the wrong byte", f"remove {part} and try again")
     require_space(part.parent, (total or 0) - _size(part))
     with part.open("ab" if done else "wb") as file:
         while chunk:
@@ -96,8 +99,8 @@ def _write(
 
 def _wrong_size(source: RemoteSource, found: str, pinned: int) -> BuildError:
     return BuildError(
-        f"{source} has {found} bytes, but the manifest pins {pinned:,}; if the change is meant, "
-        "run logitgate pin"
+        f"{source} has {found} bytes, but the manifest pins {pinned:,}",
+        "if the change is meant, run logitgate pin",
     )
 
 

@@ -71,7 +71,7 @@ class _Maker:
     ) -> tuple[Path, Pin]:
         source, gguf, found = self._source, self._output, None
         if isinstance(source, LocalSource) and not source.path.is_file():
-            raise BuildError(f"{source} is not a file; check the path")
+            raise BuildError(f"{source} is not a file", "check the path")
         if is_archive(source):
             self._unpack()
         elif isinstance(source, LocalSource):
@@ -154,6 +154,6 @@ def _workspace(cache: Path, key: str, progress: Progress) -> Iterator[Path]:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         fix = "free some space and try again" if full else "check its permissions"
         raise BuildError(
-            f"{error.filename or cache}: {error.strerror or error}; {fix}, or set LOGITGATE_CACHE "
-            "to another folder"
+            f"{error.filename or cache}: {error.strerror or error}",
+            f"{fix}, or set LOGITGATE_CACHE to another folder",
         ) from None

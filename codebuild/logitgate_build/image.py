@@ -30,7 +30,7 @@ def build_image(
     """
     context = image_context(adapter)
     if (content := image_tag(context, base.partition("@")[2])) != tag.rpartition("-")[2]:
-        raise BuildError(f"these sources make image {content}, not {tag}; deploy again")
+        raise BuildError(f"these sources make image {content}, not {tag}", "deploy again")
     image = f"{repository}:{tag}"
     pull(base)
     with tempfile.TemporaryDirectory() as folder:
@@ -53,7 +53,7 @@ def copy_stock_image(*, base: str, repository: str, tag: str, bucket: str) -> No
     spellings = " ".join(match[0] for line in usage if (match := _SPELLINGS.match(line)))
     flags = sorted(set(re.findall(r"--([\w-]+)", spellings)))
     if "model" not in flags:
-        raise BuildError(f"llama-server --help in {base} lists no --model; pin another runtime")
+        raise BuildError(f"llama-server --help in {base} lists no --model", "pin another runtime")
     _record(bucket, tag, base=base, flags=flags)
     docker("tag", base, f"{repository}:{tag}")
     push(f"{repository}:{tag}")

@@ -34,7 +34,8 @@ def copy_image(upstream: Upstream, *, repository: str, tag: str, bucket: str) ->
     if (found := images[0]["imageId"]["imageDigest"] if images else "nothing") != digest:
         raise BuildError(
             f"{upstream.repository}:{tag} is {found}, but the history of {upstream.name} records "
-            f"{digest}; someone changed the repository, so restore that image under its tag"
+            f"{digest}",
+            "someone changed the repository, so restore that image under its tag",
         )
     manifest = json.loads(images[0]["imageManifest"])
     blobs = [blob["digest"] for blob in (manifest["config"], *manifest["layers"])]
@@ -63,8 +64,8 @@ def _read(upstream: Upstream, key: str) -> bytes:
     except ClientError as error:
         raise BuildError(
             f"{upstream.name} has not served this image, or does not trust this account yet "
-            f"(s3://{upstream.bucket}/{key}: {error.response['Error']['Code']}); "
-            f"deploy {upstream.name} from this commit first"
+            f"(s3://{upstream.bucket}/{key}: {error.response['Error']['Code']})",
+            f"deploy {upstream.name} from this commit first",
         ) from None
 
 
@@ -74,12 +75,12 @@ def _copy_layer(url: str, ecr: Any, repository: str, digest: str) -> None:
     try:
         with httpx.stream("GET", url, follow_redirects=True, timeout=120) as response:
             if response.is_error:  # The address is signed, so it stays out of the message.
-                raise BuildError(f"layer {digest} gave HTTP {response.status_code}; deploy again")
+                raise BuildError(f"layer {digest} gave HTTP {response.status_code}", "deploy again")
             for part in response.iter_raw(started["partSize"]):
                 span = {"partFirstByte": sent, "partLastByte": sent + len(part) - 1}
                 ecr.upload_layer_part(**upload, **span, layerPartBlob=part)
                 sent += len(part)
     except httpx.TransportError as error:
-        raise BuildError(f"cannot read layer {digest} ({error}); deploy again") from None
+        raise BuildError(f"cannot read layer {digest} ({error})", "deploy again") from None
     with suppress(ecr.exceptions.LayerAlreadyExistsException):  # Another build has pushed it.
         ecr.complete_layer_upload(**upload, layerDigests=[digest])

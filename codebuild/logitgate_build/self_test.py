@@ -36,7 +36,8 @@ def check_report(lines: list[str]) -> dict[str, Any]:
     if logits is None or not np.allclose(logits, EXPECTED_LOGITS, atol=0.01):
         raise BuildError(
             f"the image's self-test gave the logits {logits}, not {list(EXPECTED_LOGITS)}, so the "
-            "adapter does not fit this runtime's llama.cpp; pin another runtime"
+            "adapter does not fit this runtime's llama.cpp",
+            "pin another runtime",
         )
     return {key: reports[0][key] for key in ("llama_cpp_build", "python", "packages")}
 

@@ -2,32 +2,48 @@
 
 import mmap
 from pathlib import Path
+from typing import NamedTuple
 
 from logitgate_build.errors import BuildError
 from logitgate_build.gguf_header import read_header
 
 
-def impostor(head: bytes) -> str | None:
-    """What servers and git hand out in place of a file."""
+class Impostor(NamedTuple):
+    """Something that a server or git has handed out in place of a file."""
+
+    kind: str
+    fix: str
+
+
+def find_impostor(head: bytes) -> Impostor | None:
+    """Recognizes a web page or a Git LFS pointer by its first bytes."""
     head = head[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     if head.startswith((b"<!doctype", b"<html", b"<head", b"<?xml", b"<error")):
-        return "a web page (an error or a sign-in?); use the address of the raw file"
+        return Impostor("a web page (an error or a sign-in?)", "use the address of the raw file")
     if head.startswith(b"version https://git-lfs"):
-        return "a Git LFS pointer; run git lfs pull, or use the address of the raw file"
+        return Impostor("a Git LFS pointer", "run git lfs pull, or use the address of the raw file")
     return None
+
+
+def impostor(head: bytes) -> str | None:
+    """Gives what `find_impostor` finds as one phrase, as earlier releases did."""
+    return "; ".join(found) if (found := find_impostor(head)) else None
 
 
 def check_gguf(path: Path, name: object) -> None:
     """Raises unless the file is a whole GGUF in one piece."""
     with path.open("rb") as file:
         head = file.read(512)
+        if found := find_impostor(head):
+            raise BuildError(f"{name} is {found.kind}", found.fix)
+        if head.startswith(b"\x1f\x8b"):
+            raise BuildError(f"{name} is an archive", "give it a name ending in .tar.gz")
         if not head.startswith(b"GGUF"):
-            gzip = head.startswith(b"\x1f\x8b") and "an archive; give it a name ending in .tar.gz"
-            raise BuildError(f"{name} is {impostor(head) or gzip or 'not a GGUF file'}")
+            raise BuildError(f"{name} is not a GGUF file")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             header, size = read_header(data), len(data)
     if header and header.shards > 1:
         fix = "join them with llama-gguf-split --merge"
-        raise BuildError(f"{name} is one of {header.shards} shards; {fix}")
+        raise BuildError(f"{name} is one of {header.shards} shards", fix)
     if header and header.bytes > size:
-        raise BuildError(f"{name} is a GGUF that is cut short at {size:,} bytes; copy it again")
+        raise BuildError(f"{name} is a GGUF that is cut short at {size:,} bytes", "copy it again")

@@ -44,7 +44,7 @@ def hub_headers() -> dict[str, str]:
     """httpx drops the token when a redirect leads to another host."""
     token = os.getenv("HF_TOKEN", "").strip()
     if token and not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):
-        raise BuildError("HF_TOKEN is not a bare token; for a JSON secret, write NAME:KEY")
+        raise BuildError("HF_TOKEN is not a bare token", "for a JSON secret, write NAME:KEY")
     return {"Authorization": f"Bearer {token}"} if token else {}
 
 
@@ -57,10 +57,11 @@ def check_status(source: RemoteSource, response: httpx.Response) -> None:
         raise TransferInterruptedError(answer)
     if status in (401, 403) and isinstance(source, HubSource):
         raise BuildError(
-            f"{answer}; check the name, and if the model is gated or private, get access on the "
-            "hub and set HF_TOKEN (in AWS: the environment's hub_token_secret)"
+            answer,
+            "check the name, and if the model is gated or private, get access on the hub and set "
+            "HF_TOKEN (in AWS: the environment's hub_token_secret)",
         )
-    raise BuildError(f"{answer}; check that the source is right and can be read from here")
+    raise BuildError(answer, "check that the source is right and can be read from here")
 
 
 @contextmanager
@@ -104,8 +105,9 @@ def _open_s3(source: S3Source, offset: int) -> Iterator[Stream]:
         if error.response["Error"]["Code"] == "InvalidRange":
             raise OffsetPastEndError from None
         raise BuildError(
-            f"cannot read {source} ({error}); check the key, the bucket's policy, and kms_key if "
-            "the object is encrypted with a key of yours"
+            f"cannot read {source} ({error})",
+            "check the key, the bucket's policy, and kms_key if the object is encrypted with a "
+            "key of yours",
         ) from None
     except (
         exceptions.ConnectionError,
@@ -114,7 +116,7 @@ def _open_s3(source: S3Source, offset: int) -> Iterator[Stream]:
     ) as error:
         raise TransferInterruptedError(f"{source}: {error}") from None
     except exceptions.BotoCoreError as error:
-        raise BuildError(f"cannot read {source} ({error}); check your AWS credentials") from None
+        raise BuildError(f"cannot read {source} ({error})", "check your AWS credentials") from None
 
 
 def _span(content_range: str | None, content_length: str | None) -> tuple[int, int | None]:

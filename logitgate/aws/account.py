@@ -26,20 +26,27 @@ _SIGN_IN = "sign in (aws sso login, or aws configure) and check AWS_PROFILE"
 _BAD_CREDENTIALS = re.compile("ExpiredToken|InvalidClientTokenId|UnrecognizedClient|Signature")
 _DENIED = re.compile("AccessDenied|Unauthorized|AuthorizationError|^403$")
 _ABSENT = re.compile("NotFound|NoSuch|^404$")
-# SageMaker and CloudFormation have no code for it, only a validation error's words.
+# For these two, SageMaker and CloudFormation give no code of their own, so we read their words.
 _ABSENT_WORDS = re.compile("could not find|does not exist", re.IGNORECASE)
+_UNCHANGED_WORDS = "No updates are to be performed"
 
 
 class AwsError(LogitgateError):
+    """A call to AWS failed. `code` is AWS's name for the error, or None if AWS did not answer."""
+
+    code = None
+    fix: str
+
     def __init__(self, cause: str, fix: str, code: str | None = None) -> None:
-        super().__init__(f"{cause}; {fix}")
-        self.cause, self.fix = cause, fix
-        self.code = code
-        """AWS's name for the error, if AWS answered."""
+        super().__init__(cause, fix, code)
 
 
 class AbsentError(AwsError):
     """What the call names does not exist."""
+
+
+class UnchangedError(AwsError):
+    """The stack is already as the update would leave it."""
 
 
 class AccountError(AwsError):
@@ -61,6 +68,8 @@ def aws_errors(doing: str) -> Iterator[None]:
             raise AwsError(cause, "have your role allowed to do so", code) from None
         if _ABSENT.search(code) or (code.startswith("Validation") and _ABSENT_WORDS.search(words)):
             raise AbsentError(cause, "check the name, and that it is deployed", code) from None
+        if code == "ValidationError" and _UNCHANGED_WORDS in words:
+            raise UnchangedError(cause, "there is nothing to do", code) from None
         raise AwsError(cause, "try again", code) from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         raise AwsError(f"cannot {doing} ({error})", "check the network") from None

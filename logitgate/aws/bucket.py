@@ -68,7 +68,7 @@ class Bucket:
         self.aws.call("s3", "delete_object", Bucket=self.name, Key=key)
 
     def damaged(self, key: str) -> LogitgateError:
-        return LogitgateError(f"s3://{self.name}/{key} is damaged; restore its previous version")
+        return LogitgateError(f"s3://{self.name}/{key} is damaged", "restore its previous version")
 
 
 def _versioned(document: Json) -> str:

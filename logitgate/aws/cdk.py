@@ -18,6 +18,8 @@ from logitgate.errors import InputError, LogitgateError
 class CdkError(LogitgateError):
     """The CDK has said why, on standard error."""
 
+    code = "cdk_failed"
+
 
 def stack_templates(assembly: Path) -> dict[str, Path]:
     """By the CDK's name for each stack, such as dev/Storage."""
@@ -25,7 +27,7 @@ def stack_templates(assembly: Path) -> dict[str, Path]:
         artifacts = json.loads((assembly / "manifest.json").read_bytes()).get("artifacts", {})
     except (OSError, ValueError):
         raise InputError(
-            f"{assembly} holds no app; run npx cdk synth --output {assembly}"
+            f"{assembly} holds no app", f"run npx cdk synth --output {assembly}"
         ) from None
     found: dict[str, Path] = {}
     for name, artifact in artifacts.items():
@@ -52,7 +54,7 @@ class Assembly:
 
     def template(self, stack: str) -> Json:
         if not (path := stack_templates(self._folder).get(stack)):
-            raise InputError(f"the CDK app has no stack {stack}; call add_environments in app.py")
+            raise InputError(f"the CDK app has no stack {stack}", "call add_environments in app.py")
         return dict(json.loads(path.read_bytes()))
 
     def deploy(
@@ -67,7 +69,7 @@ class Assembly:
         quietly = ["--require-approval=never", "--progress=events"]
         arguments = ["deploy", stack, "--exclusively", f"--app={self._folder}", *quietly, *given]
         if self._run(arguments, sys.stderr, stop):
-            raise CdkError(f"cdk deploy {stack} failed; its output says why")
+            raise CdkError(f"cdk deploy {stack} failed", "its output says why")
 
     def _run(
         self, arguments: Sequence[str], output: IO[Any], stop: Callable[[], bool] = lambda: False
@@ -84,7 +86,7 @@ class Assembly:
                 stderr=output,
             )
         except FileNotFoundError:
-            raise InputError("the CDK's command line is not installed; run npm ci") from None
+            raise InputError("the CDK's command line is not installed", "run npm ci") from None
         try:
             while child.poll() is None and not stop():
                 with suppress(subprocess.TimeoutExpired):
@@ -99,7 +101,7 @@ def _project(manifests: Path) -> Path:
     for folder in (Path.cwd(), *manifests.parents):
         if (folder / "cdk.json").is_file():
             return folder
-    raise InputError("there is no cdk.json here; run this in your deployment repository")
+    raise InputError("there is no cdk.json here", "run this in your deployment repository")
 
 
 def _command(project: Path) -> list[str]:

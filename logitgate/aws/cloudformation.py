@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
-from logitgate.aws.account import Aws, AwsError, Json
+from logitgate.aws.account import Aws, AwsError, Json, UnchangedError
 from logitgate.errors import LogitgateError
 from logitgate_adapter.decisions import short_hash
 
@@ -19,6 +19,8 @@ EMPTY_STATES = (None, "REVIEW_IN_PROGRESS", "ROLLBACK_COMPLETE")
 
 class UpdateError(LogitgateError):
     """CloudFormation or SageMaker has refused the update, and would refuse it again."""
+
+    code = "update_refused"
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,11 @@ class Stack:
                 Parameters=given,
                 Capabilities=["CAPABILITY_NAMED_IAM"],
             )
+        except UnchangedError:
+            return
         except AwsError as error:
             if error.code != "ValidationError":
                 raise
-            if "No updates are to be performed" in error.cause:
-                return
             raise UpdateError(error.cause) from None
         if (status := self.wait()) != "UPDATE_COMPLETE":
             raise UpdateError(f"{self.name} is {status}: {self.failure(mark)}")

@@ -77,6 +77,5 @@ def check_instance_type(name: str) -> str:
     for prefixes, reason in _UNSUITABLE:
         if name.removeprefix("ml.").startswith(prefixes):
             raise ValueError(f"{name} {reason}")
-    fix = suggest(name, INSTANCE_TYPES)
-    fix = fix if fix.endswith("?") else "write one such as ml.c7i.xlarge or ml.g6.xlarge"
+    fix = suggest(name, INSTANCE_TYPES, otherwise="write one such as ml.c7i.xlarge or ml.g6.xlarge")
     raise ValueError(f'"{name}" is not a hosting type that logitgate knows; {fix}')

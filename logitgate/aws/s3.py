@@ -16,7 +16,7 @@ class Place:
     @classmethod
     def parse(cls, uri: str) -> "Place":
         if not (match := re.fullmatch(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/(.*))?", uri)):
-            raise InputError(f'"{uri}" is not an S3 address; write one like s3://BUCKET/KEY')
+            raise InputError(f'"{uri}" is not an S3 address', "write one like s3://BUCKET/KEY")
         return cls(match[1], match[2] or "")
 
     def __str__(self) -> str:

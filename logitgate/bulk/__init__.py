@@ -45,5 +45,5 @@ def fill(results: ResultFile, client: Client, rows: Iterator[AnyRow]) -> Iterato
             results.write(row, record_of(row, outcome))
             yield results.counts.total()
     except LogitgateError as error:
-        kept = f"{results.counts.total():,} rows are kept; run the same command again to go on"
-        raise LogitgateError(f"{error}\n{kept}") from None
+        cause = f"{error}\n{results.counts.total():,} rows are kept."
+        raise LogitgateError(cause, "Run the same command again to go on.", error.code) from None

@@ -59,7 +59,7 @@ class ResultFile:
                 self._file.truncate(self._file.seek(-len(line), io.SEEK_CUR))
                 break
             record, row = self._read(line), next(rows, None)
-            if row is None or record.get("row_hash") != self._hash(row):
+            if row is None or not self._is_result_of(record, row):
                 raise self._foreign(number)
             self._count(record)
         return self.counts.total()
@@ -72,6 +72,13 @@ class ResultFile:
             self._file.write(f"{json.dumps(record)}\n".encode())
         self._file.flush()
         self._count(record)
+
+    def _is_result_of(self, record: Record, row: AnyRow) -> bool:
+        if not isinstance(row, BadRow):
+            return record.get("row_hash") == self._hash(row)
+        # The hash of a bad row covers its message, which another release may word differently.
+        id = _inert(row.id).encode(errors="backslashreplace").decode() if self._is_csv else row.id
+        return "row_hash" in record and (record.get("id"), record.get("code")) == (id, row.code)
 
     def _count(self, record: Record) -> None:
         self.counts["refused" if record.get("error") else "answered"] += 1
@@ -91,14 +98,14 @@ class ResultFile:
 
     def _foreign(self, line: int) -> InputError:
         return InputError(
-            f"{self._name}:{line}: this is not the result of the same row from the same target; "
-            "remove the file to start again, or choose another --out"
+            f"{self._name}:{line}: this is not the result of the same row from the same target",
+            "remove the file to start again, or choose another --out",
         )
 
 
 def check_suffix(path: Path) -> None:
     if path.suffix.lower() in (".gz", ".parquet", ".tsv", ".xls", ".xlsx"):
-        raise InputError(f"cannot write {path.suffix} files; end --out in .csv or .jsonl")
+        raise InputError(f"cannot write {path.suffix} files", "end --out in .csv or .jsonl")
 
 
 @contextmanager
@@ -109,12 +116,12 @@ def result_file(path: Path, target: str) -> Iterator[ResultFile]:
     try:
         lock = FileLock(Path(tempfile.gettempdir(), f"logitgate-{key}.lock")).acquire(timeout=0)
     except Timeout:
-        raise InputError(f"another run is writing {path}; wait for it to end") from None
+        raise InputError(f"another run is writing {path}", "wait for it to end") from None
     with lock:
         try:
             file = path.open("a+b")
         except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}; check the path") from None
+            raise InputError(f"cannot write {path}: {error.strerror}", "check the path") from None
         with file:
             yield ResultFile(file, str(path), target)
 

@@ -1,29 +1,28 @@
 """Reads a file of decision rows: JSON Lines, a list, a request body, or a table of states."""
 
-import gzip
-import io
 import shutil
 import sys
 import tempfile
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from logitgate.client.bodies import check_row
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
-from logitgate.files import tables as table_files
-from logitgate.files.json_stream import MAX_VALUE_CHARS, json_rows
-from logitgate.files.text import encoding_of
+from logitgate.files.columns import Wanted
+from logitgate.files.json_stream import MAX_VALUE_CHARS
+from logitgate.files.records import stream_records
+from logitgate.files.tables import Cells
 from logitgate_adapter.errors import RequestError
 from logitgate_adapter.wire import MAX_ID_CHARS
 
 MAX_FILE_BYTES = MAX_VALUE_CHARS
-"""For a table, and for `read_rows`, which hold every row."""
-_GZIP_MARK = b"\x1f\x8b"
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xls", ".xlsx")
+"""The limit of `read_rows`, which holds every row in memory."""
+_COLUMNS = Wanted(
+    {"state": ["state"], "id": ["id"]}, ["state"], "give that heading to the column of texts"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,18 +81,17 @@ class RowFile:
         if problems:
             raise FileError(problems)
         if not count:
-            raise InputError(f"{self.name} holds no rows; add some, or check the path")
+            raise InputError(f"{self.name} holds no rows", "add some, or check the path")
         if self._unused and not allow_bad_rows:
             key = min(self._unused)
-            raise InputError(f"every row of {self.name} has its own {key}; leave that flag out")
+            raise InputError(f"every row of {self.name} has its own {key}", "leave that flag out")
         return count
 
     def _raw_rows(self) -> Iterator[tuple[int, Any]]:
-        if self.name.lower().endswith(_TABLE_SUFFIXES):
-            yield from _table_rows(self.path, self.name)
-            return
-        with _opened(self.path, self.name) as file:
-            yield from json_rows(file, self.name)
+        for line, raw in stream_records(self.path, self.name, _COLUMNS):
+            if isinstance(raw, Cells) and raw.get("id") == "":
+                del raw["id"]
+            yield line, raw
 
 
 @contextmanager
@@ -113,40 +111,7 @@ def row_file(path: Path, defaults: Mapping[str, Any]) -> Iterator[RowFile]:
 def read_rows(path: Path, defaults: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Every row at once, each of them checked."""
     with row_file(path, defaults) as file:
-        _check_size(file.path, file.name, "split it")
+        if file.path.is_file() and file.path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{file.name} is over {MAX_FILE_BYTES >> 20} MiB", "split it")
         file.check()
         return [row for row in file.rows() if isinstance(row, dict)]
-
-
-def _check_size(path: Path, name: str, fix: str) -> None:
-    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB; {fix}")
-
-
-class _Columns(table_files.Wanted):
-    def complaint(self, rows: Iterable[Sequence[str]]) -> str:
-        return 'there is no column "state"; give that heading to the column of texts'
-
-
-def _table_rows(path: Path, name: str) -> Iterator[tuple[int, Any]]:
-    _check_size(path, name, "split it, or save it as JSON Lines, which has no limit")
-    wanted = _Columns({"state": ["state"], "id": ["id"]}, required=["state"])
-    for line, cells in table_files.read_records(table_files.read_bytes(path), name, wanted):
-        if cells.get("id") == "":  # A table cannot leave a key out.
-            del cells["id"]
-        yield line, cells
-
-
-@contextmanager
-def _opened(path: Path, name: str) -> Iterator[TextIO]:
-    """Bytes that are not UTF-8 are kept as surrogates, and spoil only their own row."""
-    try:
-        with path.open("rb") as raw:
-            data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MARK) else raw
-            _, encoding = encoding_of(data.peek(4))
-            with io.TextIOWrapper(data, encoding, "surrogateescape") as text:
-                yield text
-    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
-        cause = getattr(error, "strerror", None)
-        fix = "check the path" if cause else "save it again as UTF-8"
-        raise InputError(f"cannot read {name}: {cause or error}; {fix}") from None

@@ -15,10 +15,10 @@ from logitgate.certification.statistics.metrics import Rate
 from logitgate.certification.statistics.threshold import Tally
 from logitgate.errors import InputError
 from logitgate.evidence.runs import read_run
-from logitgate.evidence.store import Evidence, list_evidence
+from logitgate.evidence.store import Evidence, read_evidence
 from logitgate.evidence.verdict import Verdict, percent
 from logitgate.manifest import Decision
-from logitgate_adapter.decisions import Action, Reason, calibrate
+from logitgate_adapter.decisions import Action
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,12 @@ def audit(
     version = decision.named(name).version
     evidence = {
         item.policy.version: item
-        for item in list_evidence(folder, name)[0]
+        for item in read_evidence(folder, name)[0]
         if item.terms.decision_version == version
     }
     logged = _without_retries(log)
     if not logged:
-        raise InputError(f"the log holds no answer of {name}; check the log and its time span")
+        raise InputError(f"the log holds no answer of {name}", "check the log and its time span")
     own = [
         item
         for item in logged
@@ -77,7 +77,8 @@ def audit(
     if not own:
         raise InputError(
             f"the log's {len(logged):,} answers are of another wording or policy of {name} than "
-            f"{folder} holds; check out the commit that is deployed"
+            f"{folder} holds",
+            "check out the commit that is deployed",
         )
     uses = Counter(item.id for item in logged)
     # A data frame writes the id 12 as 12.0 once its column has a gap.
@@ -142,23 +143,20 @@ def _conclude(tally: Tally, any_automated: bool) -> tuple[Verdict, str]:
 
 def _drift(evidence: Evidence, answers: Sequence[Logged]) -> Drift:
     policy = evidence.policy
-    choices, confidences, actions = [], [], []
-    for case in read_run(evidence.path).sample:
-        if choice := case.choice:
-            confidence = max(calibrate(case.logits, policy.temperature))
-            reason = policy.reason(choice, confidence, case.letter_mass, case.unknown_share)
-            choices.append(choice)
-            confidences.append(confidence)
-            actions.append(
-                (Reason.ABSTAIN_OPTION if choice in evidence.terms.abstain else reason).action
-            )
+    judged = [
+        case.judged(policy, evidence.terms.abstain) for case in read_run(evidence.path).sample
+    ]
+    before = [item for item in judged if item]
+    actions = [item.reason.action for item in before]
     now = [item.action for item in answers]
     shifts = {}
-    if choices:
+    if before:
         shifts = {
             "actions": mix_shift(actions, now),
-            "choices": mix_shift(choices, [item.choice for item in answers]),
-            "confidence": value_shift(confidences, [item.confidence for item in answers]),
+            "choices": mix_shift([it.choice for it in before], [item.choice for item in answers]),
+            "confidence": value_shift(
+                [it.confidence for it in before], [item.confidence for item in answers]
+            ),
         }
     return Drift(
         hardware=policy.hardware,

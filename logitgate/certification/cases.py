@@ -11,7 +11,9 @@ from typing import Any
 
 from logitgate.certification import jevbench
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
-from logitgate.files.tables import MAX_FILE_BYTES, Record, Wanted, fold, read_bytes, read_records
+from logitgate.files.columns import Wanted, fold
+from logitgate.files.records import read_records
+from logitgate.files.tables import MAX_FILE_BYTES, Record, read_bytes
 from logitgate.manifest import Cases, Decision
 from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate_adapter.decisions import NamedDecision, short_hash
@@ -49,7 +51,9 @@ def asking(decision: NamedDecision) -> dict[str, Any]:
 def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
     """A decision's own cases, and after them those that must pass."""
     if not decision.cases:
-        raise InputError(f"{name} has no cases; add cases: FILE to its file in {DECISIONS_FOLDER}/")
+        raise InputError(
+            f"{name} has no cases", f"add cases: FILE to its file in {DECISIONS_FOLDER}/"
+        )
     fields = asking(decision.named(name))
     drawn = read_cases(decision.cases, fields, base=folder / DECISIONS_FOLDER)
     picked = [
@@ -81,7 +85,7 @@ def read_cases(source: Cases, fields: Mapping[str, Any], *, base: Path = Path())
     )
     records = read_records(data, name, wanted, sheet=source.sheet, encoding=source.encoding)
     if not records:
-        raise InputError(f"{name} holds no cases; add a row for each, with its state and label")
+        raise InputError(f"{name} holds no cases", "add a row for each, with its state and label")
     return _checked(records, name, fields, grouped="group" in chosen)
 
 
@@ -142,7 +146,7 @@ def _case(record: dict[str, Any], fields: Mapping[str, Any], number: int) -> Cas
         raise ValueError(f"this state is over {MAX_BODY_BYTES >> 20} MiB; is a quote left open?")
     raw = {**record, **fields}
     if not raw.keys() >= {"question", "options"}:
-        raise InputError("the cases hold no question and options; give --decision NAME")
+        raise InputError("the cases hold no question and options", "give --decision NAME")
     row = parse_row({**raw, "id": cell(record.get("id")) or str(number)})
     option_ids = [option.id for option in row.options]
     if type(label) is int and isinstance(own := record.get("options"), list):  # As SemIf has it.
@@ -163,15 +167,15 @@ def _download(source: Cases) -> bytes:
 
     bucket, _, key = source.source.removeprefix("s3://").partition("/")
     if not (source.source.startswith("s3://") and key):
-        raise InputError(f"{source.source} is neither a path nor s3://BUCKET/KEY; write one")
+        raise InputError(f"{source.source} is neither a path nor s3://BUCKET/KEY", "write one")
     with open_stream(S3Source(bucket, key), 0) as stream:
         if (stream.total or 0) > MAX_FILE_BYTES:
-            raise InputError(f"{source.source} is over {MAX_FILE_BYTES >> 20} MiB; take a sample")
+            raise InputError(f"{source.source} is over {MAX_FILE_BYTES >> 20} MiB", "take a sample")
         data = b"".join(stream.chunks)
     found = hashlib.sha256(data).hexdigest()
     if source.sha256 not in (None, found):
         raise InputError(
-            f"{source.source} has sha256 {found}, but the decision pins {source.sha256}; if the "
-            "change is meant, write the new one"
+            f"{source.source} has sha256 {found}, but the decision pins {source.sha256}",
+            "if the change is meant, write the new one",
         )
     return data

@@ -17,7 +17,7 @@ from logitgate.certification.statistics.threshold import (
 )
 from logitgate.evidence.runs import Run, Scored, Terms
 from logitgate.evidence.verdict import DELTA, Verdict, percent
-from logitgate_adapter.decisions import Policy, Reason, calibrate
+from logitgate_adapter.decisions import Policy, Reason
 
 _LABELS_PER_HELD_OUT = 1.5
 
@@ -46,6 +46,10 @@ class Certificate:
             return 0.0
         return self.step.automated.cases / len(self.held_out)
 
+    def falls_short_of(self, min_coverage: float) -> bool:
+        """Says whether the certificate passes, but automates too few cases to be of use."""
+        return self.verdict is Verdict.PASS and self.coverage < min_coverage
+
 
 def is_held_out(case: Scored) -> bool:
     """By the state alone, so that no new row, other order or other model moves a case."""
@@ -54,11 +58,8 @@ def is_held_out(case: Scored) -> bool:
 
 def automatable_confidence(case: Scored, policy: Policy, abstain: Sequence[str]) -> float:
     """The server's confidence, or `NEVER` if the server would not automate the case."""
-    if (choice := case.choice) is None or choice in abstain:
-        return NEVER
-    confidence = max(calibrate(case.logits, policy.temperature))
-    reason = policy.reason(choice, confidence, case.letter_mass, case.unknown_share)
-    return confidence if reason is Reason.CERTIFIED else NEVER
+    judged = case.judged(policy, abstain)
+    return judged.confidence if judged and judged.reason is Reason.CERTIFIED else NEVER
 
 
 def assess(run: Run, terms: Terms, *, stored_temperature: float | None = None) -> Certificate:

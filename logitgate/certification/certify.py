@@ -34,8 +34,7 @@ class Certification:
 
     @property
     def _falls_short(self) -> bool:
-        certificate = self.certificate
-        return certificate.verdict is Verdict.PASS and certificate.coverage < self.min_coverage
+        return self.certificate.falls_short_of(self.min_coverage)
 
     def save(self, folder: Path) -> Path:
         """Also when nothing is certified, so that the gate can say why."""
@@ -47,7 +46,9 @@ class Certification:
     def accept(self, folder: Path) -> Path:
         """Makes this run the one that later releases must not be worse than."""
         if self.verdict is not Verdict.PASS:
-            raise LogitgateError("only a run that passes becomes the baseline; it stays as it was")
+            raise LogitgateError(
+                "only a run that passes becomes the baseline", "it stays as it was"
+            )
         path = store.baseline_path(folder, self.run.header.title)
         write_run(path, self._evidence())
         return path
@@ -85,8 +86,8 @@ def certify(
     header = identify(transport, name, fleet)
     if not (header.origin.fingerprint and header.origin.hardware):
         raise InputError(
-            "this target reports no fingerprint and hardware, to which evidence is bound; certify "
-            "on logitgate's own /invocations, or measure this target with logitgate eval"
+            "this target reports no fingerprint and hardware, to which evidence is bound",
+            "certify on logitgate's own /invocations, or measure this target with logitgate eval",
         )
     scoring = score(
         transport,
@@ -101,7 +102,8 @@ def certify(
     if (seen := run.header.origin) != header.origin:
         raise LogitgateError(
             f"the answers came from more than one scorer (hardware {seen.hardware}, fingerprint "
-            f"{seen.fingerprint}); wait for any update to end, or use certify --each-pool"
+            f"{seen.fingerprint})",
+            "wait for any update to end, or use certify --each-pool",
         )
     scoring.require_settled()
     certificate = assess(run, terms)

@@ -81,7 +81,7 @@ def _pair(baseline: Sequence[Scored], candidate: Sequence[Scored], shared_only: 
         for run in (baseline, candidate)
     )
     if (len(old), len(new)) != (len(baseline), len(candidate)):
-        raise InputError("two cases of one run share their state and id; give each its own id")
+        raise InputError("two cases of one run share their state and id", "give each its own id")
     pairs = [(old[key], case) for key, case in new.items() if key in old]
     relabelled = [after for before, after in pairs if before.label != after.label]
     if not shared_only:
@@ -90,8 +90,8 @@ def _pair(baseline: Sequence[Scored], candidate: Sequence[Scored], shared_only: 
             run[key] for run, other in ((old, new), (new, old)) for key in run if key not in other
         ]:
             counted = f"{len(alone):,} cases, such as {alone[0].name}, are in only one of the runs"
-            raise InputError(f"{counted}; {fix}")
+            raise InputError(counted, fix)
         if relabelled:
             counted = f"{len(relabelled):,} cases, such as {relabelled[0].name}, have two labels"
-            raise InputError(f"{counted}; {fix}")
+            raise InputError(counted, fix)
     return [(before, after) for before, after in pairs if before.label == after.label]

@@ -1,8 +1,6 @@
 """One decision's answers in a server's log: from files, or from an endpoint's log group."""
 
-import gzip
 import json
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -12,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 from pydantic import AwareDatetime, Field, TypeAdapter
 
 from logitgate.aws.names import endpoint_log_group
-from logitgate.errors import InputError
-from logitgate.files.text import encoding_of
+from logitgate.files.text import as_text, open_bytes
 from logitgate_adapter.decisions import Action
 
 if TYPE_CHECKING:
@@ -45,15 +42,8 @@ def answers(lines: Iterable[str], name: str) -> Iterator[Logged]:
 
 def file_lines(path: Path) -> Iterator[str]:
     """Plain, or zipped as CloudWatch exports them. A log may be larger than memory."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rb") as head:
-            encoding = encoding_of(head.read(4))[1]
-        with opener(path, "rt", encoding=encoding, errors="replace") as file:
-            yield from file
-    except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot read {path}: {cause}; check the file") from None
+    with open_bytes(path, str(path)) as data:
+        yield from as_text(data, errors="replace")
 
 
 def endpoint_lines(aws: "Aws", endpoint: str, name: str, since: datetime) -> Iterator[str]:

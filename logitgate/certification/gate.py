@@ -106,7 +106,7 @@ def _judge(evidence: Evidence, decision: Decision, baseline: Path) -> Outcome:
     faults = []
     if certificate.verdict is not Verdict.PASS:
         faults.append((certificate.verdict, certificate.sentence))
-    elif certificate.coverage < decision.min_coverage:
+    elif certificate.falls_short_of(decision.min_coverage):
         least = f"less than min_coverage, {percent(decision.min_coverage)}"
         faults.append((Verdict.FAIL, f"It automates {certificate.coverage:.1%} of cases, {least}."))
     margin = decision.max_regression

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from logitgate.certification.cases import cell, match_label
 from logitgate.errors import MAX_PROBLEMS, FileError, Problem
-from logitgate.files.tables import Wanted, read_bytes, read_records
+from logitgate.files.columns import Wanted
+from logitgate.files.records import read_records
+from logitgate.files.tables import read_bytes
 
 
 def read_outcomes(

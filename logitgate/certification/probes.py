@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from logitgate.evidence.store import list_evidence
+from logitgate.evidence.store import read_evidence
 from logitgate_adapter.release import Release
 
 
@@ -38,7 +38,7 @@ def expected_probes(
     Empty if the release has no such policy.
     """
     for decision in release.decisions:
-        for evidence in list_evidence(folder, decision.name)[0]:
+        for evidence in read_evidence(folder, decision.name)[0]:
             origin, logits = evidence.origin, evidence.header.probes
             shipped = evidence.policy in decision.policies and origin.hardware == hardware
             if shipped and origin.fingerprint == release.fingerprint(""):

@@ -18,7 +18,7 @@ from logitgate.client.transports import Transport
 from logitgate.errors import LogitgateError
 from logitgate.evidence.runs import Header, Origin, Pace, Run, Scored
 from logitgate.models.laptop import cache_folder
-from logitgate_adapter.decisions import calibrate, short_hash
+from logitgate_adapter.decisions import best_option, calibrate, short_hash
 from logitgate_adapter.prompts import state_text
 from logitgate_adapter.wire import Layout, Row
 from logitgate_build.progress import Progress, silent
@@ -47,8 +47,8 @@ class Scoring:
     def require_settled(self) -> None:
         if self.unsettled:
             raise LogitgateError(
-                f"{self.unsettled:,} of the rows got no answer, through no fault of theirs; run "
-                "the same command again, which scores only those and counts a second failure"
+                f"{self.unsettled:,} of the rows got no answer, through no fault of theirs",
+                "run the same command again, which scores only those and counts a second failure",
             )
 
 
@@ -164,13 +164,16 @@ def _ask(transport: Transport, key: str, row: Row, *, again: bool) -> Answer:
         result = client.decide(transport, {"id": key, **_fields(row)})
         seconds, logits = time.monotonic() - started, _logits(result)
     except LogitgateError as error:
-        code = getattr(error, "code", "no_answer")
+        code = error.code if isinstance(error, client.RefusedError) else "no_answer"
         if about_rows(error):
             return Answer(error=code)
         try:
             client.decide(transport, PROBES[0])  # Is it this row, or the target?
         except LogitgateError:
-            raise LogitgateError(f"{error}\nThe same command resumes from here.") from None
+            fix = "The same command resumes from here."
+            raise LogitgateError(
+                f"{error}\nThe answers so far are kept.", fix, error.code
+            ) from None
         return Answer(error=code, final=again)
     model = _identity(result)
     return Answer(
@@ -194,7 +197,7 @@ def _logits(result: Mapping[str, Any]) -> tuple[float, ...]:
     logits = result.get("option_logits") or [math.log(max(share, 1e-12)) for share in shares]
     sound = isinstance(logits, list) and len(logits) == len(shares)
     if not (sound and all(type(x) in (int, float) and math.isfinite(x) for x in logits)):
-        raise LogitgateError("an answer lacks a finite logit for each option; check the server")
+        raise LogitgateError("an answer lacks a finite logit for each option", "check the server")
     return tuple(map(float, logits))
 
 
@@ -202,7 +205,7 @@ def _scored(case: Case, answer: Answer, turned: Sequence[tuple[Row, Answer]]) ->
     tried = [(case.row, answer), *turned]
     flipped = None
     if turned and all(item.logits for _, item in tried):
-        choices = {row.options[item.logits.index(max(item.logits))].id for row, item in tried}
+        choices = {best_option([it.id for it in row.options], item.logits) for row, item in tried}
         flipped = len(choices) > 1
     return Scored(
         hash=case.hash,

@@ -31,7 +31,7 @@ def endpoint_parts(address: Address, request: Mapping[str, Any]) -> Iterator[byt
             for event in response["Body"]:
                 yield event["PayloadPart"]["Bytes"]
         except (EventStreamError, HTTPError) as error:
-            raise LogitgateError(f"the answer broke off ({error}); ask again") from None
+            raise LogitgateError(f"the answer broke off ({error})", "ask again") from None
         except (BotoCoreError, ClientError) as error:
             raise _refusal(unwrap(error, address.name, runtime.meta.region_name)) from None
 
@@ -61,7 +61,7 @@ def chunks(parts: Iterable[bytes]) -> Iterator[dict[str, Any]]:
                 if "choices" not in event.json():
                     raise _refusal(event)
                 yield event.json()
-    raise LogitgateError("the stream ended before the answer did; is this a chat server?")
+    raise LogitgateError("the stream ended before the answer did", "is this a chat server?")
 
 
 def _body(request: Mapping[str, Any]) -> str:

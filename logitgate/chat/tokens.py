@@ -25,7 +25,7 @@ class BearerTokens:
         # The session renews temporary credentials before they run out.
         self._credentials = (session or boto3.Session()).get_credentials()
         if not self._credentials:
-            raise LogitgateError("there are no AWS credentials to sign with; check AWS_PROFILE")
+            raise LogitgateError("there are no AWS credentials to sign with", "check AWS_PROFILE")
         logging.getLogger("botocore.auth").addFilter(_not_while_signing)
 
     def __call__(self) -> str:

@@ -67,7 +67,7 @@ def batch(
     if described["TransformJobStatus"] != "Completed":
         cause = described.get("FailureReason", "it was stopped")
         raise LogitgateError(
-            f"the job did not complete ({cause}); rows with the code not_scored need another"
+            f"the job did not complete ({cause})", "rows with the code not_scored need another"
         )
     raise typer.Exit(status)
 
@@ -80,8 +80,8 @@ def _start(aws: "Aws", job: "Job", source: str, defaults: Mapping[str, Any], ins
     say(f"Staging rows in {job.inputs}")
     staged = stage(aws, source_rows(aws, source, defaults), job.inputs)
     if not staged.sound:
-        cause = staged.first_problem or "check the path"
-        raise InputError(f"{source} holds no usable rows; {cause}")
+        fix = str(staged.first_problem or "check the path")
+        raise InputError(f"{source} holds no usable rows", fix)
     instances = min(instances, staged.shards)
     job.start(aws, instances)
     say(f"Started {job.name}: {staged.sound:,} rows on {instances} {job.instance_type}")

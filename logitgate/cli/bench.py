@@ -49,11 +49,11 @@ def bench(
     from logitgate.bulk.bench import highest_rate, rising_rates, run_step, single_call_ms
     from logitgate.bulk.rows import read_rows
     from logitgate.bulk.sample_rows import sample_row
-    from logitgate.cli.targets import Target
+    from logitgate.cli.targets import CommandTarget
 
     chosen, run = _parse_rates(rates), secrets.token_hex(4)  # No run finds another's rows cached.
     rows = cycle(read_rows(file, {})) if file else (sample_row(f"{run}-{n}") for n in count())
-    target = Target(
+    target = CommandTarget(
         manifests=manifests, model=model, gguf=gguf, prompt=prompt, url=url, endpoint=endpoint
     )
     steps = []

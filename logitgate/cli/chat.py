@@ -30,7 +30,7 @@ def chat(
         raise InputError("give one target: --url or --endpoint")
     text = decode(sys.stdin.buffer.read(), "stdin") if message == "-" else message
     if not text.strip():
-        raise InputError("the message is empty; say something")
+        raise InputError("the message is empty", "say something")
     turns = {"system": system, "user": text}
     request: dict[str, Any] = {
         "messages": [{"role": role, "content": said} for role, said in turns.items() if said],

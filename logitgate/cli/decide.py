@@ -50,7 +50,7 @@ def decide(
     With a FILE, flags fill in what a row lacks. --json prints one result per line.
     """
     from logitgate.bulk.rows import row_file
-    from logitgate.cli.targets import Target
+    from logitgate.cli.targets import CommandTarget
     from logitgate.client import patient_policy
 
     given = options.row_defaults(decision, question, option, layout)
@@ -61,7 +61,7 @@ def decide(
             total, rows = source.check(allow_bad_rows=keep_going), source.rows()
         else:
             total, rows = 1, iter([_single_row(given)])
-        target = Target(
+        target = CommandTarget(
             manifests=manifests, model=model, gguf=gguf, prompt=prompt, url=url, endpoint=endpoint
         )
         policy = replace(patient_policy(), concurrency=concurrency)
@@ -115,5 +115,5 @@ def _single_row(given: dict[str, Any]) -> dict[str, Any]:
     try:
         check_row(row)
     except RequestError as error:
-        raise InputError(str(error)) from None
+        raise InputError(error.cause, error.fix, error.code) from None
     return row

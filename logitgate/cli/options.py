@@ -38,7 +38,7 @@ def row_defaults(
     fields = {"question": question, "options": _options(options), "layout": layout}
     given = {key: value for key, value in fields.items() if value is not None}
     if decision is not None and given:
-        raise InputError(f"a named decision has its own {min(given)}; leave that flag out")
+        raise InputError(f"a named decision has its own {min(given)}", "leave that flag out")
     return given if decision is None else {"name": decision}
 
 

@@ -32,7 +32,7 @@ def pin(
     from logitgate.models import pinning
 
     if not manifests.is_dir():
-        raise InputError(f"{manifests} is not a folder; make it, or pass --manifests")
+        raise InputError(f"{manifests} is not a folder", "make it, or pass --manifests")
     if pinning.is_runtime(manifests, name, reference):
         if licence or prompt or quantization:
             raise InputError("--license, --prompt and --quantization apply only to a model")

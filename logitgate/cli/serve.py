@@ -29,12 +29,12 @@ def serve(
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
 ) -> None:
     """Run the container's server on 127.0.0.1. Its log goes to stdout, as JSON lines."""
-    from logitgate.cli.targets import Target
+    from logitgate.cli.targets import CommandTarget
     from logitgate.models import laptop
     from logitgate_adapter.release import Device
     from logitgate_adapter.telemetry import Telemetry, print_line
 
-    local = Target(manifests=manifests, model=model, gguf=gguf, prompt=prompt).local_model()
+    local = CommandTarget(manifests=manifests, model=model, gguf=gguf, prompt=prompt).local_model()
     local = replace(local, manifests=manifests)
     if cpu:
         local = replace(local, release=replace(local.release, device=Device.CPU))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from logitgate.aws.names import endpoint_name
-from logitgate.errors import InputError, suggest
+from logitgate.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -21,18 +21,15 @@ def locate(
     """Only `ENV/NAME` needs the manifest, which a deployed application seldom has."""
     if "/" not in reference:
         return Address(reference, region)
-    from logitgate.manifest import load_manifest
+    from logitgate.manifest.load import known_endpoint, load_manifest
 
-    environments = load_manifest(manifests).environments
-    known = [f"{env}/{name}" for env in environments for name in environments[env].endpoints]
-    if reference not in known:
-        raise InputError(f'"{reference}" is not in the manifest; {suggest(reference, known)}')
-    environment, name = reference.split("/")
-    entry = environments[environment].endpoints[name]
+    manifest = load_manifest(manifests)
+    environment, name = known_endpoint(manifest, reference)
+    entry = manifest.endpoints[reference]
     if entry.kind != kind:
-        raise InputError(f"{reference} is a {entry.kind} endpoint; name one of kind {kind}")
+        raise InputError(f"{reference} is a {entry.kind} endpoint", f"name one of kind {kind}")
     return Address(
         endpoint_name(environment, name),
-        region or environments[environment].region,
+        region or manifest.environments[environment].region,
         entry.fallback and endpoint_name(environment, entry.fallback),
     )

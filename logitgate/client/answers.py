@@ -70,7 +70,7 @@ def checked(result: object, row: Mapping[str, Any]) -> dict[str, Any]:
         fault = "holds no sound choice, confidence and action"
     else:
         return result
-    raise LogitgateError(f"the answer to row {row['id']} {fault}; is this a decision server?")
+    raise LogitgateError(f"the answer to row {row['id']} {fault}", "is this a decision server?")
 
 
 def _has_options_of(result: Mapping[str, Any], row: Mapping[str, Any]) -> bool:

@@ -8,10 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, cast
 
-from logitgate.client import calls, targets
+from logitgate.client import calls
 from logitgate.client.answers import Answer, Verdict
 from logitgate.client.calls import Outcome
 from logitgate.client.routing import Policy, Router
+from logitgate.client.targets import PATIENT, Target
 from logitgate.client.transports import Transport
 from logitgate.client.waiting import Steps, T, in_background, run, run_async
 from logitgate_adapter.settings import Settings
@@ -47,7 +48,10 @@ class _BaseClient:
 
         `session` is a `boto3.Session`, for other credentials than the default ones.
         """
-        first, second = targets.endpoint_transports(endpoint, fallback, region, manifests, session)
+        target = Target(
+            endpoint=endpoint, region=region, manifests=Path(manifests), session=session
+        )
+        first, second = target.connect_with_fallback(fallback)
         return cls(first, fallback=second, policy=policy)
 
     @classmethod
@@ -55,8 +59,8 @@ class _BaseClient:
         cls, url: str, *, fallback: str | None = None, policy: Policy | None = None
     ) -> Self:
         """A URL that ends in /v1/systemone is asked in that API."""
-        second = targets.url_transport(fallback) if fallback else None
-        return cls(targets.url_transport(url), fallback=second, policy=policy)
+        first, second = Target(url=url).connect_with_fallback(fallback)
+        return cls(first, fallback=second, policy=policy)
 
     @classmethod
     def for_model(
@@ -64,11 +68,11 @@ class _BaseClient:
         name: str,
         *,
         manifests: Path | str = "manifests",
-        settings: Settings = targets.PATIENT,
+        settings: Settings = PATIENT,
         policy: Policy | None = None,
     ) -> Self:
         """Fetches a model of the manifest, and runs it in this process."""
-        return cls(targets.model_transport(name, manifests, settings), policy=policy)
+        return cls(Target(model=name, manifests=Path(manifests)).connect(settings), policy=policy)
 
     def close(self) -> None:
         self._router.close()

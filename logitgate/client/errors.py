@@ -6,13 +6,15 @@ from logitgate_adapter.errors import Code
 
 
 class RefusedError(LogitgateError):
-    """The server answered, but with an error."""
+    """The server answered with an error. `cause` is its whole message, and `code` its code."""
+
+    code: str
 
     def __init__(self, reply: Reply) -> None:
         body = reply.json()
-        super().__init__(body.get("error") or f"the server answered HTTP {reply.status}")
+        cause = body.get("error") or f"the server answered HTTP {reply.status}"
+        super().__init__(cause, code=str(body.get("code", f"http_{reply.status}")))
         self.status = reply.status
-        self.code = str(body.get("code", f"http_{reply.status}"))
         self.exit_status = 2 if reply.bad_input else 1
 
 

@@ -125,7 +125,7 @@ def _attempt(
     try:
         if not future.done():
             raise UnreachableError(
-                f"no answer from {route.name} in {seconds:.3g} s; allow more time or add capacity"
+                f"no answer from {route.name} in {seconds:.3g} s", "allow more time or add capacity"
             )
         if (reply := future.result()).status != 200:
             raise refusal(reply)

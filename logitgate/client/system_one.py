@@ -26,7 +26,9 @@ class SystemOneTransport:
     def __init__(self, url: str) -> None:
         self._key = os.getenv(KEY_VARIABLE, "").strip()
         if not all("!" <= char <= "~" for char in self._key):
-            raise InputError(f"{KEY_VARIABLE} holds a space or other stray character; set it again")
+            raise InputError(
+                f"{KEY_VARIABLE} holds a space or other stray character", "set it again"
+            )
         self._model = os.getenv(MODEL_VARIABLE) or DEFAULT_MODEL
         self._http = HttpTransport(url, route=ROUTE, key=self._key)
         self.name = self._http.name
@@ -52,7 +54,9 @@ class SystemOneTransport:
 
     def _refusal(self, reply: Reply) -> Reply:
         if reply.status in (401, 403):
-            raise LogitgateError(f"{self.name} answered HTTP {reply.status}; check {KEY_VARIABLE}")
+            raise LogitgateError(
+                f"{self.name} answered HTTP {reply.status}", f"check {KEY_VARIABLE}"
+            )
         if reply.status in (408, 429, 502, 503, 504, 529):
             return Reply.refusing(overloaded(f" (HTTP {reply.status})"))
         body = reply.json()
@@ -65,7 +69,9 @@ class SystemOneTransport:
 
 def _askable(row: Row | NamedRow) -> Row:
     if isinstance(row, NamedRow):
-        raise RequestError(Code.INVALID_ROW, "System One has no named decisions; send the question")
+        raise RequestError(
+            Code.INVALID_ROW, "System One has no named decisions", "send the question"
+        )
     return row
 
 
@@ -89,7 +95,7 @@ def _result(row: Row, reply: Mapping[str, Any]) -> dict[str, Any]:
             probabilities = [shares[name] / total for name in ids]
         case _:
             fault = "holds no probabilities that sum to 1"
-            raise LogitgateError(f"the answer to row {row.id} {fault}; is this System One?")
+            raise LogitgateError(f"the answer to row {row.id} {fault}", "is this System One?")
     result: dict[str, Any] = {
         "id": row.id,
         "option_ids": ids,

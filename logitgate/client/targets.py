@@ -1,42 +1,100 @@
-"""From the name of an endpoint, a URL or a model to the transports that reach it."""
+"""Names what is to answer a request, and connects to it."""
 
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from logitgate.client.addresses import Address, locate
 from logitgate.client.system_one import SystemOneTransport
 from logitgate.client.transports import HttpTransport, LocalTransport, SageMakerTransport, Transport
+from logitgate.errors import InputError, suggest
+from logitgate_adapter.prompts import DEFAULT_PROMPT
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.system_one import ROUTE
 from logitgate_adapter.telemetry import Telemetry
+from logitgate_build.progress import Progress, silent
+
+if TYPE_CHECKING:  # It loads pydantic, which a client of a URL or a SageMaker name does without.
+    from logitgate.models.laptop import LocalModel
 
 PATIENT = Settings(time_limit_ms=3_600_000, max_wait_ms=3_600_000)
-"""A model in this process has no SageMaker in front of it."""
+"""A model in this process may take its time, since no SageMaker limit applies to it."""
 
 
-def endpoint_transports(
-    endpoint: str, fallback: str | None, region: str | None, manifests: Path | str, session: Any
-) -> tuple[Transport, Transport | None]:
-    """Without a `fallback`, the manifest's, if `endpoint` is `ENV/NAME`."""
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """A model on this machine, a URL or a SageMaker endpoint. Give exactly one of them."""
 
-    def connect(address: Address) -> Transport:
-        return SageMakerTransport(address.name, address.region, session=session)
+    model: str | None = None
+    """The name of a model in the manifest."""
+    gguf: Path | None = None
+    """A model file that the manifest need not pin. `prompt` is its prompt version."""
+    prompt: str | None = None
+    url: str | None = None
+    """A URL that ends in /v1/systemone is asked in that API."""
+    endpoint: str | None = None
+    """`ENV/NAME`, or a SageMaker name. `region` and `session` say how to reach it."""
+    region: str | None = None
+    session: Any = None
+    manifests: Path = Path("manifests")
 
-    primary = locate(endpoint, manifests, region=region)
-    if not (fallback := fallback or primary.fallback):
-        return connect(primary), None
-    # A SageMaker name says nothing of its region, so it shares the primary's.
-    second = locate(fallback, manifests, region=region if "/" in fallback else primary.region)
-    return connect(primary), connect(second)
+    @classmethod
+    def parse(cls, text: str, manifests: Path) -> Self:
+        """Reads a URL, or the name of one of the manifest's models or endpoints."""
+        if "://" in text:
+            return cls(url=text, manifests=manifests)
+        from logitgate.manifest import load_manifest
 
+        manifest = load_manifest(manifests)
+        if text in manifest.models:
+            return cls(model=text, manifests=manifests)
+        if text in manifest.endpoints:
+            return cls(endpoint=text, manifests=manifests)
+        fix = suggest(text, [*manifest.models, *manifest.endpoints])
+        raise InputError(f'"{text}" is not a URL, a model or an endpoint', fix)
 
-def url_transport(url: str) -> Transport:
-    return SystemOneTransport(url) if url.rstrip("/").endswith(ROUTE) else HttpTransport(url)
+    @property
+    def name(self) -> str:
+        """A results file is bound to this name, so its form must not change."""
+        return self.model or self.url or self.endpoint or f"{self.gguf} {self.prompt}"
 
+    @cached_property
+    def address(self) -> Address:
+        """Where SageMaker has the endpoint."""
+        return locate(self.endpoint or "", self.manifests, region=self.region)
 
-def model_transport(name: str, manifests: Path | str, settings: Settings) -> Transport:
-    from logitgate.models import laptop
+    def local_model(self, progress: Progress = silent) -> "LocalModel":
+        """Returns the model's file and release, after downloading it if need be."""
+        from logitgate.models import laptop
 
-    laptop.require_local_extra()  # Before a download of gigabytes.
-    model = laptop.fetch_model(Path(manifests), name)
-    return LocalTransport(laptop.start_service(model, settings, Telemetry(None)))
+        laptop.require_local_extra()  # Find this out before a download of gigabytes.
+        if self.gguf:
+            model = laptop.unpinned_model(self.gguf, self.prompt or DEFAULT_PROMPT)
+            return replace(model, manifests=self.manifests)
+        return laptop.fetch_model(self.manifests, self.model or "", progress)
+
+    def connect(self, settings: Settings = PATIENT) -> Transport:
+        """Connects to this target alone. `settings` apply to a model that runs in this process."""
+        if self.model or self.gguf:
+            from logitgate.models.laptop import start_service
+
+            return LocalTransport(start_service(self.local_model(), settings, Telemetry(None)))
+        if self.endpoint:
+            return SageMakerTransport(self.address.name, self.address.region, session=self.session)
+        url = self.url or ""
+        return SystemOneTransport(url) if url.rstrip("/").endswith(ROUTE) else HttpTransport(url)
+
+    def connect_with_fallback(self, named: str | None = None) -> tuple[Transport, Transport | None]:
+        """Connects to this target, and to the named fallback or else the manifest's."""
+        fallback = self._fallback(named)
+        return self.connect(), fallback.connect() if fallback else None
+
+    def _fallback(self, named: str | None) -> Self | None:
+        if self.url:
+            return replace(self, url=named) if named else None
+        if not (self.endpoint and (named := named or self.address.fallback)):
+            return None
+        # A SageMaker name says nothing of its region, so it shares this endpoint's.
+        region = self.region if "/" in named else self.address.region
+        return replace(self, endpoint=named, region=region)

@@ -25,6 +25,8 @@ _PASSING_STATUSES = (429, 500, 503)
 class UnreachableError(LogitgateError):
     """No server answered, or none in time."""
 
+    code = "unreachable"
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -84,7 +86,7 @@ class HttpTransport:
 def route_url(url: str, route: str) -> str:
     address = re.match(r"https?://(\[[^]]+]|[^/:]+)(:(?P<port>\d+))?(/|$)", url)
     if not address or int(address["port"] or 0) > 65535:
-        raise InputError(f'"{url}" is not a URL; write one like http://127.0.0.1:8080')
+        raise InputError(f'"{url}" is not a URL', "write one like http://127.0.0.1:8080")
     return url.rstrip("/").removesuffix(route) + route
 
 
@@ -99,7 +101,7 @@ def http_client(key: str | None = None) -> httpx.Client:
 
 
 def no_answer(url: str, error: Exception) -> UnreachableError:
-    return UnreachableError(f"no answer from {url} ({error}); is the server running?")
+    return UnreachableError(f"no answer from {url} ({error})", "is the server running?")
 
 
 class SageMakerTransport:
@@ -139,7 +141,9 @@ def runtime_client(region: str | None, session: Any = None) -> Any:
     try:
         return (session or boto3).client("sagemaker-runtime", region_name=region, config=config)
     except BotoCoreError as error:
-        raise InputError(f"{error} Check AWS_PROFILE and AWS_DEFAULT_REGION.") from None
+        raise InputError(
+            str(error).rstrip("."), "check AWS_PROFILE and AWS_DEFAULT_REGION"
+        ) from None
 
 
 def unwrap(error: Exception, endpoint: str, region: str) -> Reply:
@@ -153,8 +157,9 @@ def unwrap(error: Exception, endpoint: str, region: str) -> Reply:
     if code == "ThrottlingException" or status in _PASSING_STATUSES:
         return Reply.refusing(overloaded(f" (SageMaker answered {code})"))
     raise UnreachableError(
-        f"cannot invoke {endpoint} in {region} ({error}); "
-        "check your credentials and that it is deployed"
+        f"cannot invoke {endpoint} in {region} ({error})",
+        "check your credentials and that it is deployed",
+        code,
     ) from None
 
 

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_
 from logitgate.aws.prices import hourly_price
 from logitgate.errors import InputError
 from logitgate.files.writing import write_whole
-from logitgate_adapter.decisions import Policy
+from logitgate_adapter.decisions import Judgement, Policy, best_option, judge
 from logitgate_adapter.stored import stored_form
 
 FORMAT_VERSION = 1
@@ -93,7 +93,20 @@ class Scored:
 
     @property
     def choice(self) -> str | None:
-        return self.option_ids[self.logits.index(max(self.logits))] if self.logits else None
+        return best_option(self.option_ids, self.logits) if self.logits else None
+
+    def judged(self, policy: Policy, abstain: Sequence[str]) -> Judgement | None:
+        """Returns what a server with this policy would answer, or None if the row failed."""
+        if not self.logits:
+            return None
+        return judge(
+            self.option_ids,
+            self.logits,
+            policy,
+            abstain=abstain,
+            letter_mass=self.letter_mass,
+            unknown_share=self.unknown_share,
+        )
 
     @property
     def right(self) -> bool:
@@ -137,8 +150,13 @@ class _FirstLine(Header):
 
 
 class UnreadableRunError(InputError):
-    def __init__(self, path: Path, cause: str) -> None:
-        super().__init__(f"{path} {cause}")
+    """The file at `path` is not a whole run in a format that this release reads."""
+
+    code = "unreadable_run"
+
+    def __init__(self, path: Path, cause: str, fix: str | None = None) -> None:
+        super().__init__(f"{path} {cause}", fix)
+        self.path = path
 
 
 def write_run(path: Path, run: Run) -> None:
@@ -168,7 +186,7 @@ def read_run(path: Path) -> Run:
     body = body.replace(b"\r\n", b"\n").rstrip()  # As git and editors may leave it.
     if hashlib.sha256(body + b"\n" if body else b"").hexdigest() != first.sha256:
         raise UnreadableRunError(
-            path, "has cases that were edited, added or lost; score them again"
+            path, "has cases that were edited, added or lost", "score them again"
         )
     adapter = TypeAdapter(list[Scored], config=ConfigDict(allow_inf_nan=False))
     try:
@@ -189,12 +207,12 @@ def _read(path: Path, *, whole: bool) -> tuple[_FirstLine, bytes]:
         fields: Any = json.loads(line)
         version = fields["version"]
     except OSError as error:
-        raise UnreadableRunError(path, f"cannot be read ({error.strerror}); check it") from None
+        raise UnreadableRunError(path, f"cannot be read ({error.strerror})", "check it") from None
     except (ValueError, TypeError, KeyError, RecursionError):
-        cause = "is not a saved run; make one with logitgate eval --out, or logitgate certify"
-        raise UnreadableRunError(path, cause) from None
+        fix = "make one with logitgate eval --out, or logitgate certify"
+        raise UnreadableRunError(path, "is not a saved run", fix) from None
     if version != FORMAT_VERSION:
-        raise UnreadableRunError(path, f"has format {version}; this needs a newer logitgate")
+        raise UnreadableRunError(path, f"has format {version}", "this needs a newer logitgate")
     try:
         return _FirstLine.model_validate(fields), body
     except ValidationError as error:
@@ -206,4 +224,6 @@ def _faulty(path: Path, error: Exception) -> UnreadableRunError:
     if isinstance(error, ValidationError):
         fault = error.errors()[0]
         detail = f"{'.'.join(map(str, fault['loc']))} {fault['msg']}".strip()
-    return UnreadableRunError(path, f"is damaged ({detail}); restore it, or score the cases again")
+    return UnreadableRunError(
+        path, f"is damaged ({detail})", "restore it, or score the cases again"
+    )

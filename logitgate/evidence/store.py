@@ -55,8 +55,8 @@ def baseline_path(folder: Path, name: str) -> Path:
     return folder / EVIDENCE_FOLDER / name / _BASELINE
 
 
-def list_evidence(folder: Path, name: str) -> tuple[list[Evidence], list[str]]:
-    """A decision's evidence, current or not, and what is wrong with each file that is none."""
+def read_evidence(folder: Path, name: str) -> tuple[list[Evidence], list[UnreadableRunError]]:
+    """Returns a decision's evidence, current or not, and an error for each other file there."""
     found, faults = [], []
     for path in sorted((folder / EVIDENCE_FOLDER / name).glob("[!.]*.jsonl")):
         if path.name == _BASELINE:
@@ -64,10 +64,11 @@ def list_evidence(folder: Path, name: str) -> tuple[list[Evidence], list[str]]:
         try:
             header = read_header(path)
         except UnreadableRunError as error:
-            faults.append(str(error))
+            faults.append(error)
             continue
         if not (header.terms and header.policy):
-            faults.append(f"{path} is a run of logitgate eval, not evidence; move it elsewhere")
+            cause = "is a run of logitgate eval, not evidence"
+            faults.append(UnreadableRunError(path, cause, "move it elsewhere"))
             continue
         terms, policy = header.terms, header.policy
         found.append(
@@ -82,7 +83,7 @@ def shipped_evidence(
     """By hardware. Where instance types share hardware and disagree, a refusal to certify wins."""
     candidates = [
         evidence
-        for evidence in list_evidence(folder, name)[0]
+        for evidence in read_evidence(folder, name)[0]
         if evidence.origin.fingerprint == fingerprint
         and evidence.origin.instance_type not in review_only
     ]

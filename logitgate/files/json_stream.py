@@ -17,10 +17,13 @@ _OPENS_LINES = re.compile(r"\[|.*[\[{]\s*\n")
 _FIX = "write one JSON object per line"
 
 
-def json_rows(file: TextIO, name: str) -> Iterator[tuple[int, Any]]:
-    """Each with its value's first line. A broken line gives a `RequestError`, and reading goes on.
+def json_values(
+    file: TextIO, name: str, *, unwrap_requests: bool = False
+) -> Iterator[tuple[int, Any]]:
+    """Yields each value with its first line. A list yields its items.
 
-    In a file that is not one value to a line, it raises: nothing tells where the next row starts.
+    With `unwrap_requests`, so does a request body. A broken line is yielded as a `RequestError`,
+    and reading goes on. A broken value that spans lines raises, since the next cannot be found.
     """
     extent = json.JSONDecoder()
     text, end, line, by_line = "", 0, 1, False
@@ -44,20 +47,20 @@ def json_rows(file: TextIO, name: str) -> Iterator[tuple[int, Any]]:
             if offset == len(text) and (more := _more(file, len(text) - start)):
                 text, end = text[start:] + more, 0
                 continue
-            value = RequestError(Code.INVALID_JSON, f"this is not JSON ({fault}); {_FIX}")
+            value = RequestError(Code.INVALID_JSON, f"this is not JSON ({fault})", _FIX)
             if not by_line and _OPENS_LINES.match(text, start):
                 line += text.count("\n", start, offset)
                 raise FileError([Problem(name, line, str(value))]) from None
             end = text.find("\n", start) + 1 or len(text)
         else:
-            if isinstance(value, RequestError) and len(_rows_in(lenient)) > 1:
+            if isinstance(value, RequestError) and len(_items(lenient, unwrap_requests)) > 1:
                 raise FileError([Problem(name, line, f"in the list that starts here: {value}")])
-        yield from ((line, row) for row in _rows_in(value))
+        yield from ((line, row) for row in _items(value, unwrap_requests))
         line += text.count("\n", start, end)
 
 
-def _rows_in(value: Any) -> list[Any]:
-    if isinstance(value, dict) and "state" not in value:
+def _items(value: Any, unwrap_requests: bool) -> list[Any]:
+    if unwrap_requests and isinstance(value, dict) and "state" not in value:
         value = value.get("decisions", value.get("decision", value))
     return value if isinstance(value, list) else [value]
 
@@ -69,7 +72,7 @@ def _more(file: TextIO, chars: int) -> str:
 
 def _parse(text: str) -> Any:
     if _UNDECODED.search(text):
-        return RequestError(Code.INVALID_TEXT, "this is not UTF-8; save the file as UTF-8")
+        return RequestError(Code.INVALID_TEXT, "this is not UTF-8", "save the file as UTF-8")
     try:
         return parse_json(text)
     except RequestError as error:

@@ -1,129 +1,82 @@
-"""Finds the wanted columns in a CSV, TSV, JSON Lines or xlsx file, as people save them."""
+"""Reads the wanted columns of a CSV, TSV or xlsx file, as people save them."""
 
 import csv
 import io
 import re
-import unicodedata
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from logitgate.errors import FileError, InputError, Problem, suggest
+from logitgate.files.columns import Wanted, fold
 from logitgate.files.text import decode
-from logitgate_adapter.errors import RequestError
-from logitgate_adapter.wire import parse_json
 
 MAX_FILE_BYTES = 256 << 20
 MAX_TITLE_ROWS = 50
-# Also after a comment or a code fence, which is then refused as no JSON and not as no header.
-_JSON_START = re.compile(r'(?:\s*+(?:#|//|```).*+)*+\s*+(\[\s*+)?\{\s*+["}]')
+_OLD_WORKBOOK_MARK = b"\xd0\xcf\x11\xe0"
 
 Record = tuple[int, dict[str, Any]]
 """A line or row number, and the values by field. A JSON object keeps its other keys too."""
 _Rows = Iterable[tuple[int, Sequence[str]]]
 
 
-@dataclass(frozen=True)
-class Wanted:
-    names: Mapping[str, Sequence[str]]
-    """For each field, the headings that it may have, best first."""
-    required: Sequence[str]
-    fix: str = "name the right one with --{field}-column"
-
-    def find(self, headings: Sequence[str]) -> dict[str, list[int]]:
-        folded = list(map(fold, headings))
-        found = {}
-        for field, names in self.names.items():
-            if name := next((name for name in map(fold, names) if name in folded), None):
-                found[field] = [index for index, text in enumerate(folded) if text == name]
-        return found
-
-    def is_header(self, cells: Sequence[str]) -> bool:
-        return self.find(cells).keys() >= set(self.required)
-
-    def complaint(self, rows: Iterable[Sequence[str]]) -> str:
-        """About the row that looks most like a header."""
-        filled = [[cell.strip()[:40] for cell in row if cell.strip()] for row in rows]
-        best = max(filled, key=lambda row: (len(self.find(row)), min(len(row), 2)), default=[])
-        field = next(field for field in self.required if field not in self.find(best))
-        name, has = self.names[field][0], ", ".join(map(repr, best[:8])) or "none"
-        return f'there is no column "{name}" (the header has {has}); {self.fix.format(field=field)}'
-
-
-def fold(text: str) -> str:
-    """Letter case, spacing and the choice of separator make no difference to a name."""
-    text = unicodedata.normalize("NFKC", text)
-    return re.sub(r"[\s_\u200b\ufeff-]+", " ", text).strip().casefold()
+class Cells(dict[str, Any]):
+    """The values of a table's row. Unlike a JSON object, it cannot leave a field out."""
 
 
 def read_bytes(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB; take a random sample")
+            raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB", "take a random sample")
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+        raise InputError(f"cannot read {path}: {error.strerror}", "check the path") from None
 
 
 def is_workbook(data: bytes) -> bool:
     return data.startswith(b"PK\x03\x04")
 
 
-def read_records(
+def is_binary(data: bytes) -> bool:
+    return is_workbook(data) or data.startswith(_OLD_WORKBOOK_MARK)
+
+
+def has_header(text: str, wanted: Wanted) -> bool:
+    heads = _heads(_with_plain_newlines(text)).values()
+    return any(wanted.is_header(cells) for head in heads for _, cells in head)
+
+
+def table_rows(
     data: bytes, name: str, wanted: Wanted, *, sheet: str | None = None, encoding: str | None = None
 ) -> list[Record]:
-    """The content, not the file's name, says which kind it is."""
     if is_workbook(data):
         return _workbook(data, name, wanted, sheet)
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
+    if data.startswith(_OLD_WORKBOOK_MARK):
         raise _problem(name, 1, "this is an old or encrypted workbook; save it as xlsx or CSV")
     if sheet:
-        raise InputError(f"{name} is not a workbook, so it has no sheets; leave the sheet out")
-    text = re.sub(r"\r+\n|\r", "\n", decode(data, name, encoding))
-    if _JSON_START.match(text):
-        return _json_records(text, name, wanted)
-    return _delimited(text, name, wanted)
+        raise InputError(f"{name} is not a workbook, so it has no sheets", "leave the sheet out")
+    return _delimited(_with_plain_newlines(decode(data, name, encoding)), name, wanted)
 
 
-def _json_records(text: str, name: str, wanted: Wanted) -> list[Record]:
-    objects = list(_json_objects(text, name))
-    shapes = {keys: wanted.find(keys) for keys in dict.fromkeys(tuple(item) for _, item in objects)}
-    if not any(map(wanted.is_header, shapes)):
-        raise _problem(name, 1, wanted.complaint(shapes))
-    records = []
-    for line, item in objects:
-        keys = tuple(item)
-        own = {key: value for key, value in item.items() if key not in wanted.names}
-        records.append((line, own | {key: item[keys[at[0]]] for key, at in shapes[keys].items()}))
-    return records
+def _with_plain_newlines(text: str) -> str:
+    return re.sub(r"\r+\n|\r", "\n", text)
 
 
-def _json_objects(text: str, name: str) -> Iterator[Record]:
-    is_array = text.lstrip().startswith("[")
-    for line, piece in enumerate([text] if is_array else text.split("\n"), 1):
-        if not (piece := piece.strip().lstrip("\ufeff")):
-            continue
-        try:
-            value = parse_json(piece)
-        except RequestError as error:
-            raise _problem(name, line, f"{error}; write one JSON object per line") from None
-        for item in value if is_array else [value]:
-            if not isinstance(item, dict):
-                raise _problem(name, line, "this is not a JSON object; write one per line")
-            yield line, item
-
-
-def _delimited(text: str, name: str, wanted: Wanted) -> list[Record]:
+def _heads(text: str) -> dict[str, list[tuple[int, list[str]]]]:
+    """The rows among which the header must be, as each separator would split them."""
     csv.field_size_limit(MAX_FILE_BYTES)
-    heads = {
+    return {
         delimiter: list(islice(_csv_rows(text, delimiter, strict=False), MAX_TITLE_ROWS))
         for delimiter in ",\t;|"
     }
+
+
+def _delimited(text: str, name: str, wanted: Wanted) -> list[Record]:
+    heads = _heads(text)
     for delimiter, head in heads.items():
         if not (start := next((line for line, cells in head if wanted.is_header(cells)), None)):
             continue
@@ -156,7 +109,7 @@ def _workbook(data: bytes, name: str, wanted: Wanted, sheet: str | None) -> list
     if sheet:
         chosen = [title for title in sheets if fold(title) == fold(sheet)]
         if not chosen:
-            raise InputError(f'{name} has no sheet "{sheet}"; {suggest(sheet, sheets)}')
+            raise InputError(f'{name} has no sheet "{sheet}"', suggest(sheet, sheets))
         sheets = {chosen[0]: sheets[chosen[0]]}
     heads = {title: rows[:MAX_TITLE_ROWS] for title, rows in sheets.items()}
     fitting = [title for title, head in heads.items() if any(map(wanted.is_header, head))]
@@ -164,7 +117,7 @@ def _workbook(data: bytes, name: str, wanted: Wanted, sheet: str | None) -> list
         raise _problem(name, 1, wanted.complaint(row for head in heads.values() for row in head))
     if len(fitting) > 1:
         fix = "choose one with --sheet, or in a decision's cases.sheet"
-        raise InputError(f"{name} has such columns in sheets {' and '.join(fitting)}; {fix}")
+        raise InputError(f"{name} has such columns in sheets {' and '.join(fitting)}", fix)
     return _records(enumerate(sheets[fitting[0]], 1), name, wanted, ragged=True)
 
 
@@ -181,7 +134,9 @@ def _sheets(data: bytes, name: str) -> dict[str, list[list[str]]]:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if sum(item.file_size for item in archive.infolist()) > MAX_FILE_BYTES:
-                raise InputError(f"{name} unpacks to over {MAX_FILE_BYTES >> 20} MiB; save as CSV")
+                raise InputError(
+                    f"{name} unpacks to over {MAX_FILE_BYTES >> 20} MiB", "save as CSV"
+                )
         with warnings.catch_warnings(action="ignore"):  # About styles and extensions.
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             with closing(book):
@@ -204,7 +159,7 @@ def _records(rows: _Rows, name: str, wanted: Wanted, *, ragged: bool = False) ->
         if len(at) > 1:
             raise _problem(name, line, f'two columns are named "{header[at[0]]}"; rename one')
     headings = {field: header[at[0]].strip() for field, at in columns.items()}
-    records = []
+    records: list[Record] = []
     for line, cells in rows:
         if not ragged and any(cell.strip() for cell in cells[len(header) :]):
             message = f"this has {len(cells)} cells and the header {len(header)}"
@@ -212,7 +167,7 @@ def _records(rows: _Rows, name: str, wanted: Wanted, *, ragged: bool = False) ->
         values = {key: "".join(cells[at[0] : at[0] + 1]).strip() for key, at in columns.items()}
         again = {key: value.lstrip("\ufeff") for key, value in values.items()} == headings
         if any(values.values()) and not again:  # Files that were joined repeat their header.
-            records.append((line, values))
+            records.append((line, Cells(values)))
     return records
 
 

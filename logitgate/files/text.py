@@ -1,6 +1,13 @@
-"""Decodes text files as editors and shells save them."""
+"""Opens and decodes files as editors, shells and exports save them."""
 
 import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO, TypeAlias
 
 from logitgate.errors import FileError, InputError, Problem
 
@@ -10,6 +17,27 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
+_GZIP_MARK = b"\x1f\x8b"
+
+ByteStream: TypeAlias = "io.BufferedReader[Any] | gzip.GzipFile"
+
+
+@contextmanager
+def open_bytes(source: Path | bytes, name: str) -> Iterator[ByteStream]:
+    """Opens a file, and unpacks it if it is gzipped. A failure to read it names the file."""
+    try:
+        raw = io.FileIO(source) if isinstance(source, Path) else io.BytesIO(source)
+        with io.BufferedReader(raw) as data:
+            yield gzip.GzipFile(fileobj=data) if data.peek(2).startswith(_GZIP_MARK) else data
+    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
+        cause = getattr(error, "strerror", None)
+        fix = "check the path" if cause else "save it again as UTF-8"
+        raise InputError(f"cannot read {name}: {cause or error}", fix) from None
+
+
+def as_text(data: ByteStream, stated: str | None = None, errors: str = "surrogateescape") -> TextIO:
+    """By default a byte that cannot be decoded is kept, so that it spoils only its own line."""
+    return io.TextIOWrapper(data, _encoding(data.peek(4), stated)[1], errors)
 
 
 def encoding_of(data: bytes) -> tuple[bytes, str]:
@@ -17,16 +45,19 @@ def encoding_of(data: bytes) -> tuple[bytes, str]:
     return next((pair for pair in _MARKS.items() if data.startswith(pair[0])), (b"", "utf-8"))
 
 
-def decode(data: bytes, name: str, stated: str | None = None) -> str:
+def decode(data: bytes, name: str, stated: str | None = None, *, errors: str = "strict") -> str:
     """`stated` is the encoding of a file without a byte order mark, if that is not UTF-8."""
-    mark, encoding = encoding_of(data)
-    if stated and not mark:
-        encoding = stated
+    mark, encoding = _encoding(data, stated)
     try:
-        return data[len(mark) :].decode(encoding)
+        return data[len(mark) :].decode(encoding, errors)
     except LookupError:
-        raise InputError(f'"{stated}" is not a text encoding; write one like cp1252') from None
+        raise InputError(f'"{stated}" is not a text encoding', "write one like cp1252") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, len(mark) + error.start) + 1
         message = f"this is not {stated or 'UTF-8'}; save the file as UTF-8"
         raise FileError([Problem(name, line, message)]) from None
+
+
+def _encoding(head: bytes, stated: str | None) -> tuple[bytes, str]:
+    mark, encoding = encoding_of(head)
+    return mark, encoding if mark else stated or encoding

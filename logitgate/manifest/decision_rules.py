@@ -30,8 +30,8 @@ def _check_cases(cases: Entry, folder: Path) -> Faults:
     source = cases["source"].strip()
     if "://" not in source:
         if not os.path.isfile(folder / source):
-            fix = suggest(source, os.listdir(folder))
-            fix = fix if fix.endswith("?") else "give its path from this file's folder"
+            elsewhere = "give its path from this file's folder"
+            fix = suggest(source, os.listdir(folder), otherwise=elsewhere)
             yield ("cases",), f'there is no file "{source}"; {fix}'
         if "sha256" in cases:
             yield ("cases", "sha256"), "only a file in S3 is pinned; remove this"

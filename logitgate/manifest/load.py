@@ -15,7 +15,7 @@ from logitgate.errors import FileError, InputError, Problem, suggest
 from logitgate.manifest import rules, values
 from logitgate.manifest.decision import DECISIONS_FOLDER, Decision
 from logitgate.manifest.decision_rules import check_decision
-from logitgate.manifest.environment import Environment
+from logitgate.manifest.environment import Endpoint, Environment
 from logitgate.manifest.environment_rules import check_environment, check_promotion
 from logitgate.manifest.explain import check_schema
 from logitgate.manifest.schema import Model, ModelsFile, Runtime, RuntimesFile
@@ -33,6 +33,15 @@ class Manifest:
     folder: Path | None = field(default=None, compare=False)
     """Where cases and evidence lie. Without it there is no evidence, so nothing is automated."""
 
+    @property
+    def endpoints(self) -> dict[str, Endpoint]:
+        """Every environment's endpoints, each under its name of the form `ENV/NAME`."""
+        return {
+            f"{name}/{key}": endpoint
+            for name, environment in self.environments.items()
+            for key, endpoint in environment.endpoints.items()
+        }
+
     def hardware(self, runtime: str) -> Hardware:
         hardware = rules.hardware_of(runtime, self.runtimes[runtime].hardware)
         assert hardware
@@ -45,8 +54,17 @@ class Manifest:
 
 def known_environment(manifest: Manifest, name: str) -> str:
     if name not in manifest.environments:
-        raise InputError(f'"{name}" is not an environment; {suggest(name, manifest.environments)}')
+        raise InputError(f'"{name}" is not an environment', suggest(name, manifest.environments))
     return name
+
+
+def known_endpoint(manifest: Manifest, reference: str) -> tuple[str, str]:
+    """Splits `ENV/NAME` in two, or raises if the manifest has no such endpoint."""
+    if reference not in manifest.endpoints:
+        fix = suggest(reference, manifest.endpoints)
+        raise InputError(f'"{reference}" is not in the manifest', fix)
+    environment, _, name = reference.partition("/")
+    return environment, name
 
 
 def load_manifest(folder: Path | str = "manifests") -> Manifest:
@@ -79,7 +97,7 @@ def load_decisions(folder: Path) -> dict[str, Decision]:
 def load_decision(folder: Path, name: str) -> Decision:
     if name not in (decisions := load_decisions(folder)):
         place = folder / DECISIONS_FOLDER
-        raise InputError(f'"{name}" is not a decision in {place}; {suggest(name, decisions)}')
+        raise InputError(f'"{name}" is not a decision in {place}', suggest(name, decisions))
     return decisions[name]
 
 
@@ -89,7 +107,7 @@ def load_model(folder: Path, name: str) -> Model:
     models = reader.models(path) or {}
     reader.raise_problems()
     if name not in models:
-        raise InputError(f'"{name}" is not in {path}; {suggest(name, models)}')
+        raise InputError(f'"{name}" is not in {path}', suggest(name, models))
     return Model(**models[name])
 
 

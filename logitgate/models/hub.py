@@ -21,7 +21,7 @@ def resolve_revision(source: HubSource) -> tuple[HubSource, str | None]:
         pinned = replace(source, revision=str(info["sha"]))
     except (ValueError, KeyError, TypeError):
         raise LogitgateError(
-            f"{hub_endpoint()} does not answer as a hub; check HF_ENDPOINT"
+            f"{hub_endpoint()} does not answer as a hub", "check HF_ENDPOINT"
         ) from None
     licences = [tag.removeprefix("license:") for tag in info.get("tags", []) if "license:" in tag]
     return pinned, next(iter(licences), None)
@@ -45,7 +45,7 @@ def _ask(method: str, url: str, source: HubSource) -> httpx.Response:
         )
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise LogitgateError(
-            f"cannot reach {hub_endpoint()} ({error}); check HF_ENDPOINT and the network"
+            f"cannot reach {hub_endpoint()} ({error})", "check HF_ENDPOINT and the network"
         ) from None
     check_status(source, reply)
     return reply

@@ -52,9 +52,9 @@ def unpinned_model(gguf: Path, prompt: str) -> LocalModel:
         check_gguf(gguf, gguf)
         pin = Pin.of(gguf)
     except BuildError as error:
-        raise InputError(str(error)) from None
+        raise InputError(error.cause, error.fix) from None
     except OSError as error:
-        raise InputError(f"cannot read {gguf}: {error.strerror}; check the path") from None
+        raise InputError(f"cannot read {gguf}: {error.strerror}", "check the path") from None
     release = Release(
         model=gguf.stem, source=gguf.name, sha256=pin.sha256, bytes=pin.bytes, prompt=prompt
     )
@@ -81,7 +81,7 @@ def local_binding() -> "Binding":
         package = Path(spec.origin).parent
         headers, libraries = package.parent / "include", package / "lib"
     if not (headers / "llama.h").exists():
-        raise LogitgateError(f"{headers} has no llama.h; install llama.cpp with its headers")
+        raise LogitgateError(f"{headers} has no llama.h", "install llama.cpp with its headers")
     return cached_binding(headers, libraries, cache_folder() / "bindings")
 
 

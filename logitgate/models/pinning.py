@@ -64,7 +64,7 @@ def pin_runtime(manifests: Path, name: str, reference: str | None, hardware: str
     if kind is None:
         raise InputError(f"say what the image runs on with --hardware {'|'.join(Hardware)}")
     if made_for not in (None, kind):
-        raise InputError(f"this image is for {made_for}, not {kind}; pin it under another name")
+        raise InputError(f"this image is for {made_for}, not {kind}", "pin it under another name")
     wanted = _checked(values.Digest, image["digest"]) if image["digest"] else tag
     entry = {
         "repository": repository,
@@ -96,10 +96,10 @@ def pin_model(
     except ValueError as error:
         raise InputError(f"{text}: {error}") from None
     if isinstance(source, LocalSource) and not source.path.is_file():
-        raise InputError(f"{text} is not a file; check the path, or start it with hf:// or s3://")
+        raise InputError(f"{text} is not a file", "check the path, or start it with hf:// or s3://")
     converted = isinstance(source, HubSource) and source.file is None
     if quantization and not converted:
-        raise InputError("--quantization applies only to a whole hub repository; leave it out")
+        raise InputError("--quantization applies only to a whole hub repository", "leave it out")
     earlier = old["convert"].get("quantization") if isinstance(old.get("convert"), dict) else None
     quantization = _checked(values.Quantization, quantization or earlier or QUANTIZATIONS[0])
 
@@ -111,7 +111,7 @@ def pin_model(
     same_origin = _origin(str(text)) == _origin(str(old.get("source")))
     kept = old.get("license") if same_origin else None
     if not (licence := licence or kept or declared):
-        raise InputError("the source declares no licence; give it with --license")
+        raise InputError("the source declares no licence", "give it with --license")
     if pin:
         artifact = Artifact(source=source, pin=pin)
     else:

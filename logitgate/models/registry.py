@@ -19,6 +19,8 @@ _MANIFEST_TYPES = (
 class NoSuchImageError(LogitgateError):
     """The registry says so itself."""
 
+    code = "no_such_image"
+
 
 def resolve_digest(repository: str, reference: str, *, timeout: float = 60) -> str:
     """`reference` is a tag, or a digest to confirm."""
@@ -32,12 +34,12 @@ def resolve_digest(repository: str, reference: str, *, timeout: float = 60) -> s
             if reply.status_code == 401 and (token := _anonymous_token(client, reply, name)):
                 reply = client.get(url, headers=headers | {"Authorization": f"Bearer {token}"})
     except (httpx.HTTPError, ValueError) as error:
-        raise LogitgateError(f"cannot reach {host} ({error}); check the network") from None
+        raise LogitgateError(f"cannot reach {host} ({error})", "check the network") from None
     if reply.status_code != 200 or reply.headers.get("content-type") not in _MANIFEST_TYPES:
         kind = NoSuchImageError if reply.status_code == 404 else LogitgateError
         raise kind(
-            f"{host} has no readable image {name} at {reference} (HTTP {reply.status_code}); "
-            "check the repository and the tag"
+            f"{host} has no readable image {name} at {reference} (HTTP {reply.status_code})",
+            "check the repository and the tag",
         )
     return "sha256:" + hashlib.sha256(reply.content).hexdigest()
 
@@ -63,6 +65,6 @@ def _ecr_login(repository: str) -> dict[str, str]:
         login = boto3.Session().client("ecr", region_name=private[1]).get_authorization_token()
     except (BotoCoreError, ClientError) as error:
         raise LogitgateError(
-            f"cannot log in to ECR ({error}); check your AWS credentials"
+            f"cannot log in to ECR ({error})", "check your AWS credentials"
         ) from None
     return {"Authorization": "Basic " + login["authorizationData"][0]["authorizationToken"]}

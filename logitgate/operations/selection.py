@@ -7,9 +7,9 @@ from pathlib import Path
 from logitgate.aws import names
 from logitgate.aws.account import Aws, AwsError
 from logitgate.aws.live import LiveEndpoint, live_endpoint
-from logitgate.errors import InputError, suggest
+from logitgate.errors import InputError, nearest_name, suggest
 from logitgate.manifest import Manifest, load_manifest
-from logitgate.manifest.load import known_environment
+from logitgate.manifest.load import known_endpoint, known_environment
 from logitgate.operations.credentials import connect
 from logitgate.releases import release_of
 
@@ -41,15 +41,15 @@ def select_by_name(folder: Path, name: str) -> tuple[Aws, LiveEndpoint]:
     known = _environments(folder)
     fix = suggest(name, known) if known else "check the region, or pass --manifests"
     if not re.fullmatch("[a-zA-Z0-9][a-zA-Z0-9-]{0,62}", name):
-        raise InputError(f'"{name}" names no environment or endpoint; {fix}')
+        raise InputError(f'"{name}" names no environment or endpoint', fix)
     try:
         live = live_endpoint(aws := Aws(), name)
     except AwsError as error:
-        if fix.endswith("?"):  # A slip of the finger is likelier than a namesake in AWS.
-            raise InputError(f'"{name}" is no environment, and {error.cause}; {fix}') from None
+        if nearest_name(name, known):  # A typing mistake is likelier than such an endpoint.
+            raise InputError(f'"{name}" is no environment, and {error.cause}', fix) from None
         raise
     if not live:
-        raise InputError(f'"{name}" is no environment, nor an endpoint in {aws.region}; {fix}')
+        raise InputError(f'"{name}" is no environment, nor an endpoint in {aws.region}', fix)
     return aws, live
 
 
@@ -57,8 +57,8 @@ def select_environment(
     manifest: Manifest, name: str, only: str | None = None
 ) -> tuple[Aws, list[Selected]]:
     endpoints = manifest.environments[known_environment(manifest, name)].endpoints
-    if only is not None and only not in endpoints:
-        raise InputError(f'{name} has no endpoint "{only}"; {suggest(only, endpoints)}')
+    if only is not None:
+        known_endpoint(manifest, f"{name}/{only}")
     aws = connect(name, manifest.environments[name])
     return aws, [
         Selected(

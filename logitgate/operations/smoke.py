@@ -107,7 +107,7 @@ class _Probe:
                     answer = complete_chat(transport)
                     told = f"wrote {answer['usage']['completion_tokens']} tokens"
         except LogitgateError as error:
-            if "AccessDenied" in str(error):
+            if error.code in ("AccessDenied", "AccessDeniedException"):
                 yield unknown(f"you may not invoke {live.name}", "get sagemaker:InvokeEndpoint")
             else:
                 yield failed(str(error), f"read {names.endpoint_log_group(live.name)}")

@@ -34,7 +34,7 @@ def _cdk_diff(assembly: Path, stack: str, template: Path) -> str:
     done = subprocess.run(command, capture_output=True, encoding="utf-8", env=offline)
     if done.returncode:
         said = (done.stderr or done.stdout).strip()[-500:]
-        raise LogitgateError(f"cdk diff failed on {stack} ({said}); has npm ci run here?")
+        raise LogitgateError(f"cdk diff failed on {stack} ({said})", "has npm ci run here?")
     return done.stdout.strip()
 
 

@@ -24,7 +24,7 @@ def write_workflows(manifest: Manifest, folder: Path) -> list[Path]:
     changes = _changes(manifest, folder)
     for path in changes:
         if path.exists() and not _read(path).startswith(HEADER):
-            raise InputError(f"logitgate did not write {path}; rename it, or delete it")
+            raise InputError(f"logitgate did not write {path}", "rename it, or delete it")
     folder.mkdir(parents=True, exist_ok=True)
     for path, text in changes.items():
         if text:
@@ -55,8 +55,8 @@ def _relative_manifests(manifest: Manifest, folder: Path) -> str:
     relative = Path(os.path.relpath(place, root)).as_posix()
     if relative.startswith("../") or not re.fullmatch(r"[\w.][\w./-]*", relative, re.ASCII):
         raise InputError(
-            f"a workflow in {folder} cannot name {place}; keep the manifests in that repository, "
-            "under a path of letters, digits and . _ -"
+            f"a workflow in {folder} cannot name {place}",
+            "keep the manifests in that repository, under a path of letters, digits and . _ -",
         )
     return relative
 
@@ -66,7 +66,7 @@ def _render(manifest: Manifest, manifests: str) -> dict[str, str]:
     import jinja2  # Synthesis reads the settings, and need not load this.
 
     if not manifest.environments:
-        raise InputError(f"there is nothing to deploy; add {manifests}/environments/dev.yaml")
+        raise InputError("there is nothing to deploy", f"add {manifests}/environments/dev.yaml")
     pipeline = load_pipeline(manifest) or Pipeline(version=1)
     environments = {name: manifest.environments[name] for name in promotion_order(manifest)}
     gated = [name for name, environment in environments.items() if environment.gate]

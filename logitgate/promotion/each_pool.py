@@ -62,7 +62,7 @@ def candidates(manifest: Manifest, host: str, environments: Sequence[str] = ()) 
                 fingerprint = bare_release(manifest, entry).fingerprint("")
                 found.setdefault((fingerprint, instance_type), candidate)
     if not found:
-        raise InputError(f"{', '.join(environments) or host} has no decision endpoint; add one")
+        raise InputError(f"{', '.join(environments) or host} has no decision endpoint", "add one")
     return list(found.values())
 
 

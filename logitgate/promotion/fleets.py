@@ -31,8 +31,9 @@ def make_way(aws: Aws, environment: str, coming: Endpoints, say: Say) -> None:
         live = live_endpoint(aws, endpoint)
         if live and live.instances != served.instances and scaling_limits(aws, endpoint):
             raise UpdateError(
-                f"SageMaker refuses to change {name}'s instance types while it scales; pass --to "
-                "with a release on the present types, or first deploy without scaling.max"
+                f"SageMaker refuses to change {name}'s instance types while it scales",
+                "pass --to with a release on the present types, or first deploy without "
+                "scaling.max",
             )
         if live and live.changing:
             say(f"Waiting for {name}, which is {live.status}")

@@ -27,6 +27,8 @@ LEASE_SECONDS = 60.0
 class LockError(LogitgateError):
     """Someone else is changing the environment."""
 
+    code = "locked"
+
 
 class Lock:
     def __init__(self, bucket: Bucket, action: str, say: Say) -> None:
@@ -64,7 +66,7 @@ class Lock:
                 self.lost = not self._write(self._etag)
         if self.lost:
             raise LockError(
-                f"another command took over from this {self._action}; see logitgate history"
+                f"another command took over from this {self._action}", "see logitgate history"
             )
 
     def _vacancy(self) -> str | None:
@@ -113,4 +115,4 @@ def _sign_of_life(token: str) -> Path:
 
 
 def _busy(holder: Json) -> LockError:
-    return LockError(f"a {holder['action']} by {holder['by']} is running; wait until it ends")
+    return LockError(f"a {holder['action']} by {holder['by']} is running", "wait until it ends")

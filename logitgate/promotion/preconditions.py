@@ -47,8 +47,8 @@ def check_gate(
     releases = releases_id(wanted)
     if override and override.releases != releases:
         raise InputError(
-            f"the override names {override.releases}, but {name} would get {releases}; "
-            "look at what has changed, and name that"
+            f"the override names {override.releases}, but {name} would get {releases}",
+            "look at what has changed, and name that",
         )
     if not manifest.environments[name].gate:
         say(f"gate: {name} has none")
@@ -63,7 +63,7 @@ def check_gate(
         say(f"gate: not passed, and overridden: {override.reason}")
         return override
     fix = f'To deploy regardless: --override {releases} --reason "WHY"'
-    error = LogitgateError(_listed(f"the gate stops {name}", report.problems) + f"\n{fix}")
+    error = LogitgateError(_listed(f"the gate stops {name}", report.problems), fix, "gate_shut")
     error.exit_status = status
     raise error
 
@@ -77,9 +77,8 @@ def check_holds(holds: Sequence[tuple[Entry, Hold]], wanted: Endpoints) -> None:
     ]
     if held:
         fix = "Revert the edit that brought it, or pass --again to release it once more."
-        raise LogitgateError(
-            _listed("this would bring back what was rolled back", held) + f"\n{fix}"
-        )
+        cause = _listed("this would bring back what was rolled back", held)
+        raise LogitgateError(cause, fix, "held")
 
 
 def check_upstream(

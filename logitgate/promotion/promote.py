@@ -187,7 +187,7 @@ class Promotion:
     def _undo(self, fault: str, lock: Lock) -> LogitgateError:
         history, cause = self._history, f"verification failed: {fault}"
         if not history.pending():
-            return LogitgateError(f"{cause}. This run changed nothing; see logitgate rollback")
+            return LogitgateError(f"{cause}. This run changed nothing", "see logitgate rollback")
         if not (last := history.last):
             return LogitgateError(f"{cause}. {self._name} has no earlier release to go back to")
         pending = rollback.plan(self._aws, self._wanted, last, cause)

@@ -18,8 +18,8 @@ _SHORTEST_ID = 6
 def open_history(aws: Aws, environment: str) -> History:
     if not (bucket := Bucket.of(aws, environment)).exists():
         raise InputError(
-            f'"{environment}" is not deployed in account {aws.account}, {aws.region}; check the '
-            "name, AWS_PROFILE and --region"
+            f'"{environment}" is not deployed in account {aws.account}, {aws.region}',
+            "check the name, AWS_PROFILE and --region",
         )
     return History(bucket)
 
@@ -53,8 +53,8 @@ def rollback(
             live = history.live().endpoints
             if not (target := named or (history.last if undone else _previous(history, live))):
                 raise LogitgateError(
-                    f"the history of {environment} has no earlier release; revert the manifest and "
-                    "deploy. logitgate promote keeps what a rollback needs"
+                    f"the history of {environment} has no earlier release",
+                    "revert the manifest and deploy. logitgate promote keeps what a rollback needs",
                 )
             pending = plan(aws, live, target, reason)
         return restore(history, stack, lock, environment, pending, say)
@@ -81,7 +81,7 @@ def restore(
         stack.update(history.template_url(target), target.parameters)
         for name, due in target.endpoints.items():
             if fault := description_fault(stack.aws, environment, name, due):
-                raise UpdateError(f"{fault}; see logitgate status {environment}")
+                raise UpdateError(f"{fault}", f"see logitgate status {environment}")
     except UpdateError:
         lock.confirm()
         _give_up(history, stack, pending)
@@ -125,7 +125,7 @@ def _named(history: History, start: str) -> Entry:
     }
     if len(start.strip()) < _SHORTEST_ID or len(found) != 1:
         raise InputError(
-            f'"{start}" names {"several releases" if len(found) > 1 else "no release"}; take '
-            f"{_SHORTEST_ID} or more characters of an id from logitgate history"
+            f'"{start}" names {"several releases" if len(found) > 1 else "no release"}',
+            f"take {_SHORTEST_ID} or more characters of an id from logitgate history",
         )
     return found.popitem()[1]

@@ -28,6 +28,8 @@ _SIGNALS = [getattr(signal, it) for it in ("SIGINT", "SIGTERM", "SIGHUP") if has
 class NoCapacityError(LogitgateError):
     """SageMaker has no instance of the type, or the account no quota for one."""
 
+    code = "no_capacity"
+
 
 @contextmanager
 def deployed(aws: Aws, manifests: Path, candidate: Candidate, say: Say) -> Iterator[None]:
@@ -69,7 +71,7 @@ def _remove(stack: Stack, say: Say) -> None:
     if stack.wait():  # SageMaker refuses to delete an endpoint that is still being created.
         stack.start_delete()
         if status := stack.wait():
-            raise LogitgateError(f"{stack.name} is {status} and may still bill; delete the stack")
+            raise LogitgateError(f"{stack.name} is {status} and may still bill", "delete the stack")
     stack.aws.find("logs", "delete_log_group", logGroupName=names.endpoint_log_group(stack.name))
 
 

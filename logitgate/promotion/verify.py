@@ -32,10 +32,9 @@ def verify(aws: Aws, manifest: Manifest, environment: str, due: Endpoints, say: 
                 found = _ask(transport, manifest, environment, name, served)
             except LogitgateError as error:
                 unasked = isinstance(error, client.OverloadedError | client.UnreachableError)
-                if unasked and "ModelError" not in str(error):  # That is a dead container.
-                    raise LogitgateError(
-                        f"{name} is not verified: {error}. Promote again"
-                    ) from None
+                if unasked and error.code != "ModelError":  # That code means a dead container.
+                    cause = f"{name} is not verified: {error}"
+                    raise LogitgateError(cause, "then promote again", error.code) from None
                 return f"{name}: {error}"
         say(f"verify: {name} serves {served}{found}")
     return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from logitgate.evidence.runs import Terms
-from logitgate.evidence.store import EVIDENCE_FOLDER, Evidence, list_evidence, terms_of
+from logitgate.evidence.store import EVIDENCE_FOLDER, Evidence, read_evidence, terms_of
 from logitgate.manifest import Manifest
 from logitgate.releases import bare_release
 
@@ -45,7 +45,7 @@ def slots(manifest: Manifest, environment: str) -> Iterator[Slot]:
     endpoints = manifest.environments[environment].endpoints
     for name, decision in manifest.decisions.items():
         folder = manifest.folder
-        found, faults = list_evidence(folder, name) if folder else ([], [])
+        found, faults = read_evidence(folder, name) if folder else ([], [])
         terms = terms_of(folder, decision) if folder and found else None
         fix = f"run logitgate certify {name} --each-pool --in ENV, and commit the evidence"
         if not decision.cases:
@@ -63,10 +63,10 @@ def slots(manifest: Manifest, environment: str) -> Iterator[Slot]:
             for instance_type in endpoint.instances:
                 own = [item for item in current if item.origin.instance_type == instance_type]
                 review_only = instance_type in endpoint.review_only
-                damaged = [fault for fault in faults if f"{instance_type}-" in fault]
+                damaged = [it for it in faults if it.path.name.startswith(f"{instance_type}-")]
                 lack, cause = None, ""
                 if not review_only and damaged:
-                    lack, cause = Lack.INCONSISTENT, damaged[0]
+                    lack, cause = Lack.INCONSISTENT, str(damaged[0])
                 elif not review_only and not own:
                     lack, cause = _lack(found, terms, fingerprint, instance_type, others)
                     cause += f"; {fix}"
@@ -93,8 +93,8 @@ def warnings(manifest: Manifest) -> list[str]:
     ]
     pins = {(model.sha256, model.prompt) for model in manifest.models.values()}
     for name, decision in manifest.decisions.items():
-        found, faults = list_evidence(folder, name)
-        lines += faults
+        found, faults = read_evidence(folder, name)
+        lines += map(str, faults)
         terms = terms_of(folder, decision) if found else None
         for evidence in found:
             origin = evidence.origin

@@ -25,7 +25,7 @@ _OPTIONAL = {
 def write_repository(folder: Path, requirement: Requirement) -> tuple[list[str], list[str]]:
     """The files written, and those of the user's that were kept. It overwrites nothing."""
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; name a folder")
+        raise InputError(f"{folder} is a file", "name a folder")
     with tempfile.TemporaryDirectory() as temporary:
         draft = Path(temporary)
         _draft(draft, requirement)
@@ -33,7 +33,7 @@ def write_repository(folder: Path, requirement: Requirement) -> tuple[list[str],
         names = [path.relative_to(draft).as_posix() for path in paths]
         kept = [name for name in names if (folder / name).exists()]
         if taken := [name for name in kept if name not in _OPTIONAL]:
-            raise InputError(f"{folder / taken[0]} exists; name a new folder")
+            raise InputError(f"{folder / taken[0]} exists", "name a new folder")
         written = [name for name in names if name not in kept]
         for name in written:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

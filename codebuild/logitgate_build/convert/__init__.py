@@ -29,9 +29,9 @@ def check_convertible(config_path: Path) -> str:
         config = json.loads(config_path.read_bytes())
         architecture = str(config["model_type"])
     except (ValueError, KeyError, TypeError):
-        raise BuildError(f"config.json names no model_type; {BRING_A_GGUF}") from None
+        raise BuildError("config.json names no model_type", f"{BRING_A_GGUF}") from None
     if architecture not in _ARCHITECTURES or not _ARCHITECTURES[architecture][0](config):
-        raise BuildError(f"this {architecture} model cannot be converted; {BRING_A_GGUF}")
+        raise BuildError(f"this {architecture} model cannot be converted", f"{BRING_A_GGUF}")
     return architecture
 
 
@@ -42,7 +42,9 @@ def convert(files: Mapping[str, Path], target: Path, quantization: str, progress
         try:
             tensors = _ARCHITECTURES[architecture][1](Checkpoint(files), writer)
         except (KeyError, ValueError, TypeError) as error:
-            raise BuildError(f"the model's files are unusual ({error!r}); {BRING_A_GGUF}") from None
+            raise BuildError(
+                f"the model's files are unusual ({error!r})", f"{BRING_A_GGUF}"
+            ) from None
         writer.add_file_type(_file_type(quantization))
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         plan = [(tensor, _storage(tensor, quantization)) for tensor in tensors]

@@ -51,7 +51,7 @@ def _describe_vocabulary(checkpoint: Checkpoint, writer: gguf.GGUFWriter) -> Non
     config, tokenizer = checkpoint.config, checkpoint.tokenizer
     steps = [step["type"] for step in tokenizer["pre_tokenizer"]["pretokenizers"]]
     if steps != ["Digits", "ByteLevel"]:
-        raise BuildError(f"this model splits text differently from SmolLM2; {BRING_A_GGUF}")
+        raise BuildError("this model splits text differently from SmolLM2", f"{BRING_A_GGUF}")
     ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")

@@ -42,7 +42,7 @@ class Job:
         described = Place(self.release.bucket, self.release.key + RELEASE_FILE).read(aws)
         names = [decision["name"] for decision in json.loads(described).get("decisions", [])]
         if name not in names:
-            raise InputError(f'the deployed release has no "{name}"; {suggest(name, names)}')
+            raise InputError(f'the deployed release has no "{name}"', suggest(name, names))
 
     def start(self, aws: Aws, instances: int) -> None:
         resources: Json = {"InstanceType": self.instance_type, "InstanceCount": instances}
@@ -82,7 +82,7 @@ def plan_job(aws: Aws, endpoint: str, instance_type: str | None) -> Job:
     model = aws.call("sagemaker", "describe_model", ModelName=variant["ModelName"])
     container = model.get("PrimaryContainer", {})
     if not runs_adapter(container.get("Environment", {})):
-        raise InputError(f"{endpoint} does not run logitgate's adapter; name a decision endpoint")
+        raise InputError(f"{endpoint} does not run logitgate's adapter", "name a decision endpoint")
     return Job(
         name=f"{endpoint[:40].rstrip('-')}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}",
         model=variant["ModelName"],
@@ -111,12 +111,14 @@ def _instance_type(aws: Aws, deployed: Sequence[str], wanted: str | None) -> str
     usable = [name for name, kind in INSTANCE_TYPES.items() if kind.hardware is hardware]
     usable = [name for name in usable if name in offered]
     if not usable:
-        raise InputError(f"Batch Transform has no {hardware} instances; name a CPU or GPU endpoint")
+        raise InputError(
+            f"Batch Transform has no {hardware} instances", "name a CPU or GPU endpoint"
+        )
     for name in [wanted] if wanted else deployed:
         if name in usable:
             return name
     families = ", ".join(dict.fromkeys(name.split(".")[1] for name in usable))
     raise InputError(
-        f"Batch Transform cannot run this {hardware} release on {wanted or deployed[0]}; "
-        f"give --instance with a type of {families}"
+        f"Batch Transform cannot run this {hardware} release on {wanted or deployed[0]}",
+        f"give --instance with a type of {families}",
     )

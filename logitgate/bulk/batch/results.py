@@ -22,15 +22,15 @@ def check_unused(aws: Aws, out: str) -> None:
     if out.startswith("s3://"):
         place = Place.parse(out)
         if not place.key.rpartition("/")[2]:
-            raise InputError(f"{out} is a folder; name a file, such as results.csv")
+            raise InputError(f"{out} is a folder", "name a file, such as results.csv")
         aws.call("s3", "head_bucket", Bucket=place.bucket)
         used = place.exists(aws)
     elif not os.access(Path(out).parent, os.W_OK):
-        raise InputError(f"cannot write {out}; check the path")
+        raise InputError(f"cannot write {out}", "check the path")
     else:
         used = Path(out).exists()
     if used:
-        raise InputError(f"{out} exists; remove it, or choose another --out")
+        raise InputError(f"{out} exists", "remove it, or choose another --out")
 
 
 def fetch_results(aws: Aws, job: Json, out: str) -> Mapping[str, int]:
@@ -69,14 +69,16 @@ def _pairs(aws: Aws, job: Json) -> Iterator[tuple[AnyRow, Record]]:
         for row in map(staged_row, _lines(aws, Place(inputs.bucket, key))):
             yield row, _record(row, next(results, None))
     if key is None:
-        raise LogitgateError(f"{inputs} is empty, as it is 30 days after a job; run the rows again")
+        raise LogitgateError(
+            f"{inputs} is empty, as it is 30 days after a job", "run the rows again"
+        )
 
 
 def _lines(aws: Aws, place: Place) -> list[Any]:
     try:
         return [json.loads(line) for line in place.read(aws).splitlines() if line]
     except ValueError:
-        raise LogitgateError(f"{place} is not JSON Lines; is this job one of ours?") from None
+        raise LogitgateError(f"{place} is not JSON Lines", "is this job one of ours?") from None
 
 
 def _record(row: AnyRow, result: Any) -> Record:

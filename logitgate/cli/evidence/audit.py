@@ -79,5 +79,7 @@ def _start(text: str) -> datetime:
             return datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: int(span[1])})
         moment = datetime.fromisoformat(text.strip())
     except (ValueError, OverflowError):
-        raise InputError(f'"{text}" is not a time; write one like 12h, 7d or 2026-01-31') from None
+        raise InputError(
+            f'"{text}" is not a time', "write one like 12h, 7d or 2026-01-31"
+        ) from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -50,7 +50,7 @@ def certify(
         targets = (model, gguf, prompt, url, endpoint, instance_type, hourly_price)
         if any((*targets, flip_cases, out, report)):
             raise InputError(
-                "--each-pool chooses its targets and writes only evidence; drop the rest"
+                "--each-pool chooses its targets and writes only evidence", "drop the rest"
             )
         if not host or bool(name) == everything:
             raise InputError("--each-pool needs --in ENV, and either a DECISION or --all")
@@ -64,8 +64,7 @@ def certify(
     from logitgate.certification.report.findings import of_certification
     from logitgate.cli.evidence.fleets import fleet_of
     from logitgate.cli.evidence.output import Output
-    from logitgate.cli.targets import Target
-    from logitgate.client.targets import PATIENT
+    from logitgate.cli.targets import CommandTarget
     from logitgate.evidence.verdict import Verdict
     from logitgate.manifest import load_decision
 
@@ -73,10 +72,10 @@ def certify(
     cases = decision_cases(manifests, name, decision)
     output = Output(out=out, report=report, no_text=no_text, as_json=as_json)
     output.check(case_files(manifests, decision))
-    target = Target(
+    target = CommandTarget(
         manifests=manifests, model=model, gguf=gguf, prompt=prompt, url=url, endpoint=endpoint
     )
-    with closing(target.connect(PATIENT)) as transport, progress_display(unit="rows") as progress:
+    with closing(target.connect()) as transport, progress_display(unit="rows") as progress:
         fleet = fleet_of(target, instance_type, hourly_price, certain=True)
         result = certify(
             transport,

@@ -38,7 +38,7 @@ def choose_cases(
     if owner:
         entry = load_decision(manifests, owner)
         if not entry.cases:
-            raise InputError(f"{owner} has no cases; give a file, and --decision {owner}")
+            raise InputError(f"{owner} has no cases", f"give a file, and --decision {owner}")
         spec, base, files = entry.cases, manifests / DECISIONS_FOLDER, case_files(manifests, entry)
     if name:
         fields = {**asking(load_decision(manifests, name).named(name)), **fields}

@@ -1,17 +1,14 @@
 """`logitgate compare`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from logitgate.cli import options
 from logitgate.cli.evidence import flags
-from logitgate.errors import InputError, suggest
-
-if TYPE_CHECKING:
-    from logitgate.cli.targets import Target
+from logitgate.errors import InputError
 
 
 def compare(
@@ -43,13 +40,15 @@ def compare(
     from logitgate.cli.evidence.chosen import choose_cases
     from logitgate.cli.evidence.output import Output
     from logitgate.cli.evidence.scoring import score_target
+    from logitgate.cli.targets import CommandTarget
     from logitgate.evidence.runs import read_run
 
     share = _margin(margin)
     names = dict.fromkeys((baseline, candidate))
-    targets = {name: _target(name, manifests) for name in names if cases and not _is_file(name)}
+    unsaved = [name for name in names if cases and not _is_file(name)]
+    targets = {name: CommandTarget.parse(name, manifests) for name in unsaved}
     if not targets and (cases or decision):
-        raise InputError("saved runs have their cases already; leave --cases and --decision out")
+        raise InputError("saved runs have their cases already", "leave --cases and --decision out")
     runs = {name: read_run(Path(name)) for name in names if name not in targets}
     output = Output(report=report, no_text=no_text, as_json=as_json)
     output.check(map(Path, [*runs, cases or ""]))
@@ -73,25 +72,8 @@ def _margin(text: str) -> float:
     try:
         return TypeAdapter[float](Bound).validate_python(text.strip())
     except ValidationError:
-        raise InputError(f'"{text}" is not a margin; write one like 0.02 or 2%') from None
+        raise InputError(f'"{text}" is not a margin', "write one like 0.02 or 2%") from None
 
 
 def _is_file(name: str) -> bool:
     return "://" not in name and Path(name).is_file()
-
-
-def _target(name: str, manifests: Path) -> "Target":
-    from logitgate.cli.targets import Target
-    from logitgate.manifest import load_manifest
-
-    if "://" in name:
-        return Target(manifests=manifests, url=name)
-    manifest = load_manifest(manifests)
-    if name in manifest.models:
-        return Target(manifests=manifests, model=name)
-    environments = manifest.environments.items()
-    endpoints = [f"{env}/{key}" for env, entry in environments for key in entry.endpoints]
-    if name in endpoints:
-        return Target(manifests=manifests, endpoint=name)
-    fix = suggest(name, [*manifest.models, *endpoints])
-    raise InputError(f'"{name}" is no file, URL, model or endpoint; {fix}')

@@ -47,9 +47,9 @@ def eval(
     from logitgate.cli.evidence.chosen import choose_cases
     from logitgate.cli.evidence.output import Output
     from logitgate.cli.evidence.scoring import score_target
-    from logitgate.cli.targets import Target
+    from logitgate.cli.targets import CommandTarget
 
-    target = Target(
+    target = CommandTarget(
         manifests=manifests, model=model, gguf=gguf, prompt=prompt, url=url, endpoint=endpoint
     )
     chosen = choose_cases(

@@ -5,13 +5,16 @@ import math
 from logitgate.aws.instances import check_instance_type
 from logitgate.certification.scoring import Fleet
 from logitgate.cli.display import note
-from logitgate.cli.targets import Target
-from logitgate.client.addresses import locate
+from logitgate.cli.targets import CommandTarget
 from logitgate.errors import InputError
 
 
 def fleet_of(
-    target: Target, instance_type: str | None, hourly_price: float | None, *, certain: bool = False
+    target: CommandTarget,
+    instance_type: str | None,
+    hourly_price: float | None,
+    *,
+    certain: bool = False,
 ) -> Fleet:
     """With `certain`, refuses an endpoint whose answers could come from another type."""
     try:
@@ -19,13 +22,13 @@ def fleet_of(
     except ValueError as error:
         raise InputError(str(error)) from None
     if hourly_price and math.isnan(hourly_price):
-        raise InputError("--hourly-price is not a number; write one like 1.20")
+        raise InputError("--hourly-price is not a number", "write one like 1.20")
     pools = _pools(target, needed=certain and not stated) if target.endpoint else {}
     serving = f"{target.endpoint} runs on {' and '.join(pools)}"
     if len(pools) > 1 and certain:
-        raise InputError(f"{serving}, and evidence is for one type; use certify --each-pool")
+        raise InputError(f"{serving}, and evidence is for one type", "use certify --each-pool")
     if stated and pools and list(pools) != [stated]:
-        raise InputError(f"{serving}; leave --instance-type out")
+        raise InputError(serving, "leave --instance-type out")
     return Fleet(
         instance_type=next(iter(pools)) if len(pools) == 1 else stated,
         instances=sum(pools.values()) or 1,
@@ -33,11 +36,11 @@ def fleet_of(
     )
 
 
-def _pools(target: Target, *, needed: bool) -> dict[str, int]:
+def _pools(target: CommandTarget, *, needed: bool) -> dict[str, int]:
     from logitgate.aws.account import AccountError, Aws, AwsError
     from logitgate.aws.live import live_endpoint
 
-    address = locate(target.endpoint or "", target.manifests)
+    address = target.address
     try:
         live = live_endpoint(Aws(address.region), address.name)
     except AccountError:
@@ -48,5 +51,5 @@ def _pools(target: Target, *, needed: bool) -> dict[str, int]:
         note(f"{error.cause}, so any cost is that of one instance")
         return {}
     if not live:
-        raise InputError(f"there is no endpoint {address.name}; check the name, or deploy it")
+        raise InputError(f"there is no endpoint {address.name}", "check the name, or deploy it")
     return dict(live.pools)

@@ -25,13 +25,13 @@ class Output:
         taken = {path.resolve() for path in inputs}
         for path in filter(None, (self.out, self.report)):
             if (place := path.resolve()) in taken:
-                raise InputError(f"this command uses {path} already; write to another file")
+                raise InputError(f"this command uses {path} already", "write to another file")
             taken.add(place)
             if place.exists() and not place.is_file():
-                raise InputError(f"{path} is not a file; name one to write")
+                raise InputError(f"{path} is not a file", "name one to write")
             folder = next(parent for parent in place.parents if parent.exists())
             if not (folder.is_dir() and os.access(folder, os.W_OK)):
-                raise InputError(f"cannot write {path}; name a file in a folder of yours")
+                raise InputError(f"cannot write {path}", "name a file in a folder of yours")
 
     def write(self, findings: Findings, saved: Mapping[str, Path] | None = None) -> None:
         """`saved` are other files that the command wrote, by what they are."""

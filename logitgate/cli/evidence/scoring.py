@@ -7,12 +7,11 @@ from logitgate.certification.scoring import Scoring, identify, score
 from logitgate.cli.display import progress_display
 from logitgate.cli.evidence.chosen import Chosen
 from logitgate.cli.evidence.fleets import fleet_of
-from logitgate.cli.targets import Target
-from logitgate.client.targets import PATIENT
+from logitgate.cli.targets import CommandTarget
 
 
 def score_target(
-    target: Target,
+    target: CommandTarget,
     chosen: Chosen,
     *,
     concurrency: int,
@@ -20,7 +19,7 @@ def score_target(
     instance_type: str | None = None,
     hourly_price: float | None = None,
 ) -> Scoring:
-    with closing(target.connect(PATIENT)) as transport, progress_display(unit="rows") as progress:
+    with closing(target.connect()) as transport, progress_display(unit="rows") as progress:
         fleet = fleet_of(target, instance_type, hourly_price)
         header = identify(transport, chosen.title, fleet)
         if not header.origin.model:

@@ -25,7 +25,9 @@ def workflows(
     changed = (stale_workflows if check else write_workflows)(manifest, folder)
     if check and changed:
         stale = ", ".join(path.name for path in changed)
-        raise LogitgateError(f"the manifests call for changes to {stale}; run logitgate workflows")
+        raise LogitgateError(
+            f"the manifests call for changes to {stale}", "run logitgate workflows"
+        )
     for path in changed:
         print(f"{'Wrote' if path.exists() else 'Removed'} {path}")
     if not changed:

@@ -29,7 +29,7 @@ def run(
     manifest = load_manifest(folder)
     decisions = [name] if name else list(manifest.decisions)
     if not decisions or decisions[0] not in manifest.decisions:
-        raise InputError(f"there is no such decision; {suggest(name or '', manifest.decisions)}")
+        raise InputError("there is no such decision", suggest(name or "", manifest.decisions))
     pools = candidates(manifest, host, environments)
     say(f"Certifying on {', '.join(pool.instance_type for pool in pools)}, in {host}")
     with progress_display(unit="rows") as progress:

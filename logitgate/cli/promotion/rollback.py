@@ -11,6 +11,7 @@ from logitgate.cli import options
 from logitgate.cli.display import say
 from logitgate.cli.promotion.report import show_entry
 from logitgate.errors import InputError
+from logitgate.files.text import decode
 
 if TYPE_CHECKING:
     from logitgate.aws.account import Aws
@@ -73,9 +74,9 @@ def _connect(environment: str, region: str | None, manifests: Path) -> "Aws":
     from logitgate.aws.account import Aws
 
     if not re.fullmatch("[a-z0-9-]+", environment):
-        raise InputError(f'"{environment}" is not an environment\'s name; write one such as prod')
+        raise InputError(f'"{environment}" is not an environment\'s name', "write one such as prod")
     for path in manifests.glob(f"environments/{environment}.[yY]*[lL]"):
-        text = path.read_bytes().replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff")
+        text = decode(path.read_bytes(), str(path), errors="replace")
         if stated := re.search(r"(?m)^region: *['\"]?([a-zA-Z]+(?:-[a-zA-Z]+)+-\d+)", text):
             region = region or stated[1].lower()
     return Aws(region)

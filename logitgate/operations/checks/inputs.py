@@ -19,7 +19,7 @@ from logitgate.operations.findings import Outcome, failed, ok, unknown
 from logitgate.releases import release_of
 from logitgate_build import layout
 from logitgate_build.artifacts import Artifact, Pin
-from logitgate_build.sniff import impostor
+from logitgate_build.sniff import find_impostor
 from logitgate_build.sources import HubSource, S3Source, UrlSource, is_archive, source_id
 from logitgate_build.streams import hub_headers, hub_url
 
@@ -38,8 +38,7 @@ def check_runtime(deploy: Deploy, name: str) -> Iterator[Outcome]:
     except NoSuchImageError:
         found = None
     except LogitgateError as error:
-        cause, _, fix = str(error).rpartition("; ")
-        yield unknown(cause, fix)
+        yield unknown(error.cause, error.fix or "try again")
         return
     if found == runtime.digest:
         yield ok(f"{runtime.repository} has the pinned digest")
@@ -103,9 +102,8 @@ def _ask(deploy: Deploy, source: HubSource | UrlSource, pin: Pin | None) -> Outc
         return failed(answer, "check the name; a gated model needs access, and hub_token_secret")
     if status >= 400:
         return failed(answer, _REPIN)
-    if page := impostor(start):
-        cause, _, fix = page.rpartition("; ")
-        return failed(f"{source} is {cause}", fix)
+    if found := find_impostor(start):
+        return failed(f"{source} is {found.kind}", found.fix)
     # The hub states a large file's checksum as it redirects to storage.
     stated = [step.headers.get("x-linked-etag", "").strip('"') for step in reply.history]
     if pin and (other := [sha for sha in stated if len(sha) == 64 and sha != pin.sha256]):

@@ -1,0 +1,54 @@
+"""Matches the headings of a table, or the keys of a JSON object, to the fields that are wanted."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The fields to read from a file, and the columns that may hold them."""
+
+    names: Mapping[str, Sequence[str]]
+    """For each field, the headings that it may have, best first."""
+    required: Sequence[str]
+    fix: str = "name the right one with --{field}-column"
+
+    def find(self, headings: Sequence[str]) -> dict[str, list[int]]:
+        folded = list(map(fold, headings))
+        found = {}
+        for field, names in self.names.items():
+            if name := next((name for name in map(fold, names) if name in folded), None):
+                found[field] = [index for index, text in enumerate(folded) if text == name]
+        return found
+
+    def find_keys(self, keys: Sequence[str]) -> dict[str, str]:
+        """Maps each field to its key in a JSON object. A key that is spelt exactly is preferred."""
+        return {
+            field: min((keys[index] for index in found), key=lambda it: it not in self.names[field])
+            for field, found in self.find(keys).items()
+        }
+
+    def with_fields(self, item: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
+        """Puts each field under its own name. The order of keys is kept, since results hash it."""
+        others = {key: it for key, it in item.items() if key in keys or key not in self.names}
+        return others | {field: item[key] for field, key in keys.items()}
+
+    def is_header(self, cells: Sequence[str]) -> bool:
+        return self.find(cells).keys() >= set(self.required)
+
+    def complaint(self, rows: Iterable[Sequence[str]]) -> str:
+        """About the row that looks most like a header."""
+        filled = [[cell.strip()[:40] for cell in row if cell.strip()] for row in rows]
+        best = max(filled, key=lambda row: (len(self.find(row)), min(len(row), 2)), default=[])
+        field = next(field for field in self.required if field not in self.find(best))
+        name, has = self.names[field][0], ", ".join(map(repr, best[:8])) or "none"
+        return f'there is no column "{name}" (the header has {has}); {self.fix.format(field=field)}'
+
+
+def fold(text: str) -> str:
+    """Letter case, spacing and the choice of separator make no difference to a name."""
+    text = unicodedata.normalize("NFKC", text)
+    return re.sub(r"[\s_\u200b\ufeff-]+", " ", text).strip().casefold()
