@@ -18,13 +18,13 @@ from logitgate.certification.certify import Certification
 from logitgate.certification.comparison import compare
 from logitgate.certification.report import figures
 from logitgate.certification.report.findings import (
-    Findings,
+    Report,
     of_certification,
     of_comparison,
     of_run,
 )
 from logitgate.certification.report.html import render
-from logitgate.evidence.runs import Header, Origin, Run, Scored, Terms
+from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity
 from logitgate.evidence.verdict import DELTA
 from logitgate_adapter.decisions import short_hash
 from tests.support.datasets import DATA, banking77
@@ -36,7 +36,9 @@ SIZES = (100, 200, 500, 2000)
 MAX_GROWTH = 12
 MIN_COVERAGE = 0.85
 OPTIONS = tuple("abcdef")
-TERMS = Terms(decision_version="", cases="", must_pass="", abstain=(), max_error=0.05, max_miss={})
+TERMS = CertificationTerms(
+    decision_version="", cases="", must_pass="", abstain=(), max_error=0.05, max_miss={}
+)
 
 Results = Iterator[tuple[str, bool]]
 """A line, and whether it meets its target."""
@@ -52,13 +54,13 @@ def guarantee() -> Results:
 
 
 def scale() -> Results:
-    def certifying(run: Run, _: Run) -> Findings:
+    def certifying(run: Run, _: Run) -> Report:
         run = Run(run.header.model_copy(update={"terms": TERMS}), run.cases)
         return of_certification(
             Certification(run=run, certificate=assess(run, TERMS), min_coverage=0, repeats=0)
         )
 
-    commands: dict[str, Callable[[Run, Run], Findings]] = {
+    commands: dict[str, Callable[[Run, Run], Report]] = {
         "eval": lambda run, _: of_run(run),
         "certify": certifying,
         "compare": lambda old, new: of_comparison(compare(old, new), old, new),
@@ -115,10 +117,10 @@ def _drawn(count: int, seed: int) -> Run:
         )
         for number, (label, row) in enumerate(zip(labels, logits.tolist(), strict=True))
     ]
-    return Run(Header(title="drawn", origin=Origin(), option_ids=OPTIONS), cases)
+    return Run(RunHeader(title="drawn", origin=ScorerIdentity(), option_ids=OPTIONS), cases)
 
 
-def _seconds(find: Callable[[Run, Run], Findings], first: Run, second: Run) -> float:
+def _seconds(find: Callable[[Run, Run], Report], first: Run, second: Run) -> float:
     started = time.process_time()
     findings = find(first, second)
     figures.as_text(findings)

@@ -13,7 +13,7 @@ import httpx
 
 from logitgate.models.laptop import local_binding
 from logitgate_adapter.devices import pick_devices
-from logitgate_adapter.native import Context, Model
+from logitgate_adapter.native import Context, LoadedModel
 from logitgate_adapter.prompts import DEFAULT_PROMPT, PROMPT_VERSIONS
 from logitgate_adapter.readout import read_scores
 from logitgate_adapter.release import Device
@@ -40,7 +40,9 @@ def fresh_context_peer(gguf: Path, threads: int) -> Iterator[Peer]:
     """As the AWS sample scores a single row, less its HTTP and its second tokenizer."""
     binding = local_binding()
     with (
-        closing(Model(binding, gguf, pick_devices(binding, Device.AUTO), repack=True)) as model,
+        closing(
+            LoadedModel(binding, gguf, pick_devices(binding, Device.AUTO), repack=True)
+        ) as model,
         closing(Context(model, max_tokens=4160, batch_tokens=512, threads=threads)) as context,
     ):
         prompts = PromptBuilder(model, _VERSION, max_tokens=4096, batch_tokens=512)

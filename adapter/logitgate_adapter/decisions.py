@@ -44,7 +44,7 @@ class Reason(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Policy:
+class DecisionPolicy:
     """What one decision's evidence allows on one kind of hardware."""
 
     hardware: str
@@ -90,7 +90,7 @@ class NamedDecision:
     abstain: tuple[str, ...] = ()
     spot_check: float = 0
     """The share of automated answers that is marked for a person to check."""
-    policies: tuple[Policy, ...] = ()
+    policies: tuple[DecisionPolicy, ...] = ()
 
     @property
     def version(self) -> str:
@@ -106,7 +106,7 @@ class NamedDecision:
                 "options": tuple(Option(**option) for option in fields["options"]),
                 "layout": Layout(fields["layout"]),
                 "abstain": tuple(fields["abstain"]),
-                "policies": tuple(Policy(**policy) for policy in policies),
+                "policies": tuple(DecisionPolicy(**policy) for policy in policies),
             }
         )
 
@@ -125,7 +125,7 @@ class Judgement(NamedTuple):
 def judge(
     option_ids: Sequence[str],
     logits: Sequence[float],
-    policy: Policy | None,
+    policy: DecisionPolicy | None,
     *,
     abstain: Collection[str],
     letter_mass: float,
@@ -166,3 +166,6 @@ def calibrate(logits: Sequence[float], temperature: float) -> list[float]:
 
 def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+Policy = DecisionPolicy  # This is its released name.

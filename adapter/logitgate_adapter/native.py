@@ -62,7 +62,7 @@ class Vocabulary:
             capacity = -count  # Unicode normalization can make more tokens than there were bytes.
 
 
-class Model:
+class LoadedModel:
     def __init__(self, binding: Binding, gguf: Path, devices: Devices, *, repack: bool) -> None:
         self.binding = binding
         ffi, lib = binding.ffi, binding.lib
@@ -94,7 +94,9 @@ class Model:
 class Context:
     """The memory of one sequence. One thread owns it."""
 
-    def __init__(self, model: Model, *, max_tokens: int, batch_tokens: int, threads: int) -> None:
+    def __init__(
+        self, model: LoadedModel, *, max_tokens: int, batch_tokens: int, threads: int
+    ) -> None:
         self._model = model
         self._ffi, self._lib = model.binding.ffi, model.binding.lib
         lib = self._lib
@@ -175,3 +177,6 @@ class Context:
         if not succeeded:
             reason = self._model.binding.take_errors()
             raise RequestError(Code.ENGINE_FAILED, f"llama.cpp failed to {action}: {reason}")
+
+
+Model = LoadedModel  # This is its released name.

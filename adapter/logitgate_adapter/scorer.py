@@ -8,7 +8,8 @@ from logitgate_adapter.binding import Binding
 from logitgate_adapter.devices import pick_devices
 from logitgate_adapter.engine import Engine
 from logitgate_adapter.kernels import should_repack
-from logitgate_adapter.native import Context, Model
+from logitgate_adapter.native import Context, LoadedModel
+from logitgate_adapter.native import Model as Model  # It was released here too.
 from logitgate_adapter.prompts import PROMPT_VERSIONS
 from logitgate_adapter.release import MODEL_FILE, Release
 from logitgate_adapter.settings import Settings
@@ -36,7 +37,7 @@ class Scorer:
         threads = settings.threads or default_threads()
         repack = should_repack(binding, gguf, devices.hardware)
         with ExitStack() as resources:
-            model = Model(binding, gguf, devices, repack=repack)
+            model = LoadedModel(binding, gguf, devices, repack=repack)
             resources.callback(model.close)
             max_tokens = min(settings.max_tokens, model.trained_tokens or settings.max_tokens)
             batch_tokens = GPU_BATCH_TOKENS if devices.gpus else CPU_BATCH_TOKENS

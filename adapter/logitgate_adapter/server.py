@@ -31,7 +31,7 @@ def bind(host: str, port: int) -> Iterator[socket.socket]:
         yield listener
 
 
-class Server(uvicorn.Server):
+class HttpServer(uvicorn.Server):
     """On shutdown, finishes what it admitted. What takes too long gets a retryable error."""
 
     def __init__(self, service: Service) -> None:
@@ -59,9 +59,12 @@ class Server(uvicorn.Server):
 
 
 def serve(service: Service, listener: socket.socket) -> None:
-    server = Server(service)
+    server = HttpServer(service)
     # uvicorn raises the signal again once it has drained. Handled, that ends in a clean exit.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
     with closing(service):
         server.run([listener])
+
+
+Server = HttpServer  # This is its released name.

@@ -10,7 +10,8 @@ from itertools import pairwise
 
 from logitgate_adapter.chat_template import Frame, render_frame
 from logitgate_adapter.errors import Code, RequestError, StartupError, quoted
-from logitgate_adapter.native import Model
+from logitgate_adapter.native import LoadedModel
+from logitgate_adapter.native import Model as Model  # It was released here too.
 from logitgate_adapter.prompts import PromptVersion, state_text
 from logitgate_adapter.wire import LETTERS, Option, Row, State
 
@@ -53,7 +54,7 @@ class Prompt:
 
 class PromptBuilder:
     def __init__(
-        self, model: Model, version: PromptVersion, *, max_tokens: int, batch_tokens: int
+        self, model: LoadedModel, version: PromptVersion, *, max_tokens: int, batch_tokens: int
     ) -> None:
         self._vocabulary = vocabulary = model.vocabulary
         self._version = version
@@ -182,7 +183,7 @@ class PromptBuilder:
         return tuple(letters)
 
 
-def _frame(model: Model, version: PromptVersion) -> Frame:
+def _frame(model: LoadedModel, version: PromptVersion) -> Frame:
     if version.system is None:
         return Frame()
     if not model.chat_template:

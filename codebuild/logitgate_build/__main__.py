@@ -15,7 +15,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from logitgate_build.artifacts import Artifact
 from logitgate_build.errors import BuildError
 from logitgate_build.image import build_image, copy_stock_image
-from logitgate_build.image_copy import Upstream, copy_image
+from logitgate_build.image_copy import Upstream as Upstream  # It was released here too.
+from logitgate_build.image_copy import UpstreamRepository, copy_image
 from logitgate_build.progress import LineProgress
 from logitgate_build.stage import stage
 
@@ -31,7 +32,7 @@ def run(job: dict[str, Any]) -> None:
         case "stock-image":
             copy_stock_image(**details)
         case "promoted-image":
-            copy_image(Upstream(**details.pop("upstream")), **details)
+            copy_image(UpstreamRepository(**details.pop("upstream")), **details)
         case _:
             _stage(job)
 

@@ -17,7 +17,7 @@ from logitgate_build.layout import provenance_key, served_image_key
 
 
 @dataclass(frozen=True, kw_only=True)
-class Upstream:
+class UpstreamRepository:
     name: str
     account: str
     region: str
@@ -25,7 +25,7 @@ class Upstream:
     repository: str
 
 
-def copy_image(upstream: Upstream, *, repository: str, tag: str, bucket: str) -> None:
+def copy_image(upstream: UpstreamRepository, *, repository: str, tag: str, bucket: str) -> None:
     """`repository` is the name of ours. ECR checks each layer and the manifest by digest."""
     digest = json.loads(_read(upstream, served_image_key(tag)))["digest"]
     source, target = boto3.client("ecr", region_name=upstream.region), boto3.client("ecr")
@@ -57,7 +57,7 @@ def copy_image(upstream: Upstream, *, repository: str, tag: str, bucket: str) ->
     )
 
 
-def _read(upstream: Upstream, key: str) -> bytes:
+def _read(upstream: UpstreamRepository, key: str) -> bytes:
     s3 = boto3.client("s3", region_name=upstream.region)
     try:
         return bytes(s3.get_object(Bucket=upstream.bucket, Key=key)["Body"].read())
@@ -84,3 +84,6 @@ def _copy_layer(url: str, ecr: Any, repository: str, digest: str) -> None:
         raise BuildError(f"cannot read layer {digest} ({error})", "deploy again") from None
     with suppress(ecr.exceptions.LayerAlreadyExistsException):  # Another build has pushed it.
         ecr.complete_layer_upload(**upload, layerDigests=[digest])
+
+
+Upstream = UpstreamRepository  # This is its released name.

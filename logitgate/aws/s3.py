@@ -9,12 +9,12 @@ from logitgate.errors import InputError
 
 
 @dataclass(frozen=True)
-class Place:
+class S3Location:
     bucket: str
     key: str
 
     @classmethod
-    def parse(cls, uri: str) -> "Place":
+    def parse(cls, uri: str) -> "S3Location":
         if not (match := re.fullmatch(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/(.*))?", uri)):
             raise InputError(f'"{uri}" is not an S3 address', "write one like s3://BUCKET/KEY")
         return cls(match[1], match[2] or "")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from logitgate.bulk.results import Record, ResultFile
+from logitgate.bulk.results import ResultFile, ResultLine
 from logitgate.bulk.rows import AnyRow, BadRow
 from logitgate.client import Answer, Client, Outcome, RefusedError
 from logitgate.client.calls import WINDOW_ROWS
@@ -28,7 +28,7 @@ def outcomes(
             yield row, outcome
 
 
-def record_of(row: AnyRow, outcome: Answer | RefusedError) -> Record:
+def record_of(row: AnyRow, outcome: Answer | RefusedError) -> ResultLine:
     if isinstance(row, BadRow):
         return row.record()
     if isinstance(outcome, RefusedError):
@@ -45,5 +45,5 @@ def fill(results: ResultFile, client: Client, rows: Iterator[AnyRow]) -> Iterato
             results.write(row, record_of(row, outcome))
             yield results.counts.total()
     except LogitgateError as error:
-        cause = f"{error}\n{results.counts.total():,} rows are kept."
-        raise LogitgateError(cause, "Run the same command again to go on.", error.code) from None
+        cause = f"{error}. {results.counts.total():,} rows are kept"
+        raise LogitgateError(cause, "run the same command again to go on", error.code) from None

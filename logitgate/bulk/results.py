@@ -34,7 +34,7 @@ MAX_CELL_CHARS = 32_000
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
-Record = Mapping[str, Any]
+ResultLine = Mapping[str, Any]
 """A result, or `id`, `error` and `code`."""
 
 
@@ -64,7 +64,7 @@ class ResultFile:
             self._count(record)
         return self.counts.total()
 
-    def write(self, row: AnyRow, record: Record) -> None:
+    def write(self, row: AnyRow, record: ResultLine) -> None:
         record = {"row_hash": self._hash(row), **record}
         if self._is_csv:
             self._file.write(_csv_line(_cells(row, record)))
@@ -73,17 +73,17 @@ class ResultFile:
         self._file.flush()
         self._count(record)
 
-    def _is_result_of(self, record: Record, row: AnyRow) -> bool:
+    def _is_result_of(self, record: ResultLine, row: AnyRow) -> bool:
         if not isinstance(row, BadRow):
             return record.get("row_hash") == self._hash(row)
         # The hash of a bad row covers its message, which another release may word differently.
         id = _inert(row.id).encode(errors="backslashreplace").decode() if self._is_csv else row.id
         return "row_hash" in record and (record.get("id"), record.get("code")) == (id, row.code)
 
-    def _count(self, record: Record) -> None:
+    def _count(self, record: ResultLine) -> None:
         self.counts["refused" if record.get("error") else "answered"] += 1
 
-    def _read(self, line: bytes) -> Record:
+    def _read(self, line: bytes) -> ResultLine:
         try:
             if self._is_csv:
                 return dict(zip(COLUMNS, next(csv.reader([line.decode()])), strict=True))
@@ -126,7 +126,7 @@ def result_file(path: Path, target: str) -> Iterator[ResultFile]:
             yield ResultFile(file, str(path), target)
 
 
-def _cells(row: AnyRow, record: Record) -> list[object]:
+def _cells(row: AnyRow, record: ResultLine) -> list[object]:
     cells = {**record, "state": None if isinstance(row, BadRow) else row["state"]}
     if "option_ids" in record:
         shares = dict(zip(record["option_ids"], record["probabilities"], strict=True))

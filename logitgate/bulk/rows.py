@@ -11,7 +11,7 @@ from typing import Any
 
 from logitgate.client.bodies import check_row
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
-from logitgate.files.columns import Wanted
+from logitgate.files.columns import ColumnNames
 from logitgate.files.json_stream import MAX_VALUE_CHARS
 from logitgate.files.records import stream_records
 from logitgate.files.tables import Cells
@@ -20,7 +20,7 @@ from logitgate_adapter.wire import MAX_ID_CHARS
 
 MAX_FILE_BYTES = MAX_VALUE_CHARS
 """The limit of `read_rows`, which holds every row in memory."""
-_COLUMNS = Wanted(
+_COLUMNS = ColumnNames(
     {"state": ["state"], "id": ["id"]}, ["state"], "give that heading to the column of texts"
 )
 

@@ -16,7 +16,7 @@ from logitgate.certification.statistics.threshold import Tally
 from logitgate.errors import InputError
 from logitgate.evidence.runs import read_run
 from logitgate.evidence.store import Evidence, read_evidence
-from logitgate.evidence.verdict import Verdict, percent
+from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.manifest import Decision
 from logitgate_adapter.decisions import Action
 
@@ -41,7 +41,7 @@ class Drift:
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
-    verdict: Verdict
+    verdict: Conclusion
     sentence: str
     strata: Mapping[Action, Stratum]
     drift: Sequence[Drift]
@@ -124,21 +124,24 @@ def _overturned(answers: Sequence[Logged], outcomes: Mapping[str, str]) -> Rate:
     return Rate(sum(wrong), len(wrong))
 
 
-def _conclude(tally: Tally, any_automated: bool) -> tuple[Verdict, str]:
+def _conclude(tally: Tally, any_automated: bool) -> tuple[Conclusion, str]:
     if not any_automated:
-        return Verdict.INCONCLUSIVE, "No answer was automated, so there is no certificate to test."
+        return (
+            Conclusion.INCONCLUSIVE,
+            "No answer was automated, so there is no certificate to test.",
+        )
     counted = (
         f"{tally.errors:,} of {tally.cases:,} checked automated answers were overturned, with "
         f"max_error {percent(tally.bound)}"
     )
     if tally.refuted:
         fix = "Label cases from today's traffic, and certify again."
-        return Verdict.FAIL, f"The certificate no longer holds: {counted}. {fix}"
+        return Conclusion.FAIL, f"The certificate no longer holds: {counted}. {fix}"
     if tally.passes:
         limit = f"With 95% confidence, the error is under {tally.upper_limit:.1%}."
-        return Verdict.PASS, f"The certificate holds: {counted}. {limit}"
+        return Conclusion.PASS, f"The certificate holds: {counted}. {limit}"
     more = f"It takes at least {tally.cases_needed() - tally.cases:,} more spot checks."
-    return Verdict.INCONCLUSIVE, f"Too few outcomes to tell: {counted}. {more}"
+    return Conclusion.INCONCLUSIVE, f"Too few outcomes to tell: {counted}. {more}"
 
 
 def _drift(evidence: Evidence, answers: Sequence[Logged]) -> Drift:

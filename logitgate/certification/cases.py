@@ -11,9 +11,9 @@ from typing import Any
 
 from logitgate.certification import jevbench
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
-from logitgate.files.columns import Wanted, fold
+from logitgate.files.columns import ColumnNames, fold
 from logitgate.files.records import read_records
-from logitgate.files.tables import MAX_FILE_BYTES, Record, read_bytes
+from logitgate.files.tables import MAX_FILE_BYTES, TableRow, read_bytes
 from logitgate.manifest import Cases, Decision
 from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate_adapter.decisions import NamedDecision, short_hash
@@ -42,7 +42,7 @@ def state_hash(state: State) -> str:
     return short_hash(" ".join(unicodedata.normalize("NFC", text).split()))
 
 
-def asking(decision: NamedDecision) -> dict[str, Any]:
+def row_fields(decision: NamedDecision) -> dict[str, Any]:
     """The fields that a decision gives each of its rows."""
     options = [asdict(option) for option in decision.options]
     return {"question": decision.question, "options": options, "layout": decision.layout}
@@ -54,7 +54,7 @@ def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
         raise InputError(
             f"{name} has no cases", f"add cases: FILE to its file in {DECISIONS_FOLDER}/"
         )
-    fields = asking(decision.named(name))
+    fields = row_fields(decision.named(name))
     drawn = read_cases(decision.cases, fields, base=folder / DECISIONS_FOLDER)
     picked = [
         Case(
@@ -79,8 +79,8 @@ def read_cases(source: Cases, fields: Mapping[str, Any], *, base: Path = Path())
     data = _download(source) if source.remote else read_bytes(base / source.source)
     chosen = source.columns.model_dump(exclude_none=True)
     names = {"state": ["state"], "label": ["label", "expected", "gold_option_id"], "id": ["id"]}
-    fix = Wanted.fix + ", or in a decision's cases.columns.{field}"
-    wanted = Wanted(
+    fix = ColumnNames.fix + ", or in a decision's cases.columns.{field}"
+    wanted = ColumnNames(
         names | {key: [chosen[key]] for key in chosen}, ["state", "label", *chosen], fix
     )
     records = read_records(data, name, wanted, sheet=source.sheet, encoding=source.encoding)
@@ -105,7 +105,7 @@ def match_label(text: object, option_ids: Sequence[str]) -> str:
 
 
 def _checked(
-    records: Sequence[Record], name: str, fields: Mapping[str, Any], *, grouped: bool
+    records: Sequence[TableRow], name: str, fields: Mapping[str, Any], *, grouped: bool
 ) -> CaseSet:
     problems: list[Problem] = []
     first: dict[object, tuple[int, Case, str]] = {}

@@ -9,30 +9,30 @@ import numpy as np
 from logitgate.certification.statistics.calibration import fit_temperature, is_separable
 from logitgate.certification.statistics.threshold import (
     NEVER,
-    Part,
-    Step,
+    Split,
     Tally,
+    Trial,
     fewest_cases,
-    walk,
+    find_threshold,
 )
-from logitgate.evidence.runs import Run, Scored, Terms
-from logitgate.evidence.verdict import DELTA, Verdict, percent
-from logitgate_adapter.decisions import Policy, Reason
+from logitgate.evidence.runs import CertificationTerms, Run, Scored
+from logitgate.evidence.verdict import DELTA, Conclusion, percent
+from logitgate_adapter.decisions import DecisionPolicy, Reason
 
 _LABELS_PER_HELD_OUT = 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Certificate:
-    verdict: Verdict
+    verdict: Conclusion
     sentence: str
-    policy: Policy
+    policy: DecisionPolicy
     """Has a threshold only on a pass."""
-    step: Step
+    step: Trial
     """At the threshold, or at the first one tried if none passed."""
     fit: int
     held_out: Sequence[Scored]
-    held_part: Part
+    held_part: Split
     """The same cases, as the walk saw them."""
     separable: bool
     """Whether the fit part had no mistake, so that the temperature was fitted on soft targets."""
@@ -48,7 +48,7 @@ class Certificate:
 
     def falls_short_of(self, min_coverage: float) -> bool:
         """Says whether the certificate passes, but automates too few cases to be of use."""
-        return self.verdict is Verdict.PASS and self.coverage < min_coverage
+        return self.verdict is Conclusion.PASS and self.coverage < min_coverage
 
 
 def is_held_out(case: Scored) -> bool:
@@ -56,13 +56,15 @@ def is_held_out(case: Scored) -> bool:
     return int(case.hash, 16) % 3 != 0
 
 
-def automatable_confidence(case: Scored, policy: Policy, abstain: Sequence[str]) -> float:
+def automatable_confidence(case: Scored, policy: DecisionPolicy, abstain: Sequence[str]) -> float:
     """The server's confidence, or `NEVER` if the server would not automate the case."""
     judged = case.judged(policy, abstain)
     return judged.confidence if judged and judged.reason is Reason.CERTIFIED else NEVER
 
 
-def assess(run: Run, terms: Terms, *, stored_temperature: float | None = None) -> Certificate:
+def assess(
+    run: Run, terms: CertificationTerms, *, stored_temperature: float | None = None
+) -> Certificate:
     """Keeps to `stored_temperature` if this machine's fit differs from it only by rounding."""
     option_ids, sample = run.header.option_ids, run.sample
     fit = [case for case in sample if not is_held_out(case)]
@@ -74,28 +76,28 @@ def assess(run: Run, terms: Terms, *, stored_temperature: float | None = None) -
     if stored_temperature and math.isclose(temperature, stored_temperature, rel_tol=2e-4):
         temperature = stored_temperature
     seen = {case.label for case in answered}
-    anything = Policy(
+    anything = DecisionPolicy(
         hardware=run.header.origin.hardware or "",
         temperature=temperature,
         threshold=0,
         tested=tuple(option for option in option_ids if option in seen),
     )
 
-    def part(cases: Sequence[Scored]) -> Part:
-        return Part(
+    def part(cases: Sequence[Scored]) -> Split:
+        return Split(
             np.array([automatable_confidence(case, anything, terms.abstain) for case in cases]),
             np.array([not case.right for case in cases], dtype=bool),
             np.array([case.label for case in cases], dtype=str),
         )
 
     held_part = part(held)
-    step = walk(part(fit), held_part, terms.max_error, terms.max_miss)
+    step = find_threshold(part(fit), held_part, terms.max_error, terms.max_miss)
     wrong = [case for case in run.cases if case.must_pass and not case.right]
     verdict, sentence, needed = _conclude(step, sample, len(held), wrong)
     return Certificate(
         verdict=verdict,
         sentence=sentence,
-        policy=replace(anything, threshold=step.threshold if verdict is Verdict.PASS else None),
+        policy=replace(anything, threshold=step.threshold if verdict is Conclusion.PASS else None),
         step=step,
         fit=len(fit),
         held_out=held,
@@ -107,22 +109,22 @@ def assess(run: Run, terms: Terms, *, stored_temperature: float | None = None) -
 
 
 def _conclude(
-    step: Step, sample: Sequence[Scored], held: int, wrong: Sequence[Scored]
-) -> tuple[Verdict, str, int | None]:
+    step: Trial, sample: Sequence[Scored], held: int, wrong: Sequence[Scored]
+) -> tuple[Conclusion, str, int | None]:
     automated = step.automated
     if wrong:
         case = wrong[0]
         got = f"gets {case.choice}" if case.choice else f"fails with {case.error}"
         more = f", and {len(wrong) - 1} more are wrong" if wrong[1:] else ""
         cause = f"the must-pass case {case.name}, labelled {case.label}, {got}{more}"
-        return Verdict.FAIL, f"Nothing is certified: {cause}.", None
+        return Conclusion.FAIL, f"Nothing is certified: {cause}.", None
     if step.passes:
         bounds = f"at most {percent(automated.bound)} of those answers are wrong" + "".join(
             f" and at most {percent(miss.bound)} of {option} cases are missed"
             for option, miss in step.misses.items()
         )
         return (
-            Verdict.PASS,
+            Conclusion.PASS,
             f"A threshold of {step.threshold:.3f} automates {automated.cases / held:.1%} of cases; "
             f"with {percent(1 - DELTA)} confidence, {bounds}.",
             None,
@@ -135,10 +137,10 @@ def _conclude(
     if held >= fewest_cases(automated.bound):
         if not automated.cases:
             cause = "every case abstains, fails, is unreadable or puts too little on the letters"
-            return Verdict.FAIL, f"Nothing is certified: {cause}.", None
+            return Conclusion.FAIL, f"Nothing is certified: {cause}.", None
         if tally.refuted:
             return (
-                Verdict.FAIL,
+                Conclusion.FAIL,
                 f"Nothing is certified: {counted}, which is clearly too many.",
                 None,
             )
@@ -147,7 +149,7 @@ def _conclude(
     needed = max(1, math.ceil(tally.cases_needed() * per_case) - have)
     labelled = f"cases labelled {option}" if option else "labelled cases"
     return (
-        Verdict.INCONCLUSIVE,
+        Conclusion.INCONCLUSIVE,
         f"Too few labels to certify: {counted}. It needs at least {needed:,} more {labelled}.",
         needed,
     )

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from logitgate.certification.cases import CaseSet, decision_cases
 from logitgate.certification.certificate import Certificate, assess
-from logitgate.certification.scoring import Fleet, identify, score
+from logitgate.certification.scoring import Machines, identify, score
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence import store
 from logitgate.evidence.runs import Run, write_run
-from logitgate.evidence.verdict import Verdict, percent
+from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.manifest import Decision
 from logitgate_build.progress import Progress, silent
 
@@ -24,8 +24,8 @@ class Certification:
     repeats: int
 
     @property
-    def verdict(self) -> Verdict:
-        return Verdict.FAIL if self._falls_short else self.certificate.verdict
+    def verdict(self) -> Conclusion:
+        return Conclusion.FAIL if self._falls_short else self.certificate.verdict
 
     @property
     def sentence(self) -> str:
@@ -45,7 +45,7 @@ class Certification:
 
     def accept(self, folder: Path) -> Path:
         """Makes this run the one that later releases must not be worse than."""
-        if self.verdict is not Verdict.PASS:
+        if self.verdict is not Conclusion.PASS:
             raise LogitgateError(
                 "only a run that passes becomes the baseline", "it stays as it was"
             )
@@ -82,7 +82,7 @@ def certify(
     """
     terms = store.terms_of(folder, decision)
     cases = cases or decision_cases(folder, name, decision)
-    fleet = Fleet(instance_type=instance_type, instances=instances, hourly_price=hourly_price)
+    fleet = Machines(instance_type=instance_type, instances=instances, hourly_price=hourly_price)
     header = identify(transport, name, fleet)
     if not (header.origin.fingerprint and header.origin.hardware):
         raise InputError(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from logitgate.certification.statistics.noninferiority import p_value
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Run, Scored
-from logitgate.evidence.verdict import DELTA, Verdict
+from logitgate.evidence.verdict import DELTA, Conclusion
 
 DEFAULT_MARGIN = 0.05
 
@@ -16,7 +16,7 @@ Pair = tuple[Scored, Scored]
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    verdict: Verdict
+    verdict: Conclusion
     margin: float
     pairs: Sequence[Pair]
     lost: int
@@ -39,9 +39,9 @@ class Comparison:
     def sentence(self) -> str:
         margin = f"{self.margin * 100:.4g} points"
         finding = {
-            Verdict.PASS: f"The candidate is not worse than the baseline by {margin} or more",
-            Verdict.FAIL: f"The candidate is worse than the baseline by over {margin}",
-            Verdict.INCONCLUSIVE: f"These cases cannot tell if the candidate is {margin} worse",
+            Conclusion.PASS: f"The candidate is not worse than the baseline by {margin} or more",
+            Conclusion.FAIL: f"The candidate is worse than the baseline by over {margin}",
+            Conclusion.INCONCLUSIVE: f"These cases cannot tell if the candidate is {margin} worse",
         }[self.verdict]
         return (
             f"{finding}: of {len(self.pairs):,} cases it loses {self.lost:,} and gains "
@@ -61,9 +61,9 @@ def compare(
     lost, gained = outcomes.count((True, False)), outcomes.count((False, True))
     p_pass = p_value(len(pairs), lost, gained, -margin)
     p_fail = p_value(len(pairs), gained, lost, margin)
-    verdict = Verdict.FAIL if p_fail <= DELTA else Verdict.INCONCLUSIVE
+    verdict = Conclusion.FAIL if p_fail <= DELTA else Conclusion.INCONCLUSIVE
     return Comparison(
-        verdict=Verdict.PASS if p_pass <= DELTA else verdict,
+        verdict=Conclusion.PASS if p_pass <= DELTA else verdict,
         margin=margin,
         pairs=pairs,
         lost=lost,

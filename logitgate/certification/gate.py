@@ -10,16 +10,16 @@ from logitgate.certification.comparison import Comparison, compare
 from logitgate.certification.statistics.threshold import GRAIN
 from logitgate.evidence.runs import Run, UnreadableRunError, read_run
 from logitgate.evidence.store import Evidence, baseline_path, shipped_evidence
-from logitgate.evidence.verdict import Verdict, percent
+from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.manifest import Decision, Manifest
 from logitgate.manifest.load import known_environment
-from logitgate.releases.gaps import Lack, Slot, slots
-from logitgate_adapter.decisions import Policy
+from logitgate.releases.gaps import GapKind, Requirement, requirements
+from logitgate_adapter.decisions import DecisionPolicy
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
-    verdict: Verdict
+class GateResult:
+    verdict: Conclusion
     status: str
     """The verdict in a word, or what is lacking."""
     causes: Sequence[str] = ()
@@ -31,12 +31,12 @@ class Outcome:
 @dataclass(frozen=True, kw_only=True)
 class GateReport:
     environment: str
-    rows: Sequence[tuple[Slot, Outcome]]
+    rows: Sequence[tuple[Requirement, GateResult]]
     notes: Sequence[str]
 
     @property
-    def verdict(self) -> Verdict:
-        return Verdict.worst(outcome.verdict for _, outcome in self.rows)
+    def verdict(self) -> Conclusion:
+        return Conclusion.worst(outcome.verdict for _, outcome in self.rows)
 
     @property
     def problems(self) -> list[str]:
@@ -54,9 +54,9 @@ class GateReport:
 
 def gate(manifest: Manifest, environment: str) -> GateReport:
     rows, outcomes = [], {}
-    for slot in slots(manifest, known_environment(manifest, environment)):
+    for slot in requirements(manifest, known_environment(manifest, environment)):
         if slot.review_only:
-            rows.append((slot, Outcome(verdict=Verdict.PASS, status="review only")))
+            rows.append((slot, GateResult(verdict=Conclusion.PASS, status="review only")))
         elif slot.lack:
             rows.append((slot, _lacking(slot.lack, slot.cause)))
         else:
@@ -77,7 +77,7 @@ def gate(manifest: Manifest, environment: str) -> GateReport:
     return GateReport(environment=environment, rows=rows, notes=notes)
 
 
-def _deciding(manifest: Manifest, environment: str, slot: Slot) -> Iterator[Evidence]:
+def _deciding(manifest: Manifest, environment: str, slot: Requirement) -> Iterator[Evidence]:
     """The pool's own, and another type's if that is whose policy its hardware would get."""
     assert manifest.folder
     review_only = manifest.environments[environment].endpoints[slot.endpoint].review_only
@@ -91,31 +91,33 @@ def _deciding(manifest: Manifest, environment: str, slot: Slot) -> Iterator[Evid
             yield served
 
 
-def _judge(evidence: Evidence, decision: Decision, baseline: Path) -> Outcome:
+def _judge(evidence: Evidence, decision: Decision, baseline: Path) -> GateResult:
     try:
         run = read_run(evidence.path)
         accepted = read_run(baseline) if baseline.exists() else None
     except UnreadableRunError as error:
-        return _lacking(Lack.INCONSISTENT, str(error))
+        return _lacking(GapKind.INCONSISTENT, str(error))
     if fault := _mismatch(run, decision):
-        return _lacking(Lack.INCONSISTENT, f"{evidence.path} {fault}; certify again")
+        return _lacking(GapKind.INCONSISTENT, f"{evidence.path} {fault}; certify again")
     certificate = assess(run, evidence.terms, stored_temperature=evidence.policy.temperature)
     if not _same(certificate.policy, evidence.policy):
         cause = f"the policy in {evidence.path} does not follow from its logits; certify again"
-        return _lacking(Lack.INCONSISTENT, cause)
+        return _lacking(GapKind.INCONSISTENT, cause)
     faults = []
-    if certificate.verdict is not Verdict.PASS:
+    if certificate.verdict is not Conclusion.PASS:
         faults.append((certificate.verdict, certificate.sentence))
     elif certificate.falls_short_of(decision.min_coverage):
         least = f"less than min_coverage, {percent(decision.min_coverage)}"
-        faults.append((Verdict.FAIL, f"It automates {certificate.coverage:.1%} of cases, {least}."))
+        faults.append(
+            (Conclusion.FAIL, f"It automates {certificate.coverage:.1%} of cases, {least}.")
+        )
     margin = decision.max_regression
     comparison = compare(accepted, run, margin, shared_only=True) if accepted else None
-    if comparison and comparison.verdict is not Verdict.PASS:
+    if comparison and comparison.verdict is not Conclusion.PASS:
         fix = "If that is acceptable, certify --accept makes it the baseline."
         faults.append((comparison.verdict, f"{comparison.sentence} {fix}"))
-    verdict = Verdict.worst(verdict for verdict, _ in faults)
-    return Outcome(
+    verdict = Conclusion.worst(verdict for verdict, _ in faults)
+    return GateResult(
         verdict=verdict,
         status=verdict.value,
         causes=[cause for _, cause in faults],
@@ -136,7 +138,7 @@ def _mismatch(run: Run, decision: Decision) -> str | None:
     return "holds a case twice" if len({case.hash for case in sample}) < len(sample) else None
 
 
-def _same(found: Policy, stored: Policy) -> bool:
+def _same(found: DecisionPolicy, stored: DecisionPolicy) -> bool:
     """Two machines may round an exponential differently."""
     ours, theirs = found.threshold, stored.threshold
     if ours and theirs and abs(ours - theirs) < 2 * GRAIN:
@@ -144,5 +146,5 @@ def _same(found: Policy, stored: Policy) -> bool:
     return found == stored
 
 
-def _lacking(lack: Lack, cause: str) -> Outcome:
-    return Outcome(verdict=Verdict.FAIL, status=lack.value, causes=[cause])
+def _lacking(lack: GapKind, cause: str) -> GateResult:
+    return GateResult(verdict=Conclusion.FAIL, status=lack.value, causes=[cause])

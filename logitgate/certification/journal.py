@@ -14,7 +14,7 @@ _PROBE_NOISE = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answer:
+class JournalEntry:
     logits: tuple[float, ...] = ()
     letter_mass: float = 1
     unknown_share: float = 0
@@ -31,28 +31,28 @@ class Answer:
 class Journal:
     def __init__(self, folder: Path, name: str) -> None:
         self._path = folder / f"{name}.v{FORMAT_VERSION}.jsonl"
-        self.answers: dict[str, Answer] = {}
+        self.answers: dict[str, JournalEntry] = {}
         folder.mkdir(parents=True, exist_ok=True)
         self._file = self._path.open("a+", encoding="ascii", errors="replace", buffering=1)
         self._file.seek(0)
         for line in self._file:
             with suppress(ValueError, TypeError, KeyError):  # A kill can cut the last line short.
                 key, fields = json.loads(line)
-                self.answers[key] = Answer(**{**fields, "logits": tuple(fields["logits"])})
+                self.answers[key] = JournalEntry(**{**fields, "logits": tuple(fields["logits"])})
         self._file.write("\n")
         self._lock = threading.Lock()
         self._last = time.monotonic()
 
     def require(self, probe_shares: Sequence[float]) -> None:
         """Starts afresh unless the answers so far came from a scorer with these probabilities."""
-        before = self.answers.get(_PROBES, Answer()).logits
+        before = self.answers.get(_PROBES, JournalEntry()).logits
         pairs = zip(before, probe_shares, strict=False)
         if not before or any(abs(old - new) > _PROBE_NOISE for old, new in pairs):
             self.answers.clear()
             self._file.truncate(0)
-            self.add(_PROBES, Answer(logits=tuple(probe_shares)))
+            self.add(_PROBES, JournalEntry(logits=tuple(probe_shares)))
 
-    def add(self, key: str, answer: Answer) -> None:
+    def add(self, key: str, answer: JournalEntry) -> None:
         with self._lock:
             now = time.monotonic()
             self.answers[key] = answer = replace(answer, elapsed=now - self._last)

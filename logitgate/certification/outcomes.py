@@ -5,7 +5,7 @@ from pathlib import Path
 
 from logitgate.certification.cases import cell, match_label
 from logitgate.errors import MAX_PROBLEMS, FileError, Problem
-from logitgate.files.columns import Wanted
+from logitgate.files.columns import ColumnNames
 from logitgate.files.records import read_records
 from logitgate.files.tables import read_bytes
 
@@ -24,7 +24,7 @@ def read_outcomes(
         "id": [id_column or "id"],
         "label": [label_column] if label_column else ["label", "outcome"],
     }
-    wanted = Wanted(names, ["id", "label"])
+    wanted = ColumnNames(names, ["id", "label"])
     records = read_records(read_bytes(path), str(path), wanted, sheet=sheet, encoding=encoding)
     first: dict[str, tuple[int, str]] = {}
     problems = []

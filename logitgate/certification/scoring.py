@@ -11,12 +11,12 @@ from typing import Any
 
 from logitgate import client
 from logitgate.certification.cases import Case
-from logitgate.certification.journal import Answer, Journal
+from logitgate.certification.journal import Journal, JournalEntry
 from logitgate.certification.probes import PROBES
 from logitgate.client.errors import about_rows
 from logitgate.client.transports import Transport
 from logitgate.errors import LogitgateError
-from logitgate.evidence.runs import Header, Origin, Pace, Run, Scored
+from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity, Throughput
 from logitgate.models.laptop import cache_folder
 from logitgate_adapter.decisions import best_option, calibrate, short_hash
 from logitgate_adapter.prompts import state_text
@@ -28,7 +28,7 @@ MAX_TEXT_CHARS = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fleet:
+class Machines:
     """What the caller knows of the machines behind a transport."""
 
     instance_type: str | None = None
@@ -52,11 +52,11 @@ class Scoring:
             )
 
 
-def identify(transport: Transport, title: str, fleet: Fleet) -> Header:
+def identify(transport: Transport, title: str, fleet: Machines) -> RunHeader:
     """Scores the probe rows, which also warms the target."""
     results = [client.decide(transport, row) for row in PROBES]
     model = _identity(results[0])
-    origin = Origin(
+    origin = ScorerIdentity(
         model=model.get("name") or model.get("source"),
         sha256=model.get("gguf", {}).get("sha256"),
         prompt=results[0].get("prompt_version"),
@@ -65,14 +65,14 @@ def identify(transport: Transport, title: str, fleet: Fleet) -> Header:
         instance_type=fleet.instance_type,
     )
     probes = {row["id"]: _logits(result) for row, result in zip(PROBES, results, strict=True)}
-    return Header(title=title, origin=origin, probes=probes)
+    return RunHeader(title=title, origin=origin, probes=probes)
 
 
 def score(
     transport: Transport,
-    header: Header,
+    header: RunHeader,
     cases: Sequence[Case],
-    fleet: Fleet,
+    fleet: Machines,
     *,
     concurrency: int = 1,
     flip_cases: int = 0,
@@ -113,7 +113,7 @@ def score(
         for case, answer in zip(cases, own, strict=True)
     ]
     timed = [answers[key] for key in dict.fromkeys(keys)]  # Rotations share more of the cache.
-    pace = Pace(
+    pace = Throughput(
         per_second=sum(not item.error for item in timed) / sum(item.elapsed for item in timed),
         concurrency=concurrency,
         instances=fleet.instances,
@@ -158,7 +158,7 @@ def _rotations(row: Row) -> list[Row]:
     return [replace(row, options=options[k:] + options[:k]) for k in range(1, len(options))]
 
 
-def _ask(transport: Transport, key: str, row: Row, *, again: bool) -> Answer:
+def _ask(transport: Transport, key: str, row: Row, *, again: bool) -> JournalEntry:
     started = time.monotonic()
     try:
         result = client.decide(transport, {"id": key, **_fields(row)})
@@ -166,7 +166,7 @@ def _ask(transport: Transport, key: str, row: Row, *, again: bool) -> Answer:
     except LogitgateError as error:
         code = error.code if isinstance(error, client.RefusedError) else "no_answer"
         if about_rows(error):
-            return Answer(error=code)
+            return JournalEntry(error=code)
         try:
             client.decide(transport, PROBES[0])  # Is it this row, or the target?
         except LogitgateError:
@@ -174,9 +174,9 @@ def _ask(transport: Transport, key: str, row: Row, *, again: bool) -> Answer:
             raise LogitgateError(
                 f"{error}\nThe answers so far are kept.", fix, error.code
             ) from None
-        return Answer(error=code, final=again)
+        return JournalEntry(error=code, final=again)
     model = _identity(result)
-    return Answer(
+    return JournalEntry(
         logits=logits,
         # Down, so that it stays on its side of the limit. Later digits differ between machines.
         letter_mass=math.floor(result.get("allowed_token_mass", 1) * 1e4) / 1e4,
@@ -201,7 +201,7 @@ def _logits(result: Mapping[str, Any]) -> tuple[float, ...]:
     return tuple(map(float, logits))
 
 
-def _scored(case: Case, answer: Answer, turned: Sequence[tuple[Row, Answer]]) -> Scored:
+def _scored(case: Case, answer: JournalEntry, turned: Sequence[tuple[Row, JournalEntry]]) -> Scored:
     tried = [(case.row, answer), *turned]
     flipped = None
     if turned and all(item.logits for _, item in tried):
@@ -223,7 +223,7 @@ def _scored(case: Case, answer: Answer, turned: Sequence[tuple[Row, Answer]]) ->
     )
 
 
-def _seen(origin: Origin, answers: Sequence[Answer]) -> Origin:
+def _seen(origin: ScorerIdentity, answers: Sequence[JournalEntry]) -> ScorerIdentity:
     """An endpoint with several pools, or in an update, answers as more than one scorer."""
     changes = {}
     for key in ("fingerprint", "hardware"):

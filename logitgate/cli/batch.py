@@ -14,7 +14,7 @@ from logitgate.errors import InputError, LogitgateError
 
 if TYPE_CHECKING:
     from logitgate.aws.account import Aws
-    from logitgate.bulk.batch.job import Job
+    from logitgate.bulk.batch.job import TransformJob
 
 
 def batch(
@@ -72,7 +72,9 @@ def batch(
     raise typer.Exit(status)
 
 
-def _start(aws: "Aws", job: "Job", source: str, defaults: Mapping[str, Any], instances: int) -> str:
+def _start(
+    aws: "Aws", job: "TransformJob", source: str, defaults: Mapping[str, Any], instances: int
+) -> str:
     from logitgate.bulk.batch.staging import source_rows, stage
 
     if "name" in defaults:

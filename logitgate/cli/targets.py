@@ -29,7 +29,7 @@ class CommandTarget(targets.Target):
         with progress_display() as shown:
             return super().local_model(progress or shown)
 
-    def connect(self, settings: Settings = targets.PATIENT) -> Transport:
+    def connect(self, settings: Settings = targets.LOCAL_SETTINGS) -> Transport:
         if sum(map(bool, (self.model, self.gguf, self.url, self.endpoint))) != 1:
             raise InputError("give one target: --model, --gguf, --url or --endpoint")
         return super().connect(settings)

@@ -9,7 +9,7 @@ from typing import Any
 from logitgate.client.answers import Answer, checked, typed_answer
 from logitgate.client.bodies import as_json_data, check_row
 from logitgate.client.errors import RefusedError, about_rows, refusal
-from logitgate.client.grouping import Rows, groups, halves
+from logitgate.client.grouping import NumberedRows, groups, halves
 from logitgate.client.routing import Router
 from logitgate.client.transports import Reply
 from logitgate.client.waiting import Steps
@@ -39,7 +39,7 @@ def question_row(
 
 
 def answer_one(router: Router, row: Mapping[str, Any]) -> Steps[Answer]:
-    [answer] = yield from _answer(router, [_sound(row)])
+    [answer] = yield from _answer(router, [_validated(row)])
     return answer
 
 
@@ -52,7 +52,7 @@ def plan(router: Router, rows: Iterable[Mapping[str, Any]]) -> Iterator[Steps[di
         for place, row in window:
             try:
                 named = {"id": str(place + 1), **row} if isinstance(row, Mapping) else row
-                sound[place] = _sound(named)
+                sound[place] = _validated(named)
             except RefusedError as error:
                 refused[place] = error
         yield _known(refused)
@@ -65,7 +65,7 @@ def _known(outcomes: dict[int, Outcome]) -> Steps[dict[int, Outcome]]:
     return outcomes
 
 
-def _answer_group(router: Router, group: Rows) -> Steps[dict[int, Outcome]]:
+def _answer_group(router: Router, group: NumberedRows) -> Steps[dict[int, Outcome]]:
     try:
         answers = yield from _answer(router, list(group.values()))
     except LogitgateError as error:
@@ -94,7 +94,7 @@ def _results(rows: list[Mapping[str, Any]], reply: Reply) -> list[dict[str, Any]
     return list(map(checked, results, rows))
 
 
-def _sound(row: Mapping[str, Any]) -> Mapping[str, Any]:
+def _validated(row: Mapping[str, Any]) -> Mapping[str, Any]:
     """The row as the server will read it, once it has passed the server's own checks."""
     try:
         copy: dict[str, Any] = as_json_data(row)

@@ -12,7 +12,7 @@ from logitgate.client import calls
 from logitgate.client.answers import Answer, Verdict
 from logitgate.client.calls import Outcome
 from logitgate.client.routing import Policy, Router
-from logitgate.client.targets import PATIENT, Target
+from logitgate.client.targets import LOCAL_SETTINGS, Target
 from logitgate.client.transports import Transport
 from logitgate.client.waiting import Steps, T, in_background, run, run_async
 from logitgate_adapter.settings import Settings
@@ -68,7 +68,7 @@ class _BaseClient:
         name: str,
         *,
         manifests: Path | str = "manifests",
-        settings: Settings = PATIENT,
+        settings: Settings = LOCAL_SETTINGS,
         policy: Policy | None = None,
     ) -> Self:
         """Fetches a model of the manifest, and runs it in this process."""

@@ -7,11 +7,11 @@ from typing import Any
 from logitgate.client.bodies import ENVELOPE_BYTES, encode
 from logitgate_adapter.wire import MAX_BODY_BYTES
 
-Rows = Mapping[int, Mapping[str, Any]]
+NumberedRows = Mapping[int, Mapping[str, Any]]
 """By their place in the caller's order."""
 
 
-def groups(rows: Rows, most: int) -> Iterator[Rows]:
+def groups(rows: NumberedRows, most: int) -> Iterator[NumberedRows]:
     """Rows about one state travel together, so that one instance reads that state once."""
     by_state: dict[str, list[int]] = {}
     for place, row in rows.items():
@@ -32,6 +32,6 @@ def groups(rows: Rows, most: int) -> Iterator[Rows]:
         yield group
 
 
-def halves(group: Rows) -> tuple[Rows, Rows]:
+def halves(group: NumberedRows) -> tuple[NumberedRows, NumberedRows]:
     items = list(group.items())
     return dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])

@@ -74,7 +74,7 @@ class Router:
         *first, last = self._routes if self._routes[0].breaker.admits() else self._routes[::-1]
         for route in first:
             try:
-                value = yield from self._persist(route, document, read, started + seconds / 2)
+                value = yield from self._with_retries(route, document, read, started + seconds / 2)
                 return value, route
             except LogitgateError as error:
                 # The caller halves a group, which keeps its sound rows on this route.
@@ -82,13 +82,15 @@ class Router:
                 if divisible or isinstance(error, BadRequestError):
                     raise
                 _LOG.info("%s failed (%s); asking %s", route.name, error, last.name)
-        return (yield from self._persist(last, document, read, started + seconds, last=True)), last
+        return (
+            yield from self._with_retries(last, document, read, started + seconds, last=True)
+        ), last
 
     def close(self) -> None:
         for route in self._routes:
             route.transport.close()
 
-    def _persist(
+    def _with_retries(
         self,
         route: Route,
         document: Mapping[str, Any],

@@ -18,7 +18,7 @@ from logitgate_build.progress import Progress, silent
 if TYPE_CHECKING:  # It loads pydantic, which a client of a URL or a SageMaker name does without.
     from logitgate.models.laptop import LocalModel
 
-PATIENT = Settings(time_limit_ms=3_600_000, max_wait_ms=3_600_000)
+LOCAL_SETTINGS = Settings(time_limit_ms=3_600_000, max_wait_ms=3_600_000)
 """A model in this process may take its time, since no SageMaker limit applies to it."""
 
 
@@ -74,7 +74,7 @@ class Target:
             return replace(model, manifests=self.manifests)
         return laptop.fetch_model(self.manifests, self.model or "", progress)
 
-    def connect(self, settings: Settings = PATIENT) -> Transport:
+    def connect(self, settings: Settings = LOCAL_SETTINGS) -> Transport:
         """Connects to this target alone. `settings` apply to a model that runs in this process."""
         if self.model or self.gguf:
             from logitgate.models.laptop import start_service

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_
 from logitgate.aws.prices import hourly_price
 from logitgate.errors import InputError
 from logitgate.files.writing import write_whole
-from logitgate_adapter.decisions import Judgement, Policy, best_option, judge
+from logitgate_adapter.decisions import DecisionPolicy, Judgement, best_option, judge
 from logitgate_adapter.stored import stored_form
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
-class Origin(_Record):
+class ScorerIdentity(_Record):
     """What gave the scores. Another kind of server reports little of it."""
 
     model: str | None = None
@@ -41,7 +41,7 @@ class Origin(_Record):
         return (self.model or "an unnamed model") + (f" on {place}" if place else "")
 
 
-class Terms(_Record):
+class CertificationTerms(_Record):
     """All that a certificate depends on, besides the scorer."""
 
     decision_version: str
@@ -52,7 +52,7 @@ class Terms(_Record):
     max_miss: dict[str, float]
 
 
-class Pace(_Record):
+class Throughput(_Record):
     per_second: float
     """Successful decisions of the whole target."""
     concurrency: int
@@ -61,15 +61,15 @@ class Pace(_Record):
     """Of one instance, where the caller states it."""
 
 
-class Header(_Record):
+class RunHeader(_Record):
     title: str
-    origin: Origin
+    origin: ScorerIdentity
     option_ids: tuple[str, ...] = ()
     """Empty where each case has options of its own."""
     probes: dict[str, tuple[float, ...]] = {}
-    terms: Terms | None = None
-    policy: Policy | None = None
-    pace: Pace | None = None
+    terms: CertificationTerms | None = None
+    policy: DecisionPolicy | None = None
+    pace: Throughput | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -95,7 +95,7 @@ class Scored:
     def choice(self) -> str | None:
         return best_option(self.option_ids, self.logits) if self.logits else None
 
-    def judged(self, policy: Policy, abstain: Sequence[str]) -> Judgement | None:
+    def judged(self, policy: DecisionPolicy, abstain: Sequence[str]) -> Judgement | None:
         """Returns what a server with this policy would answer, or None if the row failed."""
         if not self.logits:
             return None
@@ -119,7 +119,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Run:
-    header: Header
+    header: RunHeader
     cases: Sequence[Scored]
 
     @property
@@ -137,7 +137,7 @@ class Run:
         return price and 1000 * pace.instances * price / (3600 * pace.per_second)
 
 
-class _FirstLine(Header):
+class _FirstLine(RunHeader):
     version: int
     sha256: str
     """Of the lines that follow, so that a lost or edited case shows."""
@@ -176,7 +176,7 @@ def write_run(path: Path, run: Run) -> None:
     write_whole(path, json.dumps(first).encode() + b"\n" + body)
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> RunHeader:
     """Takes no longer for a large run."""
     return _read(path, whole=False)[0]
 
@@ -197,7 +197,7 @@ def read_run(path: Path) -> Run:
     for case in cases:
         if case.label not in case.option_ids or len(case.logits) not in (0, len(case.option_ids)):
             raise _faulty(path, ValueError(f"case {case.name} does not fit its options"))
-    return Run(Header(**{key: getattr(first, key) for key in Header.model_fields}), cases)
+    return Run(RunHeader(**{key: getattr(first, key) for key in RunHeader.model_fields}), cases)
 
 
 def _read(path: Path, *, whole: bool) -> tuple[_FirstLine, bytes]:

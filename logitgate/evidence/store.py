@@ -9,10 +9,16 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from logitgate.evidence.runs import Header, Origin, Terms, UnreadableRunError, read_header
+from logitgate.evidence.runs import (
+    CertificationTerms,
+    RunHeader,
+    ScorerIdentity,
+    UnreadableRunError,
+    read_header,
+)
 from logitgate.manifest import Decision
 from logitgate.manifest.decision import DECISIONS_FOLDER
-from logitgate_adapter.decisions import Policy, short_hash
+from logitgate_adapter.decisions import DecisionPolicy, short_hash
 
 EVIDENCE_FOLDER = "evidence"
 _BASELINE = "baseline.jsonl"
@@ -31,12 +37,12 @@ class Evidence:
     """A file's header."""
 
     path: Path
-    origin: Origin
-    terms: Terms
-    policy: Policy
-    header: Header
+    origin: ScorerIdentity
+    terms: CertificationTerms
+    policy: DecisionPolicy
+    header: RunHeader
 
-    def stale(self, terms: Terms) -> str | None:
+    def stale(self, terms: CertificationTerms) -> str | None:
         """What has changed since it was made, if anything."""
         changed = [
             what
@@ -46,7 +52,7 @@ class Evidence:
         return f"the decision's {' and '.join(changed)} changed" if changed else None
 
 
-def evidence_path(folder: Path, name: str, origin: Origin) -> Path:
+def evidence_path(folder: Path, name: str, origin: ScorerIdentity) -> Path:
     scorer = short_hash(json.dumps([origin.fingerprint, origin.hardware]))[:12]
     return folder / EVIDENCE_FOLDER / name / f"{origin.instance_type or 'local'}-{scorer}.jsonl"
 
@@ -97,14 +103,14 @@ def shipped_evidence(
     return shipped
 
 
-def terms_of(folder: Path, decision: Decision) -> Terms:
+def terms_of(folder: Path, decision: Decision) -> CertificationTerms:
     """Needs no file from S3, where the pin stands for the content."""
     named, source = decision.named(""), []
     if cases := decision.cases:
         checksum = cases.sha256 or _checksum(folder / DECISIONS_FOLDER / cases.source)
         source = [checksum, cases.model_dump(exclude={"source", "sha256"}, exclude_defaults=True)]
     must_pass = sorted([case.state, case.label] for case in decision.must_pass)
-    return Terms(
+    return CertificationTerms(
         decision_version=named.version,
         cases=short_hash(json.dumps(source)),
         must_pass=short_hash(json.dumps(must_pass)),

@@ -7,17 +7,17 @@ DELTA = 0.05
 """The chance of a wrong pass, or of a wrong fail."""
 
 
-class Verdict(StrEnum):
+class Conclusion(StrEnum):
     PASS = "pass"
     INCONCLUSIVE = "inconclusive"
     FAIL = "fail"
 
     @property
     def exit_status(self) -> int:
-        return {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 3}[self]
+        return {Conclusion.PASS: 0, Conclusion.FAIL: 1, Conclusion.INCONCLUSIVE: 3}[self]
 
     @classmethod
-    def worst(cls, verdicts: Iterable["Verdict"]) -> "Verdict":
+    def worst(cls, verdicts: Iterable["Conclusion"]) -> "Conclusion":
         return max(verdicts, key=list(cls).index, default=cls.PASS)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnNames:
     """The fields to read from a file, and the columns that may hold them."""
 
     names: Mapping[str, Sequence[str]]

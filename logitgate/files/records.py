@@ -9,7 +9,7 @@ from typing import Any
 
 from logitgate.errors import FileError, InputError, Problem
 from logitgate.files import tables
-from logitgate.files.columns import Wanted
+from logitgate.files.columns import ColumnNames
 from logitgate.files.json_stream import json_values
 from logitgate.files.text import ByteStream, as_text, decode, open_bytes
 from logitgate_adapter.errors import RequestError
@@ -21,7 +21,7 @@ _JSON_LINE = re.compile(r"^[ \t]*+(\{|\[\s*+[]{])", re.MULTILINE)
 _JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 
 
-def stream_records(path: Path, name: str, wanted: Wanted) -> Iterator[tuple[int, Any]]:
+def stream_records(path: Path, name: str, wanted: ColumnNames) -> Iterator[tuple[int, Any]]:
     """Yields each row of a file with its line. JSON Lines takes constant memory.
 
     A line that cannot be read is yielded as a `RequestError`, so that the caller can go on. The
@@ -32,8 +32,13 @@ def stream_records(path: Path, name: str, wanted: Wanted) -> Iterator[tuple[int,
 
 
 def read_records(
-    data: bytes, name: str, wanted: Wanted, *, sheet: str | None = None, encoding: str | None = None
-) -> list[tables.Record]:
+    data: bytes,
+    name: str,
+    wanted: ColumnNames,
+    *,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> list[tables.TableRow]:
     """Returns every record of a file with its line, or raises at the first that cannot be read."""
     with open_bytes(data, name) as unpacked:
         whole = io.BufferedReader(io.BytesIO(_read_all(unpacked, name, "take a random sample")))
@@ -53,7 +58,7 @@ def read_records(
 def _records(
     data: ByteStream,
     name: str,
-    wanted: Wanted,
+    wanted: ColumnNames,
     *,
     sheet: str | None = None,
     encoding: str | None = None,
@@ -72,7 +77,7 @@ def _records(
         yield line, value
 
 
-def _is_json(head: bytes, name: str, wanted: Wanted, encoding: str | None) -> bool:
+def _is_json(head: bytes, name: str, wanted: ColumnNames, encoding: str | None) -> bool:
     """An empty file counts as JSON with no values, and so does JSON whose first line is broken."""
     if tables.is_binary(head):
         return False

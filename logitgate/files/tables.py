@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from logitgate.errors import FileError, InputError, Problem, suggest
-from logitgate.files.columns import Wanted, fold
+from logitgate.files.columns import ColumnNames, fold
 from logitgate.files.text import decode
 
 MAX_FILE_BYTES = 256 << 20
 MAX_TITLE_ROWS = 50
 _OLD_WORKBOOK_MARK = b"\xd0\xcf\x11\xe0"
 
-Record = tuple[int, dict[str, Any]]
+TableRow = tuple[int, dict[str, Any]]
 """A line or row number, and the values by field. A JSON object keeps its other keys too."""
 _Rows = Iterable[tuple[int, Sequence[str]]]
 
@@ -45,14 +45,19 @@ def is_binary(data: bytes) -> bool:
     return is_workbook(data) or data.startswith(_OLD_WORKBOOK_MARK)
 
 
-def has_header(text: str, wanted: Wanted) -> bool:
+def has_header(text: str, wanted: ColumnNames) -> bool:
     heads = _heads(_with_plain_newlines(text)).values()
     return any(wanted.is_header(cells) for head in heads for _, cells in head)
 
 
 def table_rows(
-    data: bytes, name: str, wanted: Wanted, *, sheet: str | None = None, encoding: str | None = None
-) -> list[Record]:
+    data: bytes,
+    name: str,
+    wanted: ColumnNames,
+    *,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> list[TableRow]:
     if is_workbook(data):
         return _workbook(data, name, wanted, sheet)
     if data.startswith(_OLD_WORKBOOK_MARK):
@@ -75,7 +80,7 @@ def _heads(text: str) -> dict[str, list[tuple[int, list[str]]]]:
     }
 
 
-def _delimited(text: str, name: str, wanted: Wanted) -> list[Record]:
+def _delimited(text: str, name: str, wanted: ColumnNames) -> list[TableRow]:
     heads = _heads(text)
     for delimiter, head in heads.items():
         if not (start := next((line for line, cells in head if wanted.is_header(cells)), None)):
@@ -104,7 +109,7 @@ def _csv_rows(text: str, delimiter: str, **options: Any) -> Iterator[tuple[int, 
         raise csv.Error(line) from None
 
 
-def _workbook(data: bytes, name: str, wanted: Wanted, sheet: str | None) -> list[Record]:
+def _workbook(data: bytes, name: str, wanted: ColumnNames, sheet: str | None) -> list[TableRow]:
     sheets = _sheets(data, name)
     if sheet:
         chosen = [title for title in sheets if fold(title) == fold(sheet)]
@@ -150,7 +155,9 @@ def _sheets(data: bytes, name: str) -> dict[str, list[list[str]]]:
     return sheets
 
 
-def _records(rows: _Rows, name: str, wanted: Wanted, *, ragged: bool = False) -> list[Record]:
+def _records(
+    rows: _Rows, name: str, wanted: ColumnNames, *, ragged: bool = False
+) -> list[TableRow]:
     """In a text file, a cell beyond the header means that an unquoted separator split one."""
     rows = iter(rows)
     line, header = next(row for row in rows if wanted.is_header(row[1]))
@@ -159,7 +166,7 @@ def _records(rows: _Rows, name: str, wanted: Wanted, *, ragged: bool = False) ->
         if len(at) > 1:
             raise _problem(name, line, f'two columns are named "{header[at[0]]}"; rename one')
     headings = {field: header[at[0]].strip() for field, at in columns.items()}
-    records: list[Record] = []
+    records: list[TableRow] = []
     for line, cells in rows:
         if not ragged and any(cell.strip() for cell in cells[len(header) :]):
             message = f"this has {len(cells)} cells and the header {len(header)}"

@@ -7,9 +7,9 @@ from logitgate.aws.account import AccountError, Aws, AwsError
 from logitgate.aws.live import LiveEndpoint, scaling_limits
 from logitgate.manifest import Manifest
 from logitgate.operations.checks import capacity, inputs, network, references, stacks
-from logitgate.operations.checks.deploy import Deploy, Fleet
+from logitgate.operations.checks.deploy import Deploy, QuotaDemand
 from logitgate.operations.credentials import connect
-from logitgate.operations.findings import Check, Finding, Outcome, State, ok, run_checks
+from logitgate.operations.findings import Check, CheckResult, CheckStatus, Finding, ok, run_checks
 
 TIME_LIMIT_SECONDS = 60
 """SageMaker's quotas alone are some twenty pages, which Service Quotas hands out slowly."""
@@ -38,7 +38,7 @@ def doctor(manifest: Manifest, name: str, *, seconds: float = TIME_LIMIT_SECONDS
     try:
         aws = connect(name, manifest.environments[name])
     except AwsError as error:
-        state = State.FAILED if isinstance(error, AccountError) else State.UNKNOWN
+        state = CheckStatus.FAILED if isinstance(error, AccountError) else CheckStatus.UNKNOWN
         return [Finding("credentials", state, error.cause, error.fix)]
     deploy = Deploy(manifest, name, aws)
     chosen = {key: check for key, check in _BY_KEY.items() if getattr(deploy.environment, key)}
@@ -58,13 +58,13 @@ def doctor_endpoint(
 ) -> list[Finding]:
     """Examines the next update of an endpoint that no manifest describes."""
 
-    def state() -> Iterator[Outcome]:
+    def state() -> Iterator[CheckResult]:
         yield ok("it takes an update") if live.in_service else stacks.out_of_service("it", live)
 
-    def quota() -> Iterator[Outcome]:
+    def quota() -> Iterator[CheckResult]:
         least, most = fleet_limits(aws, live)
         size = max(least, live.count)
-        fleet = Fleet(instances=live.instances, serving=live.pools, starting=size, most=most)
+        fleet = QuotaDemand(instances=live.instances, serving=live.pools, starting=size, most=most)
         return capacity.check_room(aws, [fleet])
 
     builds = partial(capacity.check_builds, aws, [live.hardware])
@@ -78,4 +78,4 @@ def fleet_limits(aws: Aws, live: LiveEndpoint) -> tuple[int, int]:
 
 
 def _caller(aws: Aws) -> Finding:
-    return Finding("credentials", State.OK, f"{aws.caller} in {aws.region}")
+    return Finding("credentials", CheckStatus.OK, f"{aws.caller} in {aws.region}")

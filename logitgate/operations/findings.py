@@ -9,7 +9,7 @@ from enum import StrEnum
 from logitgate.aws.account import AwsError
 
 
-class State(StrEnum):
+class CheckStatus(StrEnum):
     OK = "ok"
     WARNING = "warning"
     """Nothing fails now, but something will later."""
@@ -19,8 +19,8 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    state: State
+class CheckResult:
+    state: CheckStatus
     message: str
     fix: str | None = None
 
@@ -28,7 +28,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Finding:
     check: str
-    state: State
+    state: CheckStatus
     message: str
     fix: str | None = None
     """Every finding but `ok` has one."""
@@ -37,28 +37,28 @@ class Finding:
         return f"{self.check}: {self.message}" + (f"; {self.fix}" if self.fix else "")
 
 
-Check = Callable[[], Iterable[Outcome]]
+Check = Callable[[], Iterable[CheckResult]]
 
 
-def ok(message: str) -> Outcome:
-    return Outcome(State.OK, message)
+def ok(message: str) -> CheckResult:
+    return CheckResult(CheckStatus.OK, message)
 
 
-def warning(message: str, fix: str) -> Outcome:
-    return Outcome(State.WARNING, message, fix)
+def warning(message: str, fix: str) -> CheckResult:
+    return CheckResult(CheckStatus.WARNING, message, fix)
 
 
-def failed(message: str, fix: str) -> Outcome:
-    return Outcome(State.FAILED, message, fix)
+def failed(message: str, fix: str) -> CheckResult:
+    return CheckResult(CheckStatus.FAILED, message, fix)
 
 
-def unknown(message: str, fix: str) -> Outcome:
-    return Outcome(State.UNKNOWN, message, fix)
+def unknown(message: str, fix: str) -> CheckResult:
+    return CheckResult(CheckStatus.UNKNOWN, message, fix)
 
 
 def exit_status(findings: Iterable[Finding]) -> int:
     states = {finding.state for finding in findings}
-    return 1 if State.FAILED in states else 3 if State.UNKNOWN in states else 0
+    return 1 if CheckStatus.FAILED in states else 3 if CheckStatus.UNKNOWN in states else 0
 
 
 def run_checks(checks: Mapping[str, Check], *, seconds: float) -> list[Finding]:
@@ -81,7 +81,7 @@ class _Run(threading.Thread):
     def __init__(self, check: Check) -> None:
         super().__init__(daemon=True)
         self._check = check
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[CheckResult] = []
         self.crash: Exception | None = None
         self.start()
 

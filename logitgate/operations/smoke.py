@@ -14,7 +14,15 @@ from logitgate.aws.instances import Hardware
 from logitgate.aws.live import LiveEndpoint, describe_pools, runs_adapter
 from logitgate.client.transports import SageMakerTransport
 from logitgate.errors import LogitgateError
-from logitgate.operations.findings import Check, Finding, Outcome, failed, ok, run_checks, unknown
+from logitgate.operations.findings import (
+    Check,
+    CheckResult,
+    Finding,
+    failed,
+    ok,
+    run_checks,
+    unknown,
+)
 from logitgate.operations.selection import Selected
 from logitgate.operations.traces import Traces
 
@@ -94,7 +102,7 @@ class _Probe:
             "metrics": partial(traces.metrics, decisions=False),
         }
 
-    def _ask(self, live: LiveEndpoint, transport: SageMakerTransport) -> Iterator[Outcome]:
+    def _ask(self, live: LiveEndpoint, transport: SageMakerTransport) -> Iterator[CheckResult]:
         try:
             with closing(transport):
                 if runs_adapter(live.environment):
@@ -126,7 +134,7 @@ def complete_chat(transport: SageMakerTransport) -> Json:
     return answer
 
 
-def _check_release(selected: Selected) -> Iterator[Outcome]:
+def _check_release(selected: Selected) -> Iterator[CheckResult]:
     if not (live := selected.live):
         yield failed("it is not deployed", "deploy it, or check AWS_PROFILE and the region")
     elif not live.in_service:
@@ -143,7 +151,7 @@ def _check_release(selected: Selected) -> Iterator[Outcome]:
         yield ok(f"{live.release} on {describe_pools(live.pools)}")
 
 
-def _check_identity(live: LiveEndpoint, model: Json | None) -> Iterator[Outcome]:
+def _check_identity(live: LiveEndpoint, model: Json | None) -> Iterator[CheckResult]:
     """`model` is what the adapter says of itself. The stock container says nothing."""
     pairs: dict[str, tuple[object, object]] = {
         "SageMaker pulled the image": (live.digest, (live.image or "").partition("@")[2])
@@ -159,7 +167,7 @@ def _check_identity(live: LiveEndpoint, model: Json | None) -> Iterator[Outcome]
         yield ok(f"{model['name']}, sha256 {model['gguf']['sha256']}, image {live.digest}")
 
 
-def _check_device(live: LiveEndpoint, model: Json) -> Iterator[Outcome]:
+def _check_device(live: LiveEndpoint, model: Json) -> Iterator[CheckResult]:
     name, on_gpu = model.get("hardware", ""), model.get("gpu_offload_requested")
     found = Hardware.CUDA if on_gpu else Hardware.GRAVITON if "aarch64" in name else Hardware.CPU
     if found is not live.hardware:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from logitgate.aws import names
 from logitgate.aws.account import Aws
-from logitgate.operations.findings import Outcome, failed, ok, unknown
+from logitgate.operations.findings import CheckResult, failed, ok, unknown
 
 OVERDUE_SECONDS = 300
 """What has not arrived by then will not. After a shorter wait, its absence proves nothing."""
@@ -22,7 +22,7 @@ class Traces:
         self._deadline = time.monotonic() + wait_seconds
         self._variant = {"EndpointName": endpoint, "VariantName": names.VARIANT}
 
-    def log_line(self, row_id: str | None) -> Iterator[Outcome]:
+    def log_line(self, row_id: str | None) -> Iterator[CheckResult]:
         """That decision's line, or without an id any line since the request."""
         group = names.endpoint_log_group(self._endpoint)
         query = {"logGroupName": group, "startTime": int(self._since.timestamp() * 1000)}
@@ -39,7 +39,7 @@ class Traces:
         what = f"{'the decision' if row_id else 'a new line'} in {group}"
         yield self._await(what, found, "check that the endpoint's role may write its log")
 
-    def metrics(self, *, decisions: bool) -> Iterator[Outcome]:
+    def metrics(self, *, decisions: bool) -> Iterator[CheckResult]:
         yield self._await(
             "Invocations in AWS/SageMaker",
             lambda: self._peak("AWS/SageMaker", "Invocations", "Sum", self._variant) > 0,
@@ -53,7 +53,7 @@ class Traces:
                 "check the metric filters of the endpoint's log group",
             )
 
-    def gpu_memory(self) -> Iterator[Outcome]:
+    def gpu_memory(self) -> Iterator[CheckResult]:
         metric = ("/aws/sagemaker/Endpoints", "GPUMemoryUtilization", "Maximum", self._variant)
         yield self._await(
             "the GPU's memory in use",
@@ -75,7 +75,7 @@ class Traces:
         )
         return float(max((point[statistic] for point in reply["Datapoints"]), default=0))
 
-    def _await(self, what: str, arrived: Callable[[], bool], fix: str) -> Outcome:
+    def _await(self, what: str, arrived: Callable[[], bool], fix: str) -> CheckResult:
         while not arrived():
             if (left := self._deadline - time.monotonic()) <= 0:
                 cause = f"CloudWatch did not show {what} within {self._wait_seconds:g} s"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from logitgate.aws.account import Json
-from logitgate.releases.served import SHORT, Endpoints, Served
+from logitgate.releases.served import SHORT, DeployedRelease, Endpoints
 
 _FOLLOW_THE_RELEASE = ("Custom::LogitgateBuild", "Custom::LogitgateRecord", "AWS::CDK::Metadata")
 _LISTED = 6
@@ -55,9 +55,9 @@ def _resources(template: Json, endpoints: Endpoints) -> dict[str, str]:
     return texts
 
 
-def _model(served: Served) -> str:
+def _model(served: DeployedRelease) -> str:
     return f"{served.model} {served.sha256[:SHORT]} {served.prompt}"
 
 
-def _image(served: Served) -> str:
+def _image(served: DeployedRelease) -> str:
     return served.image_tag[:SHORT]

@@ -13,13 +13,13 @@ from logitgate.certification.comparison import Comparison, compare
 from logitgate.client.transports import SageMakerTransport
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Run
-from logitgate.evidence.verdict import Verdict
+from logitgate.evidence.verdict import Conclusion
 from logitgate.manifest import Manifest
 from logitgate.manifest.lineage import downstream_of
 from logitgate.manifest.load import known_environment
 from logitgate.operations.credentials import connect
 from logitgate.promotion import throwaway
-from logitgate.releases import bare_release
+from logitgate.releases import release_without_decisions
 from logitgate.releases.candidate import Candidate
 from logitgate.terminal import Say
 from logitgate_build.progress import Progress, silent
@@ -38,8 +38,8 @@ class PoolResult:
     """Why, if so."""
 
     @property
-    def verdict(self) -> Verdict:
-        return self.certification.verdict if self.certification else Verdict.INCONCLUSIVE
+    def verdict(self) -> Conclusion:
+        return self.certification.verdict if self.certification else Conclusion.INCONCLUSIVE
 
 
 def candidates(manifest: Manifest, host: str, environments: Sequence[str] = ()) -> list[Candidate]:
@@ -59,7 +59,7 @@ def candidates(manifest: Manifest, host: str, environments: Sequence[str] = ()) 
                     endpoint=key,
                     instance_type=instance_type,
                 )
-                fingerprint = bare_release(manifest, entry).fingerprint("")
+                fingerprint = release_without_decisions(manifest, entry).fingerprint("")
                 found.setdefault((fingerprint, instance_type), candidate)
     if not found:
         raise InputError(f"{', '.join(environments) or host} has no decision endpoint", "add one")

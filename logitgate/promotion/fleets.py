@@ -6,13 +6,13 @@ from logitgate.aws import names
 from logitgate.aws.account import Aws
 from logitgate.aws.cloudformation import UpdateError
 from logitgate.aws.live import live_endpoint, scaling_limits
-from logitgate.releases.served import Endpoints, Served
+from logitgate.releases.served import DeployedRelease, Endpoints
 from logitgate.terminal import Say
 
 POLL_SECONDS = 10
 
 
-def description_fault(aws: Aws, environment: str, name: str, due: Served) -> str | None:
+def description_fault(aws: Aws, environment: str, name: str, due: DeployedRelease) -> str | None:
     """SageMaker reports an update that it has rolled back as in service."""
     live = live_endpoint(aws, names.endpoint_name(environment, name))
     if not (live and (live.in_service or live.changing)):
@@ -24,7 +24,7 @@ def description_fault(aws: Aws, environment: str, name: str, due: Served) -> str
     return None
 
 
-def make_way(aws: Aws, environment: str, coming: Endpoints, say: Say) -> None:
+def wait_until_updatable(aws: Aws, environment: str, coming: Endpoints, say: Say) -> None:
     """SageMaker refuses an update while it scales, and new types for a variant that may."""
     for name, served in coming.items():
         endpoint = names.endpoint_name(environment, name)

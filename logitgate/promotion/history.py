@@ -10,29 +10,29 @@ from pydantic import Field, ValidationError
 from logitgate.aws.bucket import Bucket
 from logitgate.aws.cloudformation import Snapshot
 from logitgate.promotion.holds import Hold
-from logitgate.releases.served import Record, Served, releases_id
+from logitgate.releases.served import DeployedRelease, StoredRecord, deployment_id
 from logitgate_build.layout import HISTORY, SERVED
 
 _ENTRIES = f"{HISTORY}entries/"
 _PENDING = f"{HISTORY}pending.json"
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=StoredRecord)
 
 
-class Live(Record):
+class StackRecord(StoredRecord):
     """What the stack itself last recorded."""
 
-    endpoints: dict[str, Served] = Field(default_factory=dict)
+    endpoints: dict[str, DeployedRelease] = Field(default_factory=dict)
     override: str | None = None
 
 
-class Entry(Record):
+class HistoryEntry(StoredRecord):
     number: int
     time: str
     action: str
     """promote, rollback, or found: a state that a plain cdk deploy made."""
     by: str | None = None
-    endpoints: dict[str, Served]
+    endpoints: dict[str, DeployedRelease]
     template_id: str
     parameters: dict[str, str]
     evidence: dict[str, str] = Field(default_factory=dict)
@@ -44,9 +44,9 @@ class Entry(Record):
 
     @property
     def releases(self) -> str:
-        return releases_id(self.endpoints)
+        return deployment_id(self.endpoints)
 
-    def repeats(self, other: "Entry") -> bool:
+    def repeats(self, other: "HistoryEntry") -> bool:
         same = ("action", "template_id", "parameters", "holds")
         return all(getattr(self, key) == getattr(other, key) for key in same)
 
@@ -54,12 +54,12 @@ class Entry(Record):
         return (self.template_id, self.parameters) == (snapshot.template_id, snapshot.parameters)
 
 
-class Pending(Record):
+class Pending(StoredRecord):
     """Written before a change and removed after it, so that whoever comes next can finish it."""
 
     action: str
     by: str
-    endpoints: dict[str, Served] = Field(default_factory=dict)
+    endpoints: dict[str, DeployedRelease] = Field(default_factory=dict)
     """Of a promotion: what it brings."""
     target: int | None = None
     """Of a rollback: the entry that it restores."""
@@ -74,33 +74,33 @@ class History:
         self.bucket = bucket
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[HistoryEntry]:
         """Oldest first."""
-        found = [self._read(key, Entry) for key in sorted(self.bucket.keys(_ENTRIES))]
+        found = [self._read(key, HistoryEntry) for key in sorted(self.bucket.keys(_ENTRIES))]
         return [entry for entry in found if entry]
 
     @property
-    def last(self) -> Entry | None:
+    def last(self) -> HistoryEntry | None:
         return self.entries[-1] if self.entries else None
 
     def ends_with(self, snapshot: Snapshot | None) -> bool:
         return bool(snapshot and self.last and self.last.is_of(snapshot))
 
-    def live(self) -> Live:
-        return self._read(SERVED, Live) or Live()
+    def live(self) -> StackRecord:
+        return self._read(SERVED, StackRecord) or StackRecord()
 
     def pending(self) -> Pending | None:
         return self._read(_PENDING, Pending)
 
-    def holds(self) -> list[tuple[Entry, Hold]]:
+    def holds(self) -> list[tuple[HistoryEntry, Hold]]:
         """With the rollback that made each. Serving a held release again lifts its hold."""
-        active: list[tuple[Entry, Hold]] = []
+        active: list[tuple[HistoryEntry, Hold]] = []
         for entry in self.entries:
             active = [(made, hold) for made, hold in active if not hold.covers(entry.endpoints)]
             active += [(entry, hold) for hold in entry.holds]
         return active
 
-    def template_url(self, entry: Entry) -> str:
+    def template_url(self, entry: HistoryEntry) -> str:
         return self.bucket.url(_template_key(entry.template_id))
 
     def begin(self, pending: Pending) -> None:
@@ -114,10 +114,10 @@ class History:
         self.bucket.write_text(_template_key(snapshot.template_id), json.dumps(snapshot.template))
         return {"template_id": snapshot.template_id, "parameters": snapshot.parameters}
 
-    def append(self, **fields: Any) -> Entry:
+    def append(self, **fields: Any) -> HistoryEntry:
         number = self.last.number + 1 if self.last else 1
         now = datetime.now(UTC).isoformat(timespec="seconds")
-        entry = Entry(**{**fields, "number": number, "time": now})
+        entry = HistoryEntry(**{**fields, "number": number, "time": now})
         self.bucket.write(f"{_ENTRIES}{number:06}.json", entry.model_dump(mode="json"))
         self.entries.append(entry)
         return entry

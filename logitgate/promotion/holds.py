@@ -2,16 +2,16 @@
 
 from typing import Self
 
-from logitgate.releases.served import Endpoints, Record, Served
+from logitgate.releases.served import DeployedRelease, Endpoints, StoredRecord
 
 
-class Hold(Record):
+class Hold(StoredRecord):
     endpoint: str
     marks: dict[str, str]
     """A release that has all of these is held."""
 
     @classmethod
-    def against(cls, endpoint: str, bad: Served, good: Served | None) -> Self:
+    def against(cls, endpoint: str, bad: DeployedRelease, good: DeployedRelease | None) -> Self:
         """On the model or image that came in, since any edit to a decision makes a new release."""
         keys = [
             key

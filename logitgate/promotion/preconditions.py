@@ -11,10 +11,10 @@ from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import Manifest
 from logitgate.manifest.lineage import counterpart
 from logitgate.operations.doctor import doctor
-from logitgate.operations.findings import State
-from logitgate.promotion.history import Entry, History, Live
+from logitgate.operations.findings import CheckStatus
+from logitgate.promotion.history import History, HistoryEntry, StackRecord
 from logitgate.promotion.holds import Hold
-from logitgate.releases.served import Endpoints, Served, planned, releases_id
+from logitgate.releases.served import DeployedRelease, Endpoints, deployment_id, planned
 from logitgate.terminal import Say
 
 
@@ -28,9 +28,9 @@ def check_doctor(manifest: Manifest, name: str, say: Say) -> None:
     """A check that may not run is reported, and stops nothing."""
     findings = doctor(manifest, name)
     for finding in findings:
-        if finding.state in (State.WARNING, State.UNKNOWN):
+        if finding.state in (CheckStatus.WARNING, CheckStatus.UNKNOWN):
             say(f"doctor: {finding.state}: {finding}")
-    if faults := [str(finding) for finding in findings if finding.state is State.FAILED]:
+    if faults := [str(finding) for finding in findings if finding.state is CheckStatus.FAILED]:
         raise LogitgateError(_listed(f"doctor finds that a deploy of {name} would fail", faults))
     say("doctor: nothing found that would fail the deploy")
 
@@ -39,12 +39,12 @@ def check_gate(
     manifest: Manifest,
     name: str,
     wanted: Endpoints,
-    live: Live,
+    live: StackRecord,
     override: Override | None,
     say: Say,
 ) -> Override | None:
     """Returns the override that the deploy needs, if it needs one."""
-    releases = releases_id(wanted)
+    releases = deployment_id(wanted)
     if override and override.releases != releases:
         raise InputError(
             f"the override names {override.releases}, but {name} would get {releases}",
@@ -57,7 +57,7 @@ def check_gate(
     if not (status := report.verdict.exit_status):
         say("gate: passed")
         return None
-    if not override and releases_id(live.endpoints) == releases:
+    if not override and deployment_id(live.endpoints) == releases:
         override = Override(releases, live.override or "these releases were in service already")
     if override:
         say(f"gate: not passed, and overridden: {override.reason}")
@@ -68,7 +68,7 @@ def check_gate(
     raise error
 
 
-def check_holds(holds: Sequence[tuple[Entry, Hold]], wanted: Endpoints) -> None:
+def check_holds(holds: Sequence[tuple[HistoryEntry, Hold]], wanted: Endpoints) -> None:
     held = [
         f"{hold.endpoint}: {wanted[hold.endpoint]}, by {entry.by} at {entry.time}"
         + (f" ({entry.reason})" if entry.reason else "")
@@ -86,7 +86,7 @@ def check_upstream(
     manifest: Manifest,
     name: str,
     wanted: Endpoints,
-    live: Live,
+    live: StackRecord,
     profile: str | None,
     say: Say,
 ) -> None:
@@ -113,8 +113,13 @@ def check_upstream(
 
 
 def _served_upstream(
-    aws: Aws, manifest: Manifest, name: str, endpoint: str, ours: Served, profile: str | None
-) -> Served | str:
+    aws: Aws,
+    manifest: Manifest,
+    name: str,
+    endpoint: str,
+    ours: DeployedRelease,
+    profile: str | None,
+) -> DeployedRelease | str:
     """Or why it is not what we would get."""
     entry = manifest.environments[name]
     region = entry.region or aws.region
@@ -136,7 +141,7 @@ def _served_upstream(
     return theirs
 
 
-def _build(served: Served) -> tuple[str, ...]:
+def _build(served: DeployedRelease) -> tuple[str, ...]:
     return served.sha256, served.prompt, served.image_tag
 
 

@@ -17,12 +17,12 @@ from logitgate.manifest.load import known_environment
 from logitgate.operations.credentials import connect
 from logitgate.promotion import preconditions, rollback
 from logitgate.promotion.changes import Change, release_changes, stack_changes
-from logitgate.promotion.history import Entry, History, Pending
+from logitgate.promotion.history import History, HistoryEntry, Pending
 from logitgate.promotion.lock import Lock
 from logitgate.promotion.preconditions import Override
 from logitgate.promotion.verify import probing, verify
-from logitgate.releases.gaps import slots
-from logitgate.releases.served import planned, releases_id
+from logitgate.releases.gaps import requirements
+from logitgate.releases.served import deployment_id, planned
 from logitgate.terminal import Say
 
 
@@ -30,7 +30,7 @@ from logitgate.terminal import Say
 class Result:
     releases: str
     changes: list[Change]
-    entry: Entry | None = None
+    entry: HistoryEntry | None = None
     """None after a dry run."""
 
 
@@ -64,7 +64,7 @@ class Promotion:
         self._check()
         with tempfile.TemporaryDirectory() as folder:
             changes = self._changes(Assembly(self._folder, Path(folder)))
-        return Result(releases=releases_id(self._wanted), changes=changes)
+        return Result(releases=deployment_id(self._wanted), changes=changes)
 
     def run(self) -> Result:
         history, lock = self._history, Lock(self._history.bucket, "promote", self._say)
@@ -72,7 +72,7 @@ class Promotion:
             # Until the first deploy has made the bucket, CloudFormation alone keeps two runs apart.
             if locked := history.bucket.exists():
                 held.enter_context(lock)
-            self._take_up(lock)
+            self._resume(lock)
             override = self._check()
             assembly = Assembly(
                 self._folder, Path(held.enter_context(tempfile.TemporaryDirectory()))
@@ -86,7 +86,7 @@ class Promotion:
             entry = self._release(assembly, override, lock)
         return Result(releases=entry.releases, changes=changes, entry=entry)
 
-    def _take_up(self, lock: Lock) -> None:
+    def _resume(self, lock: Lock) -> None:
         """What a killed run has left."""
         for stack in self._stacks.values():
             if stack.busy():
@@ -117,7 +117,7 @@ class Promotion:
             changes += stack_changes(path, deployed, assembly.template(path), live, self._wanted)
         return changes
 
-    def _release(self, assembly: Assembly, override: Override | None, lock: Lock) -> Entry:
+    def _release(self, assembly: Assembly, override: Override | None, lock: Lock) -> HistoryEntry:
         history, stack = self._history, self._stacks[self._endpoints]
         template = assembly.template(self._endpoints)
         parameters = {}
@@ -198,7 +198,9 @@ class Promotion:
         return LogitgateError(f"{cause}. {self._name} is back on {last.releases}")
 
     def _evidence(self) -> dict[str, str]:
-        paths = {it.path for slot in slots(self._manifest, self._name) for it in slot.evidence}
+        paths = {
+            it.path for slot in requirements(self._manifest, self._name) for it in slot.evidence
+        }
         return {
             path.relative_to(self._folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
             for path in sorted(paths)

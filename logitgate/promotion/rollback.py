@@ -5,8 +5,8 @@ from logitgate.aws.account import Aws
 from logitgate.aws.bucket import Bucket
 from logitgate.aws.cloudformation import Stack, UpdateError
 from logitgate.errors import InputError, LogitgateError
-from logitgate.promotion.fleets import description_fault, make_way
-from logitgate.promotion.history import Entry, History, Pending
+from logitgate.promotion.fleets import description_fault, wait_until_updatable
+from logitgate.promotion.history import History, HistoryEntry, Pending
 from logitgate.promotion.holds import holds_for
 from logitgate.promotion.lock import Lock
 from logitgate.releases.served import Endpoints
@@ -26,7 +26,7 @@ def open_history(aws: Aws, environment: str) -> History:
 
 def rollback(
     aws: Aws, environment: str, say: Say, *, to: str | None = None, reason: str | None = None
-) -> Entry:
+) -> HistoryEntry:
     """Without `to`, it goes to the last other releases that were not themselves rolled back."""
     bucket = open_history(aws, environment).bucket
     if to:  # A slip of the finger must not stop a promotion.
@@ -60,7 +60,7 @@ def rollback(
         return restore(history, stack, lock, environment, pending, say)
 
 
-def plan(aws: Aws, bad: Endpoints, target: Entry, reason: str | None) -> Pending:
+def plan(aws: Aws, bad: Endpoints, target: HistoryEntry, reason: str | None) -> Pending:
     holds = holds_for(bad, target.endpoints)
     return Pending(
         action="rollback", by=aws.caller, target=target.number, reason=reason, holds=holds
@@ -69,7 +69,7 @@ def plan(aws: Aws, bad: Endpoints, target: Entry, reason: str | None) -> Pending
 
 def restore(
     history: History, stack: Stack, lock: Lock, environment: str, pending: Pending, say: Say
-) -> Entry:
+) -> HistoryEntry:
     """Safe to repeat from any point."""
     [target] = [entry for entry in history.entries if entry.number == pending.target]
     say(f"Rolling {environment} back to {target.releases}, of {target.time}")
@@ -77,7 +77,7 @@ def restore(
     history.begin(pending)
     try:
         stack.halt()
-        make_way(stack.aws, environment, target.endpoints, say)
+        wait_until_updatable(stack.aws, environment, target.endpoints, say)
         stack.update(history.template_url(target), target.parameters)
         for name, due in target.endpoints.items():
             if fault := description_fault(stack.aws, environment, name, due):
@@ -103,7 +103,7 @@ def _give_up(history: History, stack: Stack, pending: Pending) -> None:
         history.begin(Pending(action="promote", by=pending.by, endpoints=history.live().endpoints))
 
 
-def _previous(history: History, live: Endpoints) -> Entry | None:
+def _previous(history: History, live: Endpoints) -> HistoryEntry | None:
     def releases(endpoints: Endpoints) -> dict[str, str]:
         return {name: served.release for name, served in endpoints.items()}
 
@@ -115,7 +115,7 @@ def _previous(history: History, live: Endpoints) -> Entry | None:
     return None
 
 
-def _named(history: History, start: str) -> Entry:
+def _named(history: History, start: str) -> HistoryEntry:
     """The latest entry with those releases, or in which an endpoint had that release."""
     found = {
         name: entry

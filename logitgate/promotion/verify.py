@@ -14,7 +14,7 @@ from logitgate.manifest import Manifest
 from logitgate.operations.smoke import complete_chat
 from logitgate.promotion.fleets import description_fault
 from logitgate.releases import release_of
-from logitgate.releases.served import Endpoints, Served
+from logitgate.releases.served import DeployedRelease, Endpoints
 from logitgate.terminal import Say
 
 LOGIT_TOLERANCE = 0.05
@@ -62,7 +62,11 @@ def probing(aws: Aws, environment: str, live: Endpoints) -> Iterator[None]:
 
 
 def _ask(
-    transport: SageMakerTransport, manifest: Manifest, environment: str, name: str, due: Served
+    transport: SageMakerTransport,
+    manifest: Manifest,
+    environment: str,
+    name: str,
+    due: DeployedRelease,
 ) -> str:
     """Returns what there is to add about the scores."""
     if due.kind == "chat":

@@ -38,7 +38,7 @@ def endpoint_release(name: str, model: Model, runtime: Runtime, hardware: Hardwa
     )
 
 
-def bare_release(manifest: Manifest, endpoint: Endpoint) -> Release:
+def release_without_decisions(manifest: Manifest, endpoint: Endpoint) -> Release:
     """Without decisions, which its fingerprint does not depend on."""
     runtime, hardware = manifest.runtimes[endpoint.runtime], manifest.hardware(endpoint.runtime)
     return endpoint_release(endpoint.model, manifest.models[endpoint.model], runtime, hardware)
@@ -47,7 +47,7 @@ def bare_release(manifest: Manifest, endpoint: Endpoint) -> Release:
 def release_of(manifest: Manifest, environment: str, endpoint: str) -> Release:
     """An endpoint's release, with every decision and the policies that its evidence allows."""
     entry = manifest.environments[environment].endpoints[endpoint]
-    release = bare_release(manifest, entry)
+    release = release_without_decisions(manifest, entry)
     if entry.kind == "chat":
         return replace(release, image_tag=stock_image_tag(manifest.runtimes[entry.runtime]))
     return with_decisions(

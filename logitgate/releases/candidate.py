@@ -1,12 +1,12 @@
 """A throwaway endpoint for one instance type, as `certify --each-pool` asks the CDK app for it."""
 
 from logitgate.aws import names
-from logitgate.releases.served import Record
+from logitgate.releases.served import StoredRecord
 
 CONTEXT_KEY = "candidate"
 
 
-class Candidate(Record):
+class Candidate(StoredRecord):
     id: str
     host: str
     """The environment whose account, storage and network it uses."""

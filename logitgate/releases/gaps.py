@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from logitgate.evidence.runs import Terms
+from logitgate.evidence.runs import CertificationTerms
 from logitgate.evidence.store import EVIDENCE_FOLDER, Evidence, read_evidence, terms_of
 from logitgate.manifest import Manifest
-from logitgate.releases import bare_release
+from logitgate.releases import release_without_decisions
 
 
-class Lack(StrEnum):
+class GapKind(StrEnum):
     MISSING = "missing"
     STALE = "stale"
     UNTESTED = "untested"
@@ -19,7 +19,7 @@ class Lack(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Slot:
+class Requirement:
     """One decision on one instance type of one endpoint."""
 
     decision: str
@@ -29,19 +29,19 @@ class Slot:
     evidence: Sequence[Evidence] = ()
     """What is current. One instance type may come with several kinds of hardware."""
     review_only: bool = False
-    lack: Lack | None = None
+    lack: GapKind | None = None
     cause: str = ""
 
     def __str__(self) -> str:
         return f"{self.decision} on {self.endpoint} ({self.instance_type}): {self.cause}"
 
 
-def gaps(manifest: Manifest, environment: str) -> list[Slot]:
+def gaps(manifest: Manifest, environment: str) -> list[Requirement]:
     """Those without current evidence. Whether the rest pass is for the gate to say."""
-    return [slot for slot in slots(manifest, environment) if slot.lack]
+    return [slot for slot in requirements(manifest, environment) if slot.lack]
 
 
-def slots(manifest: Manifest, environment: str) -> Iterator[Slot]:
+def requirements(manifest: Manifest, environment: str) -> Iterator[Requirement]:
     endpoints = manifest.environments[environment].endpoints
     for name, decision in manifest.decisions.items():
         folder = manifest.folder
@@ -53,7 +53,7 @@ def slots(manifest: Manifest, environment: str) -> Iterator[Slot]:
         for key, endpoint in endpoints.items():
             if endpoint.kind == "chat":
                 continue
-            fingerprint = bare_release(manifest, endpoint).fingerprint("")
+            fingerprint = release_without_decisions(manifest, endpoint).fingerprint("")
             current = [
                 evidence
                 for evidence in found
@@ -66,11 +66,11 @@ def slots(manifest: Manifest, environment: str) -> Iterator[Slot]:
                 damaged = [it for it in faults if it.path.name.startswith(f"{instance_type}-")]
                 lack, cause = None, ""
                 if not review_only and damaged:
-                    lack, cause = Lack.INCONSISTENT, str(damaged[0])
+                    lack, cause = GapKind.INCONSISTENT, str(damaged[0])
                 elif not review_only and not own:
                     lack, cause = _lack(found, terms, fingerprint, instance_type, others)
                     cause += f"; {fix}"
-                yield Slot(
+                yield Requirement(
                     decision=name,
                     endpoint=key,
                     instance_type=instance_type,
@@ -105,7 +105,7 @@ def warnings(manifest: Manifest) -> list[str]:
                 lines.append(f"{evidence.path} is stale: {cause}; certify again, or remove it")
     for name, environment in manifest.environments.items():
         found_gaps = gaps(manifest, name)
-        if stale := [slot for slot in found_gaps if slot.lack is Lack.STALE]:
+        if stale := [slot for slot in found_gaps if slot.lack is GapKind.STALE]:
             more = f" ({len(stale) - 1} more pools too)" if stale[1:] else ""
             lines.append(f"{name}: {stale[0]}{more}")
         elif found_gaps and environment.gate:
@@ -115,20 +115,22 @@ def warnings(manifest: Manifest) -> list[str]:
 
 def _lack(
     found: Sequence[Evidence],
-    terms: Terms | None,
+    terms: CertificationTerms | None,
     fingerprint: str,
     instance_type: str,
     others: bool,
-) -> tuple[Lack, str]:
+) -> tuple[GapKind, str]:
     earlier = [item for item in found if item.origin.instance_type == instance_type]
     for evidence in earlier:
         if terms and evidence.origin.fingerprint == fingerprint:
-            return Lack.STALE, f"the evidence is stale, since {evidence.stale(terms)}"
+            return GapKind.STALE, f"the evidence is stale, since {evidence.stale(terms)}"
     if earlier:
         models = " and ".join(sorted({str(item.origin.model) for item in earlier}))
         cause = f"another model, prompt or runtime ({models}) than the endpoint's"
-        return Lack.STALE, f"the evidence is stale, since it was made with {cause}"
+        return GapKind.STALE, f"the evidence is stale, since it was made with {cause}"
     if others:
-        return Lack.UNTESTED, "this pool is untested, and not marked review_only"
+        return GapKind.UNTESTED, "this pool is untested, and not marked review_only"
     laptop = any(not item.origin.instance_type for item in found)
-    return Lack.MISSING, "evidence is missing" + (" (a laptop's does not count)" if laptop else "")
+    return GapKind.MISSING, "evidence is missing" + (
+        " (a laptop's does not count)" if laptop else ""
+    )

@@ -15,13 +15,13 @@ SHORT = 12
 """The characters of an id that are shown."""
 
 
-class Record(BaseModel):
+class StoredRecord(BaseModel):
     """Ignores keys that it does not know, so that an older logitgate can still roll back."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Served(Record):
+class DeployedRelease(StoredRecord):
     kind: str
     release: str
     model: str
@@ -52,17 +52,19 @@ class Served(Record):
         return f"{self.release[:SHORT]} ({self.model})"
 
 
-Endpoints = Mapping[str, Served]
+Endpoints = Mapping[str, DeployedRelease]
 
 
-def planned(manifest: Manifest, environment: str) -> dict[str, Served]:
+def planned(manifest: Manifest, environment: str) -> dict[str, DeployedRelease]:
     return {
-        name: Served.of(release_of(manifest, environment, name), entry.kind, entry.instances)
+        name: DeployedRelease.of(
+            release_of(manifest, environment, name), entry.kind, entry.instances
+        )
         for name, entry in sorted(manifest.environments[environment].endpoints.items())
     }
 
 
-def releases_id(endpoints: Endpoints) -> str:
+def deployment_id(endpoints: Endpoints) -> str:
     """Names all that the gate judges: each endpoint's release, and the types that it may run on."""
     judged = {name: [it.release, sorted(it.instances)] for name, it in endpoints.items()}
     return short_hash(json.dumps(judged, sort_keys=True))[:SHORT]

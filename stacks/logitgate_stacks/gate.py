@@ -10,14 +10,14 @@ from constructs import Construct
 from logitgate.aws import names
 from logitgate.manifest import Manifest
 from logitgate.releases.gaps import gaps
-from logitgate.releases.served import planned, releases_id
+from logitgate.releases.served import deployment_id, planned
 
 
 def enforce_gate(scope: Construct, manifest: Manifest, environment: str) -> str | None:
     """Adds a rule if the gate is shut, and returns the parameter for an override's reason."""
     if not (problem := _problem(manifest, environment)):
         return None
-    releases, stack = releases_id(planned(manifest, environment)), cdk.Stack.of(scope)
+    releases, stack = deployment_id(planned(manifest, environment)), cdk.Stack.of(scope)
     advice = f"Run logitgate gate {environment}. The releases to override are {releases}."
     cdk.Annotations.of(scope).add_warning_v2(
         "logitgate:gate", f"The gate stops {environment}: {problem}. {advice}"

@@ -18,7 +18,7 @@ from logitgate_stacks.builds import Builds, job_role
 from logitgate_stacks.policies import ECR_PUSH, allow, allow_pull
 from logitgate_stacks.upstream import Upstream
 
-Job = tuple[codebuild.Project, dict[str, Any]]
+BuildJob = tuple[codebuild.Project, dict[str, Any]]
 
 
 class Image(Construct):
@@ -61,7 +61,7 @@ class Image(Construct):
     def grant_pull(self, grantee: iam.IGrantable) -> iam.Grant:
         return allow_pull(grantee, self._repository.repository_arn)
 
-    def _build(self) -> Job:
+    def _build(self) -> BuildJob:
         project = self._builds.image_project(self.hardware)
         self.grant_pull(job_role(project))
         if private := private_repository(self.runtime.repository):
@@ -76,7 +76,7 @@ class Image(Construct):
             "repository": self._repository.repository_uri,
         }
 
-    def _copy(self, upstream: Upstream) -> Job:
+    def _copy(self, upstream: Upstream) -> BuildJob:
         project = self._builds.copy_project
         upstream.grant_copy(job_role(project), self.hardware)
         return project, {

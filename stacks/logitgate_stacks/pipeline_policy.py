@@ -34,7 +34,7 @@ class PipelinePolicy(Construct):
         self._endpoints()
         self._inputs()
         self._doctor()
-        self._spare_namesakes()
+        self._deny_other_environments()
 
     def _deploy(self) -> None:
         qualifier = self._stack.synthesizer.bootstrap_qualifier
@@ -144,7 +144,7 @@ class PipelinePolicy(Construct):
             arn = secret if secret.startswith("arn:") else named
             self._allow("secretsmanager", "DescribeSecret", [arn])
 
-    def _spare_namesakes(self) -> None:
+    def _deny_other_environments(self) -> None:
         """What matches logitgate-prod-* may be prod-eu's."""
         for name, other in self._manifest.environments.items():
             if name.startswith(f"{self._name}-"):

@@ -3,7 +3,7 @@
 from aws_cdk import CfnResource, CustomResource
 from constructs import Construct
 
-from logitgate.releases.served import Served
+from logitgate.releases.served import DeployedRelease
 from logitgate_build import layout
 from logitgate_stacks.endpoint import HostedEndpoint
 from logitgate_stacks.functions import handler_function, handler_role, provider
@@ -34,7 +34,7 @@ class DeployRecord(Construct):
 
     def add(self, name: str, endpoint: HostedEndpoint) -> None:
         release = endpoint.release
-        served = Served.of(release.content, endpoint.KIND, endpoint.instances)
+        served = DeployedRelease.of(release.content, endpoint.KIND, endpoint.instances)
         fields = served.model_dump(mode="json") | {"digest": release.image.digest}
         self._resource.add_property_override(f"Endpoints.{name}", fields)
         config = endpoint.endpoint.endpoint_config_name

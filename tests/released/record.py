@@ -103,10 +103,11 @@ def _write_evidence(folder):
 
 
 def _write_results(folder):
-    from logitgate.bulk import fill
-    from logitgate.client import Client
     from logitgate.result_files import result_file
     from logitgate.row_files import RowFile
+
+    from logitgate.bulk import fill
+    from logitgate.client import Client
     from logitgate.testing import FakeServer
 
     (folder / "rows.jsonl").write_text(ROWS, encoding="utf-8")
@@ -121,15 +122,15 @@ def _write_results(folder):
 def _write_bucket(folder):
     """A promotion, a second one that is rolled back, and a third that has not finished."""
     import boto3
-
-    from logitgate.manifest import load_manifest
     from logitgate.operations.aws import Aws
     from logitgate.promotion.bucket import Bucket
+    from logitgate.promotion.served import Served
+    from logitgate.promotion.stack import Snapshot
+
+    from logitgate.manifest import load_manifest
     from logitgate.promotion.history import History, Pending
     from logitgate.promotion.holds import holds_for
     from logitgate.promotion.lock import Lock
-    from logitgate.promotion.served import Served
-    from logitgate.promotion.stack import Snapshot
     from logitgate.releases import bare_release, release_of
     from logitgate_build import image, layout
     from logitgate_stacks.handler import record_deploy

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from logitgate.aws.account import Aws, Json
 from logitgate.aws.instances import INSTANCE_TYPES, Hardware
 from logitgate.aws.live import instance_types, runs_adapter
-from logitgate.aws.s3 import Place
+from logitgate.aws.s3 import S3Location
 from logitgate.errors import InputError, suggest
 from logitgate_adapter.release import RELEASE_FILE
 from logitgate_adapter.transform import CONTENT_TYPE, EXECUTION_PARAMETERS
@@ -23,23 +23,23 @@ _RUNNING = ("InProgress", "Stopping")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class TransformJob:
     """One that is yet to start."""
 
     name: str
     model: str
-    release: Place
+    release: S3Location
     """The model's folder, in the environment's bucket."""
     instance_type: str
     volume_key: str | None
 
     @property
-    def inputs(self) -> Place:
-        return Place(self.release.bucket, f"{BATCH}{self.name}/input/")
+    def inputs(self) -> S3Location:
+        return S3Location(self.release.bucket, f"{BATCH}{self.name}/input/")
 
     def check_decision(self, aws: Aws, name: str) -> None:
         """A decision that is not deployed would fail every row, once the job has been paid for."""
-        described = Place(self.release.bucket, self.release.key + RELEASE_FILE).read(aws)
+        described = S3Location(self.release.bucket, self.release.key + RELEASE_FILE).read(aws)
         names = [decision["name"] for decision in json.loads(described).get("decisions", [])]
         if name not in names:
             raise InputError(f'the deployed release has no "{name}"', suggest(name, names))
@@ -72,7 +72,7 @@ class Job:
         )
 
 
-def plan_job(aws: Aws, endpoint: str, instance_type: str | None) -> Job:
+def plan_job(aws: Aws, endpoint: str, instance_type: str | None) -> TransformJob:
     """Without `instance_type`, the endpoint's first that Batch Transform offers."""
     described = aws.call("sagemaker", "describe_endpoint", EndpointName=endpoint)
     config = aws.call(
@@ -83,10 +83,10 @@ def plan_job(aws: Aws, endpoint: str, instance_type: str | None) -> Job:
     container = model.get("PrimaryContainer", {})
     if not runs_adapter(container.get("Environment", {})):
         raise InputError(f"{endpoint} does not run logitgate's adapter", "name a decision endpoint")
-    return Job(
+    return TransformJob(
         name=f"{endpoint[:40].rstrip('-')}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}",
         model=variant["ModelName"],
-        release=Place.parse(container["ModelDataSource"]["S3DataSource"]["S3Uri"]),
+        release=S3Location.parse(container["ModelDataSource"]["S3DataSource"]["S3Uri"]),
         instance_type=_instance_type(aws, instance_types(variant), instance_type),
         volume_key=config.get("KmsKeyId"),
     )

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from logitgate.aws.account import Aws, Json, aws_errors
-from logitgate.aws.s3 import Place
+from logitgate.aws.s3 import S3Location
 from logitgate.bulk.batch.staging import staged_row
-from logitgate.bulk.results import Record, check_suffix, result_file
+from logitgate.bulk.results import ResultLine, check_suffix, result_file
 from logitgate.bulk.rows import AnyRow, BadRow
 from logitgate.client.answers import checked
 from logitgate.errors import InputError, LogitgateError
@@ -20,7 +20,7 @@ from logitgate.errors import InputError, LogitgateError
 def check_unused(aws: Aws, out: str) -> None:
     check_suffix(Path(out))
     if out.startswith("s3://"):
-        place = Place.parse(out)
+        place = S3Location.parse(out)
         if not place.key.rpartition("/")[2]:
             raise InputError(f"{out} is a folder", "name a file, such as results.csv")
         aws.call("s3", "head_bucket", Bucket=place.bucket)
@@ -38,7 +38,7 @@ def fetch_results(aws: Aws, job: Json, out: str) -> Mapping[str, int]:
     if not out.startswith("s3://"):
         return _write(aws, job, Path(out))
     check_unused(aws, out)
-    place = Place.parse(out)
+    place = S3Location.parse(out)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "results").with_suffix(Path(out).suffix)
         counts = _write(aws, job, path)
@@ -56,17 +56,19 @@ def _write(aws: Aws, job: Json, path: Path) -> Mapping[str, int]:
     return results.counts
 
 
-def _pairs(aws: Aws, job: Json) -> Iterator[tuple[AnyRow, Record]]:
+def _pairs(aws: Aws, job: Json) -> Iterator[tuple[AnyRow, ResultLine]]:
     """Every staged row, in order, also where the job left it without a result."""
-    inputs = Place.parse(job["TransformInput"]["DataSource"]["S3DataSource"]["S3Uri"])
-    outputs = Place.parse(job["TransformOutput"]["S3OutputPath"])
+    inputs = S3Location.parse(job["TransformInput"]["DataSource"]["S3DataSource"]["S3Uri"])
+    outputs = S3Location.parse(job["TransformOutput"]["S3OutputPath"])
     # By name alone: SageMaker may put them in a subfolder of its choice.
-    written = {posixpath.basename(key): Place(outputs.bucket, key) for key in outputs.keys(aws)}
+    written = {
+        posixpath.basename(key): S3Location(outputs.bucket, key) for key in outputs.keys(aws)
+    }
     key = None
     for key in inputs.keys(aws):
         output = written.get(f"{posixpath.basename(key)}.out")
         results = iter(_lines(aws, output) if output else [])
-        for row in map(staged_row, _lines(aws, Place(inputs.bucket, key))):
+        for row in map(staged_row, _lines(aws, S3Location(inputs.bucket, key))):
             yield row, _record(row, next(results, None))
     if key is None:
         raise LogitgateError(
@@ -74,14 +76,14 @@ def _pairs(aws: Aws, job: Json) -> Iterator[tuple[AnyRow, Record]]:
         )
 
 
-def _lines(aws: Aws, place: Place) -> list[Any]:
+def _lines(aws: Aws, place: S3Location) -> list[Any]:
     try:
         return [json.loads(line) for line in place.read(aws).splitlines() if line]
     except ValueError:
         raise LogitgateError(f"{place} is not JSON Lines", "is this job one of ours?") from None
 
 
-def _record(row: AnyRow, result: Any) -> Record:
+def _record(row: AnyRow, result: Any) -> ResultLine:
     if isinstance(row, BadRow):
         return row.record()
     if result is None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from logitgate.aws.account import Aws, aws_errors
-from logitgate.aws.s3 import Place
+from logitgate.aws.s3 import S3Location
 from logitgate.bulk.rows import AnyRow, BadRow, RowFile, row_file
 from logitgate.client.bodies import encode
 from logitgate.errors import Problem
@@ -36,7 +36,7 @@ def source_rows(aws: Aws, source: str, defaults: Mapping[str, Any]) -> Iterator[
             yield from file.rows()
         return
     count = 0
-    for place in _objects(aws, Place.parse(source)):
+    for place in _objects(aws, S3Location.parse(source)):
         with tempfile.TemporaryDirectory() as folder:
             with aws_errors(f"read {place}"):
                 aws.client("s3").download_file(place.bucket, place.key, f"{folder}/rows")
@@ -45,7 +45,7 @@ def source_rows(aws: Aws, source: str, defaults: Mapping[str, Any]) -> Iterator[
                 yield row
 
 
-def stage(aws: Aws, rows: Iterable[AnyRow], inputs: Place) -> Staged:
+def stage(aws: Aws, rows: Iterable[AnyRow], inputs: S3Location) -> Staged:
     staged, shard = Staged(), bytearray()
 
     def put() -> None:
@@ -73,12 +73,12 @@ def staged_row(line: dict[str, Any]) -> AnyRow:
     return BadRow(id=line["id"], code=line["code"], problem=Problem(**line["problem"]))
 
 
-def _objects(aws: Aws, source: Place) -> Iterator[Place]:
+def _objects(aws: Aws, source: S3Location) -> Iterator[S3Location]:
     if not source.key.endswith("/") and source.exists(aws):
         yield source
         return
-    folder = Place(source.bucket, source.key and f"{source.key.rstrip('/')}/")
+    folder = S3Location(source.bucket, source.key and f"{source.key.rstrip('/')}/")
     for key in folder.keys(aws):
         # Folder markers, and what Spark, Athena and their kin leave beside the data.
         if not re.search(r"(^|/)([._][^/]*)?$|\.metadata$|_\$folder\$$", key):
-            yield Place(source.bucket, key)
+            yield S3Location(source.bucket, key)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from logitgate.certification.report.findings import Findings, Side
+from logitgate.certification.report.findings import Report, Side
 from logitgate.certification.statistics.metrics import Rate, flips, latency_ms
 from logitgate.evidence.runs import Scored
 from logitgate.terminal import aligned, printable
@@ -28,7 +28,7 @@ def common_options(side: Side) -> list[str]:
     return [name for name in recall if name in most]
 
 
-def as_text(findings: Findings) -> str:
+def as_text(findings: Report) -> str:
     sides = findings.sides
     scorers, *rest = figure_rows(sides)
     if sides[1:]:  # Two scorers' names would be wider than a terminal.
@@ -52,7 +52,7 @@ def as_text(findings: Findings) -> str:
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
-def as_json(findings: Findings) -> dict[str, Any]:
+def as_json(findings: Report) -> dict[str, Any]:
     common = {
         "title": findings.title,
         "verdict": findings.verdict,

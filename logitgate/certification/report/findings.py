@@ -19,7 +19,7 @@ from logitgate.certification.statistics.metrics import (
     risk_curve,
 )
 from logitgate.evidence.runs import Run, Scored
-from logitgate.evidence.verdict import Verdict
+from logitgate.evidence.verdict import Conclusion
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +50,9 @@ class Side:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Findings:
+class Report:
     title: str
-    verdict: Verdict | None
+    verdict: Conclusion | None
     """None where nothing was put to a test."""
     sentence: str
     sides: Sequence[Side]
@@ -61,7 +61,7 @@ class Findings:
     fields: Mapping[str, Any] = field(default_factory=dict)
     """What JSON holds besides."""
 
-    def without_text(self) -> "Findings":
+    def without_text(self) -> "Report":
         def bare(cases: Iterable[Scored]) -> list[Scored]:
             return [replace(case, text=None) for case in cases]
 
@@ -73,11 +73,11 @@ class Findings:
         return replace(self, sides=sides, changed=changed)
 
 
-def of_run(run: Run, repeats: int = 0) -> Findings:
+def of_run(run: Run, repeats: int = 0) -> Report:
     side = Side(name=str(run.header.origin), run=run, cases=run.sample)
     accuracy = side.metrics.accuracy
     low, high = accuracy.interval
-    return Findings(
+    return Report(
         title=run.header.title,
         verdict=None,
         sentence=f"{accuracy.count:,} of {accuracy.total:,} cases are right. The accuracy is "
@@ -88,7 +88,7 @@ def of_run(run: Run, repeats: int = 0) -> Findings:
     )
 
 
-def of_certification(certification: Certification) -> Findings:
+def of_certification(certification: Certification) -> Report:
     run, certificate = certification.run, certification.certificate
     held = certificate.held_out
     notes = [
@@ -104,7 +104,7 @@ def of_certification(certification: Certification) -> Findings:
     known = {*certificate.policy.tested, *run.header.terms.abstain}
     if untested := [option for option in run.header.option_ids if option not in known]:
         notes.append(f"Never automated, for want of fitted cases: {', '.join(untested)}.")
-    return Findings(
+    return Report(
         title=run.header.title,
         verdict=certification.verdict,
         sentence=certification.sentence,
@@ -114,7 +114,7 @@ def of_certification(certification: Certification) -> Findings:
     )
 
 
-def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Findings:
+def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Report:
     sides = [
         Side(
             name=name,
@@ -127,12 +127,12 @@ def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Find
     notes = [f"In the {side.name}: {note}" for side in sides for note in _notes(side.run, 0)]
     if alone := len(baseline.sample) + len(candidate.sample) - 2 * len(comparison.pairs):
         notes.append(f"Left out, as the runs do not share them or their labels: {alone:,} cases.")
-    if (own := sides[1].certificate) and own.verdict is not Verdict.PASS:
+    if (own := sides[1].certificate) and own.verdict is not Conclusion.PASS:
         notes.append(f"The candidate has no certificate of its own. {own.sentence}")
     if sides[0].metrics.failed:
         notes.append("A row that failed in the baseline alone is taken to have been right there.")
     figures = ("margin", "lost", "gained", "change", "p_pass", "p_fail")
-    return Findings(
+    return Report(
         title=" and ".join(dict.fromkeys(run.header.title for run in (baseline, candidate))),
         verdict=comparison.verdict,
         sentence=comparison.sentence,

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from logitgate.certification.gate import GateReport, Outcome
-from logitgate.evidence.verdict import Verdict
-from logitgate.releases.gaps import Slot
+from logitgate.certification.gate import GateReport, GateResult
+from logitgate.evidence.verdict import Conclusion
+from logitgate.releases.gaps import Requirement
 from logitgate.terminal import aligned, printable
 
 _HEADINGS = ("decision", "endpoint", "pool", "automates", "wrong", "vs baseline", "result")
@@ -39,13 +39,15 @@ def as_json(report: GateReport) -> dict[str, Any]:
 
 def _headline(report: GateReport) -> str:
     return {
-        Verdict.PASS: f"{report.environment} passes the gate.",
-        Verdict.FAIL: f"{report.environment} fails the gate.",
-        Verdict.INCONCLUSIVE: f"{report.environment} does not pass: the evidence is inconclusive.",
+        Conclusion.PASS: f"{report.environment} passes the gate.",
+        Conclusion.FAIL: f"{report.environment} fails the gate.",
+        Conclusion.INCONCLUSIVE: (
+            f"{report.environment} does not pass: the evidence is inconclusive."
+        ),
     }[report.verdict]
 
 
-def _cells(slot: Slot, outcome: Outcome) -> list[str]:
+def _cells(slot: Requirement, outcome: GateResult) -> list[str]:
     automates = wrong = baseline = "-"
     if certificate := outcome.certificate:
         tally = certificate.step.automated
@@ -57,7 +59,7 @@ def _cells(slot: Slot, outcome: Outcome) -> list[str]:
     return [*place, automates, wrong, baseline, outcome.status]
 
 
-def _fields(slot: Slot, outcome: Outcome) -> dict[str, Any]:
+def _fields(slot: Requirement, outcome: GateResult) -> dict[str, Any]:
     certificate, comparison = outcome.certificate, outcome.comparison
     return {
         "decision": slot.decision,

@@ -9,7 +9,7 @@ import numpy as np
 
 from logitgate.certification.report import figures
 from logitgate.certification.report.charts import reliability_chart, risk_chart
-from logitgate.certification.report.findings import Findings, Side
+from logitgate.certification.report.findings import Report, Side
 from logitgate.certification.statistics.threshold import NEVER
 from logitgate.evidence.runs import Scored
 
@@ -24,7 +24,7 @@ class Mistake:
     automated: bool
 
 
-def render(findings: Findings) -> str:
+def render(findings: Report) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -24,7 +24,7 @@ GRAIN = Decimal("1e-9")
 
 
 @dataclass(frozen=True)
-class Part:
+class Split:
     confidence: NDArray[np.float64]
     wrong: NDArray[np.bool_]
     labels: NDArray[np.str_]
@@ -73,7 +73,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Step:
+class Trial:
     threshold: float
     automated: Tally
     misses: Mapping[str, Tally]
@@ -89,7 +89,9 @@ def fewest_cases(bound: float) -> int:
     return math.ceil(math.log(DELTA) / math.log1p(-bound))
 
 
-def walk(fit: Part, held: Part, max_error: float, max_miss: Mapping[str, float]) -> Step:
+def find_threshold(
+    fit: Split, held: Split, max_error: float, max_miss: Mapping[str, float]
+) -> Trial:
     """The last step that passes, or else the first, which failed."""
     first, *looser = _order(fit, len(held), max_error, max_miss)
     best = measure(held, first, max_error, max_miss)
@@ -101,14 +103,16 @@ def walk(fit: Part, held: Part, max_error: float, max_miss: Mapping[str, float])
     return best
 
 
-def measure(part: Part, threshold: float, max_error: float, max_miss: Mapping[str, float]) -> Step:
+def measure(
+    part: Split, threshold: float, max_error: float, max_miss: Mapping[str, float]
+) -> Trial:
     automated = part.confidence >= threshold
     errors = automated & part.wrong
     misses = {}
     for option, bound in max_miss.items():
         labelled = part.labels == option
         misses[option] = Tally(int((errors & labelled).sum()), int(labelled.sum()), bound)
-    return Step(threshold, Tally(int(errors.sum()), int(automated.sum()), max_error), misses)
+    return Trial(threshold, Tally(int(errors.sum()), int(automated.sum()), max_error), misses)
 
 
 def _rounded_down(confidence: float) -> float:
@@ -116,7 +120,7 @@ def _rounded_down(confidence: float) -> float:
     return float(Decimal(str(confidence)).quantize(GRAIN, ROUND_FLOOR))
 
 
-def _order(fit: Part, held: int, max_error: float, max_miss: Mapping[str, float]) -> list[float]:
+def _order(fit: Split, held: int, max_error: float, max_miss: Mapping[str, float]) -> list[float]:
     """From the candidate that is likeliest to pass, toward automating everything."""
     ranked = np.sort(fit.confidence[fit.confidence >= 0])[::-1]
     if not len(ranked):

@@ -65,7 +65,7 @@ def certify(
     from logitgate.cli.evidence.fleets import fleet_of
     from logitgate.cli.evidence.output import Output
     from logitgate.cli.targets import CommandTarget
-    from logitgate.evidence.verdict import Verdict
+    from logitgate.evidence.verdict import Conclusion
     from logitgate.manifest import load_decision
 
     decision = load_decision(manifests, name)
@@ -89,7 +89,7 @@ def certify(
             progress=progress,
         )
     saved = {"evidence": result.save(manifests)}
-    if accept and result.verdict is Verdict.PASS:
+    if accept and result.verdict is Conclusion.PASS:
         saved["baseline"] = result.accept(manifests)
     output.write(of_certification(result), saved)
     if accept and "baseline" not in saved:

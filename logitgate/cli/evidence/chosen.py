@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from logitgate.certification.cases import CaseSet, asking, case_files, read_cases
+from logitgate.certification.cases import CaseSet, case_files, read_cases, row_fields
 from logitgate.errors import InputError
 from logitgate.manifest import Cases, load_decision, load_decisions
 from logitgate.manifest.decision import DECISIONS_FOLDER
@@ -41,7 +41,7 @@ def choose_cases(
             raise InputError(f"{owner} has no cases", f"give a file, and --decision {owner}")
         spec, base, files = entry.cases, manifests / DECISIONS_FOLDER, case_files(manifests, entry)
     if name:
-        fields = {**asking(load_decision(manifests, name).named(name)), **fields}
+        fields = {**row_fields(load_decision(manifests, name).named(name)), **fields}
     named = spec.columns.model_copy(update={key: text for key, text in columns.items() if text})
     changes = {
         "columns": named,

@@ -3,7 +3,7 @@
 import math
 
 from logitgate.aws.instances import check_instance_type
-from logitgate.certification.scoring import Fleet
+from logitgate.certification.scoring import Machines
 from logitgate.cli.display import note
 from logitgate.cli.targets import CommandTarget
 from logitgate.errors import InputError
@@ -15,7 +15,7 @@ def fleet_of(
     hourly_price: float | None,
     *,
     certain: bool = False,
-) -> Fleet:
+) -> Machines:
     """With `certain`, refuses an endpoint whose answers could come from another type."""
     try:
         stated = instance_type and check_instance_type(instance_type)
@@ -29,7 +29,7 @@ def fleet_of(
         raise InputError(f"{serving}, and evidence is for one type", "use certify --each-pool")
     if stated and pools and list(pools) != [stated]:
         raise InputError(serving, "leave --instance-type out")
-    return Fleet(
+    return Machines(
         instance_type=next(iter(pools)) if len(pools) == 1 else stated,
         instances=sum(pools.values()) or 1,
         hourly_price=hourly_price,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from logitgate.certification.report import figures
-from logitgate.certification.report.findings import Findings
+from logitgate.certification.report.findings import Report
 from logitgate.errors import InputError
 from logitgate.evidence.runs import write_run
 from logitgate.files.writing import write_whole
@@ -33,7 +33,7 @@ class Output:
             if not (folder.is_dir() and os.access(folder, os.W_OK)):
                 raise InputError(f"cannot write {path}", "name a file in a folder of yours")
 
-    def write(self, findings: Findings, saved: Mapping[str, Path] | None = None) -> None:
+    def write(self, findings: Report, saved: Mapping[str, Path] | None = None) -> None:
         """`saved` are other files that the command wrote, by what they are."""
         findings = findings.without_text() if self.no_text else findings
         files = dict(saved or {})

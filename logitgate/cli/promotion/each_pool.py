@@ -7,7 +7,7 @@ from typing import Any
 
 from logitgate.cli.display import progress_display, say
 from logitgate.errors import InputError, suggest
-from logitgate.evidence.verdict import Verdict
+from logitgate.evidence.verdict import Conclusion
 from logitgate.manifest import load_manifest
 from logitgate.promotion.each_pool import PoolResult, candidates, certify_each_pool
 from logitgate.terminal import aligned, printable
@@ -43,7 +43,7 @@ def run(
         tested = [
             it.certification for it in results if it.decision == decision and it.certification
         ]
-        if tested and all(it.verdict is Verdict.PASS for it in tested):
+        if tested and all(it.verdict is Conclusion.PASS for it in tested):
             notes.append(f"{tested[0].accept(folder)} is the new baseline")
         else:
             notes.append(f"the baseline of {decision} stays as it was, as this run does not pass")
@@ -52,7 +52,7 @@ def run(
         print(json.dumps({"pools": rows, "notes": notes}))
     else:
         print("\n".join([*aligned([_HEADINGS, *map(_cells, rows)]), *map(printable, notes)]))
-    return Verdict.worst(result.verdict for result in results).exit_status
+    return Conclusion.worst(result.verdict for result in results).exit_status
 
 
 def _fields(result: PoolResult) -> dict[str, Any]:
@@ -80,8 +80,8 @@ def _note(result: PoolResult) -> str | None:
     place = f"{result.decision} on {result.instance_type}"
     if not result.certification:
         return f"{place} is untested ({result.untested}); try later, or list it under review_only"
-    if result.verdict is not Verdict.PASS:
+    if result.verdict is not Conclusion.PASS:
         return f"{place}: {result.certification.sentence}"
-    if result.comparison and result.comparison.verdict is not Verdict.PASS:
+    if result.comparison and result.comparison.verdict is not Conclusion.PASS:
         return f"{place}, against the first type: {result.comparison.sentence}"
     return None

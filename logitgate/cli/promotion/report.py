@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from logitgate.terminal import printable
 
 if TYPE_CHECKING:
-    from logitgate.promotion.history import Entry
+    from logitgate.promotion.history import HistoryEntry
 
 
-def show_entry(entry: "Entry") -> None:
+def show_entry(entry: "HistoryEntry") -> None:
     by = f" by {entry.by}" if entry.by else ", as cdk deploy left it"
     print(f"{entry.releases}  {entry.time}  {entry.action}{by}")
     details = [f"{name}: {served}" for name, served in entry.endpoints.items()]

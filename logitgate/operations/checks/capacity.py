@@ -18,8 +18,8 @@ from logitgate.aws.instances import INSTANCE_TYPES, Hardware
 from logitgate.aws.live import instances_held
 from logitgate.aws.prices import hourly_price
 from logitgate.aws.quotas import Quota, service_quotas
-from logitgate.operations.checks.deploy import Deploy, Fleet
-from logitgate.operations.findings import Outcome, failed, ok, unknown, warning
+from logitgate.operations.checks.deploy import Deploy, QuotaDemand
+from logitgate.operations.findings import CheckResult, failed, ok, unknown, warning
 
 TOTAL_QUOTA = "Number of instances across active endpoints"
 BUILD_QUOTA = "Concurrently running builds for {}/Small environment"
@@ -39,11 +39,11 @@ class _Need:
     """During an update of every fleet at its greatest size."""
 
 
-def check_instance_quotas(deploy: Deploy) -> Iterator[Outcome]:
+def check_instance_quotas(deploy: Deploy) -> Iterator[CheckResult]:
     return check_room(deploy.aws, [deploy.fleet(name) for name in deploy.endpoints])
 
 
-def check_room(aws: Aws, fleets: Sequence[Fleet]) -> Iterator[Outcome]:
+def check_room(aws: Aws, fleets: Sequence[QuotaDemand]) -> Iterator[CheckResult]:
     types = dict.fromkeys(name for fleet in fleets for name in fleet.instances)
     quotas = service_quotas(aws, "sagemaker", [*map(type_quota, types), TOTAL_QUOTA])
     try:
@@ -51,7 +51,7 @@ def check_room(aws: Aws, fleets: Sequence[Fleet]) -> Iterator[Outcome]:
     except AwsError as error:  # A quota that is too small for ours alone is too small.
         held, hidden = sum((Counter(fleet.serving) for fleet in fleets), Counter()), error
 
-    def judge(label: str, quota: Quota | None, need: _Need, other_fix: str = "") -> Outcome:
+    def judge(label: str, quota: Quota | None, need: _Need, other_fix: str = "") -> CheckResult:
         if not quota:
             return unknown(f"{label}: {aws.region} lists no such quota", _CONSOLE)
         facts = f"{label}: the quota is {quota.value}, with {need.held} in use"
@@ -66,12 +66,12 @@ def check_room(aws: Aws, fleets: Sequence[Fleet]) -> Iterator[Outcome]:
 
     for name in types:
         users = [fleet for fleet in fleets if name in fleet.instances]
-        other_fix = _way_round(name, users, quotas, held)
+        other_fix = _alternative_types(name, users, quotas, held)
         yield judge(name, quotas.get(type_quota(name)), _need(users, held, name), other_fix)
     yield judge("all types", quotas.get(TOTAL_QUOTA), _need(fleets, held))
 
 
-def check_region(deploy: Deploy) -> Iterator[Outcome]:
+def check_region(deploy: Deploy) -> Iterator[CheckResult]:
     region = deploy.aws.region
     types = list(dict.fromkeys(name for it in deploy.endpoints.values() for name in it.instances))
     if deploy.aws.partition != "aws":
@@ -91,12 +91,12 @@ def check_region(deploy: Deploy) -> Iterator[Outcome]:
         yield ok(f"{region} hosts {', '.join(offered)}")
 
 
-def check_build_quotas(deploy: Deploy) -> Iterator[Outcome]:
+def check_build_quotas(deploy: Deploy) -> Iterator[CheckResult]:
     built = deploy.built_here().values()
     return check_builds(deploy.aws, {deploy.manifest.hardware(entry.runtime) for entry in built})
 
 
-def check_builds(aws: Aws, hardware: Collection[Hardware | None]) -> Iterator[Outcome]:
+def check_builds(aws: Aws, hardware: Collection[Hardware | None]) -> Iterator[CheckResult]:
     platforms = ["Linux", "ARM"] if Hardware.GRAVITON in hardware else ["Linux"]
     quotas = service_quotas(aws, "codebuild", [*map(BUILD_QUOTA.format, platforms)])
     for platform in platforms:
@@ -115,7 +115,7 @@ def _account_instances(aws: Aws) -> Counter[str]:
         return sum(pool.map(partial(instances_held, aws), names), Counter())
 
 
-def _need(fleets: Sequence[Fleet], held: Counter[str], only: str | None = None) -> _Need:
+def _need(fleets: Sequence[QuotaDemand], held: Counter[str], only: str | None = None) -> _Need:
     """Of one instance type, or of all together."""
 
     def count(pools: Mapping[str, int]) -> int:
@@ -129,8 +129,8 @@ def _need(fleets: Sequence[Fleet], held: Counter[str], only: str | None = None) 
     )
 
 
-def _way_round(
-    name: str, fleets: Sequence[Fleet], quotas: Mapping[str, Quota], held: Counter[str]
+def _alternative_types(
+    name: str, fleets: Sequence[QuotaDemand], quotas: Mapping[str, Quota], held: Counter[str]
 ) -> str:
     """The start of a fix: how these fleets can do without the type, if they can."""
     roomy = {

@@ -14,7 +14,7 @@ from logitgate_adapter.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fleet:
+class QuotaDemand:
     """What one endpoint asks of the account's quotas."""
 
     instances: tuple[str, ...]
@@ -48,7 +48,7 @@ class Deploy:
             if not upstream_of(self.manifest, self.name, name)
         }
 
-    def fleet(self, endpoint: str) -> Fleet:
+    def fleet(self, endpoint: str) -> QuotaDemand:
         entry, live = self.endpoints[endpoint], self.live(endpoint)
         # One that scales keeps its live count.
         size = max(entry.scaling.min, live.count if live and entry.scaling.automatic else 0)
@@ -61,7 +61,7 @@ class Deploy:
             and live.count == size
             and variables.items() <= live.environment.items()
         )
-        return Fleet(
+        return QuotaDemand(
             instances=entry.instances,
             serving=live.pools if live else {},
             starting=0 if stays else size,

@@ -15,7 +15,7 @@ from logitgate.aws.account import AwsError
 from logitgate.errors import LogitgateError
 from logitgate.models.registry import NoSuchImageError, resolve_digest
 from logitgate.operations.checks.deploy import Deploy
-from logitgate.operations.findings import Outcome, failed, ok, unknown
+from logitgate.operations.findings import CheckResult, failed, ok, unknown
 from logitgate.releases import release_of
 from logitgate_build import layout
 from logitgate_build.artifacts import Artifact, Pin
@@ -27,7 +27,7 @@ TIMEOUT_SECONDS = 10
 _REPIN = "check the source, and run logitgate pin"
 
 
-def check_runtime(deploy: Deploy, name: str) -> Iterator[Outcome]:
+def check_runtime(deploy: Deploy, name: str) -> Iterator[CheckResult]:
     runtime = deploy.manifest.runtimes[name]
     users = [key for key, entry in deploy.built_here().items() if entry.runtime == name]
     if all(_has_image(deploy, key) for key in users):
@@ -46,7 +46,7 @@ def check_runtime(deploy: Deploy, name: str) -> Iterator[Outcome]:
         yield failed(f"{runtime.repository} lacks {runtime.digest}", f"run logitgate pin {name}")
 
 
-def check_model(deploy: Deploy, name: str) -> Iterator[Outcome]:
+def check_model(deploy: Deploy, name: str) -> Iterator[CheckResult]:
     artifact = Artifact.from_entry(deploy.manifest.models[name].model_dump())
     source, pin = artifact.source, None if is_archive(artifact.source) else artifact.pin
     record = layout.source_key(artifact.pin.sha256, source_id(source))
@@ -79,7 +79,7 @@ def _holds(deploy: Deploy, service: str, method: str, **parameters: object) -> b
         return False
 
 
-def _ask(deploy: Deploy, source: HubSource | UrlSource, pin: Pin | None) -> Outcome:
+def _ask(deploy: Deploy, source: HubSource | UrlSource, pin: Pin | None) -> CheckResult:
     """Reads the first bytes as CodeBuild will: with a token only if the environment has one."""
     on_hub = isinstance(source, HubSource)
     has_secret = on_hub and deploy.environment.hub_token_secret
@@ -112,7 +112,7 @@ def _ask(deploy: Deploy, source: HubSource | UrlSource, pin: Pin | None) -> Outc
     return _compare(source, pin, int(size) if size.isdigit() else None)
 
 
-def _compare(source: object, pin: Pin | None, size: int | None) -> Outcome:
+def _compare(source: object, pin: Pin | None, size: int | None) -> CheckResult:
     if not pin or size is None:
         return ok(f"{source} can be read")
     if size != pin.bytes:

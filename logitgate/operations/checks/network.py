@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from logitgate.aws.account import Aws, Json
 from logitgate.operations.checks.deploy import Deploy
-from logitgate.operations.findings import Outcome, failed, ok, unknown
+from logitgate.operations.findings import CheckResult, failed, ok, unknown
 
 _GATEWAY = "add an S3 gateway endpoint to its route table"
 _HTTPS = 443
 
 
-def check_vpc(deploy: Deploy) -> Iterator[Outcome]:
+def check_vpc(deploy: Deploy) -> Iterator[CheckResult]:
     aws, vpc = deploy.aws, deploy.environment.vpc
     assert vpc
     subnets = _matching(aws, "describe_subnets", "Subnets", "subnet-id", vpc.subnets)
@@ -60,7 +60,7 @@ def _route_table(subnet: str, tables: list[Json]) -> Json:
     return (own or [table for link, table in links if link.get("Main")])[0]
 
 
-def _route_to_s3(subnet: str, table: Json, s3: list[Json]) -> Outcome:
+def _route_to_s3(subnet: str, table: Json, s3: list[Json]) -> CheckResult:
     if any(table["RouteTableId"] in endpoint.get("RouteTableIds", []) for endpoint in s3):
         return ok(f"{subnet} reaches S3 through a gateway endpoint")
     if any(endpoint.get("PrivateDnsEnabled") for endpoint in s3 if endpoint.get("SubnetIds")):

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from logitgate.manifest.values import secret_id
 from logitgate.operations.checks.deploy import Deploy
-from logitgate.operations.findings import Outcome, failed, ok
+from logitgate.operations.findings import CheckResult, failed, ok
 
 _CREATE = "create it, or correct the name"
 
 
-def check_kms_key(deploy: Deploy) -> Iterator[Outcome]:
+def check_kms_key(deploy: Deploy) -> Iterator[CheckResult]:
     arn = deploy.environment.kms_key
     found = deploy.aws.find("kms", "describe_key", KeyId=arn)
     if not found:
@@ -22,13 +22,13 @@ def check_kms_key(deploy: Deploy) -> Iterator[Outcome]:
         yield ok("the key is enabled")
 
 
-def check_alarm_topic(deploy: Deploy) -> Iterator[Outcome]:
+def check_alarm_topic(deploy: Deploy) -> Iterator[CheckResult]:
     arn = deploy.environment.alarm_topic
     found = deploy.aws.find("sns", "get_topic_attributes", TopicArn=arn)
     yield ok("the topic exists") if found else _absent(deploy, arn)
 
 
-def check_permissions_boundary(deploy: Deploy) -> Iterator[Outcome]:
+def check_permissions_boundary(deploy: Deploy) -> Iterator[CheckResult]:
     aws, arn = deploy.aws, deploy.environment.permissions_boundary or ""
     if not arn.startswith("arn:"):
         arn = f"arn:{aws.partition}:iam::{aws.account}:policy/{arn}"
@@ -36,7 +36,7 @@ def check_permissions_boundary(deploy: Deploy) -> Iterator[Outcome]:
     yield ok("the policy exists") if found else failed(f"{arn} does not exist", _CREATE)
 
 
-def check_hub_token_secret(deploy: Deploy) -> Iterator[Outcome]:
+def check_hub_token_secret(deploy: Deploy) -> Iterator[CheckResult]:
     """Never reads the secret's value."""
     secret = secret_id(deploy.environment.hub_token_secret or "")
     found = deploy.aws.find("secretsmanager", "describe_secret", SecretId=secret)
@@ -48,5 +48,5 @@ def check_hub_token_secret(deploy: Deploy) -> Iterator[Outcome]:
         yield ok("the secret exists")
 
 
-def _absent(deploy: Deploy, name: str | None) -> Outcome:
+def _absent(deploy: Deploy, name: str | None) -> CheckResult:
     return failed(f"{name} does not exist in {deploy.aws.region}", _CREATE)

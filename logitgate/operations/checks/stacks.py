@@ -9,7 +9,7 @@ from logitgate.aws.cloudformation import EMPTY_STATES, Stack
 from logitgate.aws.instances import Hardware
 from logitgate.aws.live import LiveEndpoint, scaling_limits
 from logitgate.operations.checks.deploy import Deploy
-from logitgate.operations.findings import Outcome, failed, ok, warning
+from logitgate.operations.findings import CheckResult, failed, ok, warning
 
 BOOTSTRAP_VERSION = 6
 """The least that the CDK's templates accept."""
@@ -17,7 +17,7 @@ DEFAULT_QUALIFIER = "hnb659fds"
 _PARTS = ("storage", "endpoints")
 
 
-def check_bootstrap(deploy: Deploy) -> Iterator[Outcome]:
+def check_bootstrap(deploy: Deploy) -> Iterator[CheckResult]:
     aws = deploy.aws
     place = f"aws://{aws.account}/{aws.region}"
     found = aws.find("ssm", "get_parameter", Name=f"/cdk-bootstrap/{_qualifier()}/version")
@@ -30,7 +30,7 @@ def check_bootstrap(deploy: Deploy) -> Iterator[Outcome]:
         yield ok(f"version {version}")
 
 
-def check_stacks(deploy: Deploy) -> Iterator[Outcome]:
+def check_stacks(deploy: Deploy) -> Iterator[CheckResult]:
     for part in _PARTS:
         name, state = names.stack_name(deploy.name, part), _state(deploy, part)
         cause = f"{name} is {state}"
@@ -48,7 +48,7 @@ def check_stacks(deploy: Deploy) -> Iterator[Outcome]:
             yield ok(cause)
 
 
-def check_leftovers(deploy: Deploy) -> Iterator[Outcome]:
+def check_leftovers(deploy: Deploy) -> Iterator[CheckResult]:
     """A name that exists outside its stack fails the stack's creation."""
     outcomes = []
     if _state(deploy, "storage") in EMPTY_STATES and (kept := _storage(deploy)):
@@ -65,7 +65,7 @@ def check_leftovers(deploy: Deploy) -> Iterator[Outcome]:
     yield from outcomes or [ok("no name is taken")]
 
 
-def check_encryption(deploy: Deploy) -> Iterator[Outcome]:
+def check_encryption(deploy: Deploy) -> Iterator[CheckResult]:
     """Another key replaces a repository, which CloudFormation refuses for one that has a name."""
     name, wanted = names.repository_name(deploy.name, Hardware.CPU), deploy.environment.kms_key
     if not (found := deploy.aws.find("ecr", "describe_repositories", repositoryNames=[name])):
@@ -81,7 +81,7 @@ def check_encryption(deploy: Deploy) -> Iterator[Outcome]:
         )
 
 
-def check_endpoints(deploy: Deploy) -> Iterator[Outcome]:
+def check_endpoints(deploy: Deploy) -> Iterator[CheckResult]:
     for name, entry in deploy.endpoints.items():
         if not (live := deploy.live(name)):
             yield ok(f"{name} will be created")
@@ -97,7 +97,7 @@ def check_endpoints(deploy: Deploy) -> Iterator[Outcome]:
             yield ok(f"{name} {'gets a new' if deploy.fleet(name).starting else 'keeps its'} fleet")
 
 
-def out_of_service(name: str, live: LiveEndpoint) -> Outcome:
+def out_of_service(name: str, live: LiveEndpoint) -> CheckResult:
     """SageMaker updates only an endpoint that is in service."""
     if live.status.endswith("ing") or live.status == "RollingBack":
         return failed(f"{name} is {live.status}", "wait until SageMaker has finished")
