@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from logitgate import json_rows
 from logitgate.bulk import fill
 from logitgate.client import Client, Policy
-from logitgate.errors import FileError, InputError, LogitgateError
+from logitgate.errors import FileError, InputError, LogitgateError, Problem
 from logitgate.result_files import result_file
 from logitgate.row_files import BadRow, RowFile
 from logitgate.testing import FakeServer
@@ -176,3 +176,18 @@ def test_a_table_gives_its_states_and_ids(tmp_path):
     path.write_text("id,text\n1,a")
     with pytest.raises(FileError, match='no column "state"'):
         RowFile(path, NAMED).check()
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+def test_a_file_resumes_after_the_message_of_a_bad_row_is_reworded(tmp_path, fake, name):
+    def resume(message, id="=1", code="invalid_row"):
+        bad = BadRow(id=id, code=code, problem=Problem("rows", 1, message))
+        with result_file(tmp_path / name, "t") as results:
+            resumed = results.resume(rows := iter([bad]))
+            list(fill(results, Client(fake), rows))
+        return resumed
+
+    assert (resume("the earlier words"), resume("the later words")) == (0, 1)
+    for other in ({"id": "2"}, {"code": "invalid_json"}):
+        with pytest.raises(InputError, match="choose another --out"):
+            resume("the earlier words", **other)

@@ -202,3 +202,9 @@ def test_finding_gaps_and_validating_load_no_numerical_library(folder):
     )
     command = [sys.executable, "-c", script, "validate", "--manifests", folder]
     assert subprocess.check_output(command, text=True).endswith("set()\n")
+
+
+def test_a_damaged_file_counts_against_its_own_pool_whatever_its_folder_is_called(folder):
+    certify_pools(folder)[0].write_text("damaged")
+    moved = folder.rename(folder.with_name("ml.g5.xlarge-trial"))
+    assert statuses(moved) == ["inconsistent", "pass"]
