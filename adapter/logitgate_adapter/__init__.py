@@ -1,5 +1,5 @@
-"""The decision server: SageMaker's container contract over llama.cpp.
+"""The decision server, which runs llama.cpp behind SageMaker's container contract.
 
 Importing this package, `errors`, `wire`, `prompts`, `decisions`, `release` or `settings` loads
-nothing beyond the standard library, so that synthesis and clients can share their definitions.
+nothing beyond the standard library, so that CDK synthesis and clients can share their definitions.
 """

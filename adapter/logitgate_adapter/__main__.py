@@ -30,7 +30,7 @@ def main() -> int:
     parser.add_argument("--host", default="0.0.0.0")
     parser.add_argument("--port", type=int, default=os.getenv("SAGEMAKER_BIND_TO_PORT", "8080"))
     args = parser.parse_args()
-    # Process 1 ignores a signal that has no handler, and loading a model takes a while.
+    # Process 1 ignores signals that have no handler, so install one before the slow model load.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         binding = load_binding(args.binding, args.libraries)

@@ -1,4 +1,4 @@
-"""Decides where a new request stands in the queue, or refuses it. Arithmetic on estimates alone."""
+"""Decides where a new request joins the queue, or refuses it, from estimates of work alone."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -9,19 +9,22 @@ from logitgate_adapter.errors import Code, RequestError, overloaded
 
 MAX_QUEUED_REQUESTS = 256
 OVERTAKING_RATIO = 2
-"""A request overtakes only one with at least this many times its work left."""
+"""A request may overtake only a request that has at least this many times as much work left."""
 YIELD_UNTIL = 0.75
-"""A request lets others pass while it would still finish within this share of its time."""
+"""A request may be overtaken only if it would still finish within this share of its time limit."""
 
 
 class Pace:
-    """Seconds per token of work, over recent batches."""
+    """The engine's speed over recent batches, in seconds per token of work."""
 
     def __init__(self) -> None:
         self._recent: deque[tuple[int, float]] = deque(maxlen=32)
         self.typical = 0.0
         self.best = 0.0
-        """The least that `typical` has been, so that a slow spell causes no final refusal."""
+        """The lowest value that `typical` has had.
+
+        Refusals that cannot be retried are based on this, so that a slow spell causes none.
+        """
 
     def record(self, work: int, seconds: float) -> None:
         self._recent.append((work, seconds))
@@ -31,7 +34,7 @@ class Pace:
 
 @dataclass(frozen=True, kw_only=True)
 class Window:
-    """The time that a request has."""
+    """The time that a request has, from its arrival to its deadline."""
 
     arrived: float
     deadline: float
@@ -43,20 +46,21 @@ class Window:
 
 @dataclass(frozen=True, kw_only=True)
 class Backlog:
-    """The queue as a new request finds it. Work is in tokens."""
+    """The queue at the moment that a new request arrives. Work is measured in tokens."""
 
     now: float
     pace: Pace
     queue: Sequence[tuple[int, Window]]
-    """Each request's work left, in order."""
+    """The remaining work and the window of each queued request, in queue order."""
     committed: float = 0
-    """Seconds until the engine can turn to anything new."""
+    """The seconds until the engine can start on another request."""
 
 
 def place(work: Sequence[int], window: Window, backlog: Backlog, *, max_wait: float) -> int:
-    """The index at which a new request joins the queue.
+    """Returns the index at which a new request joins the queue, or raises to refuse it.
 
-    `work[i]` is its cost at index i: further back, more of its prefixes will have been saved.
+    `work[i]` is the request's cost at index i. It can be lower further back, because the requests
+    ahead will have saved more of its prefixes.
     """
     pace, queue, now = backlog.pace, backlog.queue, backlog.now
     if work[-1] * pace.best > window.seconds:
@@ -69,7 +73,7 @@ def place(work: Sequence[int], window: Window, backlog: Backlog, *, max_wait: fl
         if left >= OVERTAKING_RATIO * work[position] and work[position] * pace.typical <= slack:
             index = position
     wait = max(starts[index], backlog.committed)
-    # An idle engine always tries: only running can correct an estimate that is too gloomy.
+    # With an empty queue, always try: only running can correct an estimate that is too high.
     late = bool(queue) and now + wait + work[index] * pace.typical > window.deadline
     if late or wait > max_wait or len(queue) >= MAX_QUEUED_REQUESTS:
         raise overloaded(f" (about {wait:.1f} s of work ahead)")

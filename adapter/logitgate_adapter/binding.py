@@ -28,6 +28,8 @@ _GLUE = Path(__file__).with_name("llama_glue.c")
 
 @dataclass(frozen=True)
 class Binding:
+    """The loaded cffi module, with the folders that it and llama.cpp's libraries came from."""
+
     ffi: Any
     lib: Any
     folder: Path
@@ -37,7 +39,7 @@ class Binding:
         return str(self.ffi.string(pointer).decode(errors="replace")) if pointer else ""
 
     def take_errors(self) -> str:
-        """What llama.cpp has logged as errors since the last call."""
+        """Returns the errors that llama.cpp has logged since the last call, and clears them."""
         errors = self.text(self.lib.logitgate_errors)
         self.lib.logitgate_errors[0] = b"\0"
         return " ".join(errors.split()) or "llama.cpp gave no reason"
@@ -76,14 +78,20 @@ def load_binding(folder: Path, libraries: Path) -> Binding:
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     except ImportError as error:
-        raise StartupError(f"cannot load the llama.cpp binding: {error}") from None
+        raise StartupError(
+            f"cannot load the llama.cpp binding: {error}",
+            "compile it again against these llama.cpp libraries",
+        ) from None
     lib = module.lib
     lib.logitgate_capture_log()
     # AWS's images ship backends as plug-ins, and llama.cpp would look for them beside Python.
     if not lib.ggml_backend_dev_count():
         lib.ggml_backend_load_all_from_path(os.fsencode(libraries))
     if not lib.ggml_backend_dev_count():
-        raise StartupError(f"no llama.cpp backend in {libraries} loads on this machine")
+        raise StartupError(
+            f"no llama.cpp backend in {libraries} loads on this machine",
+            "use a build of llama.cpp for this hardware",
+        )
     lib.llama_backend_init()
     return Binding(module.ffi, lib, folder, libraries)
 

@@ -15,14 +15,14 @@ READ_SECONDS = 20
 
 
 class Bodies:
-    """For use on one event loop."""
+    """Reads bodies against one shared memory budget. Use it from a single event loop."""
 
     def __init__(self) -> None:
         self._held_bytes = 0
 
     @asynccontextmanager
     async def read(self, request: Request) -> AsyncIterator[bytes]:
-        """The body counts against the budget until the block ends."""
+        """Yields the decompressed body, which counts against the budget until the block ends."""
         check_body_size(int(request.headers.get("content-length", 0)))
         chunks, size = [], 0
         try:

@@ -1,4 +1,4 @@
-"""Saved sequence states by key, within a budget of bytes. Plain Python: it needs no model."""
+"""A cache of saved sequence states within a budget of bytes. It works without a model."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -16,7 +16,10 @@ class _Entry(Generic[Value]):
 
 
 class StateCache(Generic[Value]):
-    """Evicts the least recently used. One thread changes it; any may ask what it holds."""
+    """A cache that evicts the least recently used entry.
+
+    Only one thread may change it, but any thread may ask what it holds.
+    """
 
     def __init__(self, budget_bytes: int) -> None:
         self.budget_bytes = budget_bytes
@@ -39,9 +42,9 @@ class StateCache(Generic[Value]):
     def put(
         self, key: Hashable, size: int, make: Callable[[], Value], *, pin: bool = False
     ) -> bool:
-        """Makes room first, calls `make` only if the value fits, and says whether it did.
+        """Stores the result of `make` if `size` bytes can fit, and returns whether it did.
 
-        A pinned entry stays until it is discarded.
+        It evicts other entries before it calls `make`. A pinned entry stays until it is discarded.
         """
         self.discard(key)
         if not self.fits(size):

@@ -11,7 +11,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from logitgate_adapter.errors import StartupError
 
-# Shaped like a real message, so that a template which escapes or rewrites one is caught.
+# The marker looks like a real message, so that a template that escapes or rewrites one is caught.
 _MARKER = '{"logitgate": "<user & message>"}'
 # Some templates print today's date. Scores must not depend on the day.
 _TODAY = date(2026, 1, 1)
@@ -30,7 +30,10 @@ class Frame:
 
 
 def render_frame(template: str, *, system: str, bos: str = "", eos: str = "") -> Frame:
-    """Renders as Hugging Face tokenizers do, with a generation prompt and thinking turned off."""
+    """Renders the template and returns the text before and after the user's message.
+
+    It renders as Hugging Face tokenizers do, with a generation prompt and thinking turned off.
+    """
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )

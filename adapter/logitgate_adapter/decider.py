@@ -1,4 +1,4 @@
-"""Answers named rows: fills in their question, and adds an action to their scores."""
+"""Answers rows that name a decision: fills in the question, and adds an action to the scores."""
 
 import random
 from collections.abc import Iterable, Mapping
@@ -13,6 +13,8 @@ _NAMES_SHOWN = 12
 
 
 class Decider:
+    """A release's named decisions, with their policies for the hardware that it runs on."""
+
     def __init__(self, decisions: Iterable[NamedDecision], hardware: str) -> None:
         self._decisions = {decision.name: decision for decision in decisions}
         self._policies = {
@@ -23,12 +25,13 @@ class Decider:
         }
 
     def expand(self, row: Row | NamedRow) -> Row:
+        """Fills in a named row's question, options and layout. Any other row passes unchanged."""
         if isinstance(row, Row):
             return row
         if not (decision := self._decisions.get(row.name)):
             names = ", ".join(sorted(self._decisions)[:_NAMES_SHOWN]) or "none"
-            message = f"no decision is named {quoted(row.name)}; this release has {names}"
-            raise RequestError(Code.UNKNOWN_DECISION, message)
+            cause = f"no decision is named {quoted(row.name)}"
+            raise RequestError(Code.UNKNOWN_DECISION, cause, f"this release has {names}")
         return Row(
             id=row.id,
             state=row.state,
@@ -38,7 +41,7 @@ class Decider:
         )
 
     def judge(self, row: NamedRow, result: Mapping[str, Any]) -> dict[str, Any]:
-        """The fields that a named row's result has beside those of any other."""
+        """Returns the extra fields of a named row's result, such as its choice and action."""
         decision, policy = self._decisions[row.name], self._policies.get(row.name)
         choice, confidence, margin, reason = judge(
             result["option_ids"],
@@ -58,7 +61,7 @@ class Decider:
             "calibrated": policy is not None,
             "action": reason.action.value,
             "reason": reason.value,
-            # Drawn, not hashed from the id: a caller's ids need not be distinct or even.
+            # This is drawn at random, because a caller's ids may repeat or be unevenly spread.
             "spot_check": reason.action is Action.AUTOMATE
             and random.random() < decision.spot_check,
             "decision_version": decision.version,

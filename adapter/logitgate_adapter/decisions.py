@@ -13,17 +13,19 @@ from logitgate_adapter.wire import Layout, Option
 
 MIN_LETTER_MASS = 0.5
 MAX_UNKNOWN_SHARE = 0.2
-"""Both apply while certifying too, so a change to either needs new evidence."""
+"""Certifying applies both limits too, so a change to either needs new evidence."""
 
 
 class Action(StrEnum):
+    """What the caller should do with a decision's answer."""
+
     AUTOMATE = "automate"
     REVIEW = "review"
     ABSTAIN = "abstain"
 
 
 class Reason(StrEnum):
-    """In order of precedence."""
+    """Why an answer got its action. The first reason that applies, in this order, is given."""
 
     UNKNOWN_OPTION = "unknown_option"
     ABSTAIN_OPTION = "abstain_option"
@@ -50,7 +52,7 @@ class DecisionPolicy:
     hardware: str
     temperature: float
     threshold: float | None
-    """None where nothing is certified."""
+    """The least confidence at which an answer is automated, or None if nothing is certified."""
     tested: tuple[str, ...]
     """The options that had cases."""
 
@@ -67,7 +69,7 @@ class DecisionPolicy:
     def reason(
         self, choice: str, confidence: float, letter_mass: float, unknown_share: float
     ) -> Reason:
-        """For a choice that is no abstention. Each test is written so that NaN fails it."""
+        """Returns the reason for a choice that is not an abstention. NaN fails every check."""
         if self.threshold is None:
             return Reason.NOT_CERTIFIED
         if not letter_mass >= MIN_LETTER_MASS:
@@ -81,6 +83,8 @@ class DecisionPolicy:
 
 @dataclass(frozen=True, kw_only=True)
 class NamedDecision:
+    """A decision as a release ships it, with a policy for each kind of hardware with evidence."""
+
     ALWAYS_STORED = ("layout", "abstain", "spot_check", "policies")
 
     name: str
@@ -112,13 +116,13 @@ class NamedDecision:
 
 
 class Judgement(NamedTuple):
-    """What a named decision makes of one row's logits. Its action is `reason.action`."""
+    """A named decision's answer for one row. The action is `reason.action`."""
 
     choice: str
     confidence: float
     """The probability of the choice, at the policy's temperature if there is a policy."""
     margin: float
-    """How far that lies above the probability of the second best option."""
+    """How far the confidence lies above the probability of the second best option."""
     reason: Reason
 
 

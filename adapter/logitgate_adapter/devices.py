@@ -15,8 +15,10 @@ _CPU_FEATURE = re.compile(r"\b((?:AVX|AMX|NEON|SVE|SME|DOTPROD|MATMUL)\w*) = 1\b
 
 @dataclass(frozen=True, kw_only=True)
 class Devices:
+    """The devices that a model runs on, and the names by which answers report them."""
+
     gpus: tuple[Any, ...]
-    """ggml's handles. Empty when the model runs on the CPU."""
+    """ggml's handles for the GPUs. There are none when the model runs on the CPU."""
     hardware: str
     backends: tuple[str, ...]
 
@@ -43,9 +45,8 @@ def pick_devices(binding: Binding, wanted: Device) -> Devices:
     if wanted is Device.CUDA:
         raise StartupError(
             "this release needs a CUDA GPU and llama.cpp finds none (backends loaded from "
-            f"{binding.libraries}: {', '.join(backends)}",
-            f"{binding.take_errors()}); use a GPU instance with driver 580 or later, or a CPU "
-            "runtime",
+            f"{binding.libraries}: {', '.join(backends)}; {binding.take_errors()})",
+            "use a GPU instance with driver 580 or later, or a CPU runtime",
         )
     features = _CPU_FEATURE.findall(text(lib.llama_print_system_info()))
     return Devices(gpus=(), hardware=" ".join([platform.machine(), *features]), backends=backends)

@@ -1,7 +1,8 @@
-"""Scores prompts a batch at a time, starting each from the longest prefix that it has saved.
+"""Scores prompts one batch at a time, starting each from the longest prefix that is saved.
 
-A recurrent model cannot rewind, so reuse means saving and restoring whole sequence states. A
-restored state is the one that decoding would have made, cut for cut, so reuse moves no logit.
+A recurrent model cannot rewind, so the engine reuses a prefix by saving and restoring the whole
+sequence state. A restored state was decoded in the same batches as a fresh run would use, so reuse
+never changes a logit.
 """
 
 import time
@@ -31,11 +32,11 @@ class Task:
     prefix_seconds: float = 0
     suffix_seconds: float = 0
     state_seconds: float = 0
-    """Spent saving and restoring."""
+    """The time spent saving and restoring sequence states."""
     restored_bytes: int = 0
     restarted: bool = False
     keys: dict[int, Hashable] = field(init=False)
-    """The cache key of each boundary: the exact tokens up to it, and how they were cut."""
+    """The cache key of each shareable prefix, by length: its tokens and where its batches end."""
 
     def __post_init__(self) -> None:
         tokens, cuts = self.prompt.tokens, self.prompt.cuts
@@ -46,18 +47,21 @@ class Task:
 
 
 class Engine:
-    """One thread runs it. Others may ask for its estimates of work."""
+    """Runs tasks on one context. Only one thread runs it, but others may ask for estimates."""
 
     def __init__(self, context: Context, *, has_encoder: bool, cache_bytes: int) -> None:
         self._context = context
         self._has_encoder = has_encoder
         self.cache: StateCache[SavedState] = StateCache(cache_bytes)
         self.resident: Task | None = None
-        """The unfinished task whose sequence the context holds."""
+        """The unfinished task whose sequence is in the context now."""
         self._resident_bytes = 0
 
     def work_left(self, tasks: Sequence[Task], saved: Set[Hashable] = frozenset()) -> int:
-        """The cost in tokens of finishing these tasks, after other work has `saved` prefixes."""
+        """Estimates the cost in tokens of finishing these tasks.
+
+        `saved` holds the keys of the prefixes that earlier work will have saved by then.
+        """
         work, own = 0, set()
         for task in tasks:
             reusable = (
@@ -72,11 +76,14 @@ class Engine:
         return work
 
     def prefixes(self, tasks: Sequence[Task]) -> set[Hashable]:
-        """What running these tasks will save."""
+        """Returns the cache keys of the prefixes that running these tasks will save."""
         return {key for task in tasks for key in task.keys.values() if self.cache.budget_bytes}
 
     def committed_work(self) -> int:
-        """What must run before another task can: one batch, or all of a task too large to park."""
+        """Returns the work, in tokens, that must run before another task can start.
+
+        That is the resident task's next batch, or all the rest of it if it is too large to park.
+        """
         if (task := self.resident) is None:
             return 0
         if not self.cache.fits(self._resident_bytes):
@@ -87,7 +94,7 @@ class Engine:
     def step(self, task: Task) -> int:
         """Runs the task's next batch and returns its cost. The last batch sets `task.scores`.
 
-        Another task may be resident only after `park` has succeeded.
+        If another task is resident, `park` must succeed first.
         """
         if self.resident is not task:
             with self._discarding_on_failure(task):
@@ -99,12 +106,13 @@ class Engine:
         except RequestError as error:
             if error.code is not Code.NON_FINITE_LOGITS or task.restarted:
                 raise
-            # The NaN may be one that an abandoned prompt left behind, and that is now wiped.
+            # An abandoned prompt may have left the NaN behind. The context is now wiped, so retry
+            # once.
             task.position, task.reused_tokens, task.restarted = 0, 0, True
         return tokens + BATCH_OVERHEAD_TOKENS
 
     def park(self) -> bool:
-        """Sets the resident task aside, if the cache's budget has room for its state."""
+        """Caches the resident task's state if it fits, and returns whether the context is free."""
         if self.resident and self._save(self.resident, self.resident, pin=True):
             self.resident = None
         return self.resident is None
@@ -117,7 +125,7 @@ class Engine:
 
     @contextmanager
     def _discarding_on_failure(self, task: Task) -> Iterator[None]:
-        """After a failure or a NaN, nothing that the prompt touched can be trusted."""
+        """Discards all that the task touched after a failure or a NaN, as it cannot be trusted."""
         try:
             yield
         except BaseException:

@@ -4,7 +4,10 @@ from enum import StrEnum
 
 
 class StartupError(Exception):
-    """The model, the libraries or the host cannot serve. The message gives the cause and fix."""
+    """The server cannot start because of the model, the libraries or the host.
+
+    The message gives the cause, and then the fix.
+    """
 
     code = "startup_failed"
 
@@ -56,7 +59,7 @@ _STATUS = {
 
 
 class RequestError(Exception):
-    """A request gets no scores. The next request is unaffected."""
+    """A request cannot be scored. The next request is unaffected."""
 
     def __init__(self, code: Code, message: str, fix: str | None = None) -> None:
         super().__init__(f"{message}; {fix}" if fix else message)
@@ -72,11 +75,14 @@ class RequestError(Exception):
 
 
 def overloaded(detail: str = "") -> RequestError:
-    """Starts with the AWS sample's words for a busy server."""
+    """Returns the error for a busy server, which starts with the same words as the AWS sample's."""
     return RequestError(Code.OVERLOADED, "model is busy", f"retry the request{detail}")
 
 
 def quoted(text: str) -> str:
-    """A caller's text for a message: always encodable, and short, as SageMaker passes on 2 KB."""
+    """Quotes a caller's text for use in a message.
+
+    The result can always be encoded, and is short because SageMaker passes on only 2 KB.
+    """
     shown = text if len(text) <= 40 else text[:40] + "..."
     return repr(shown)

@@ -1,8 +1,8 @@
 """Chooses between llama.cpp's two CPU kernels for K-quantized weights.
 
 By default llama.cpp repacks weights at load, and a repacked tensor cannot use the tiled kernel of
-newer builds, which is the faster one with AVX-512 VNNI. The choice moves logits, so it depends
-only on what an answer's identity holds: the model, the build and the hardware.
+newer builds, which is the faster one with AVX-512 VNNI. The choice changes logits, so it depends
+only on what every answer reports: the model, the llama.cpp build and the hardware.
 """
 
 import os
@@ -11,10 +11,11 @@ from pathlib import Path
 from logitgate_adapter.binding import Binding
 
 _TILED_KERNEL = b"ggml_compute_forward_mul_mat_tiled"
-_K_QUANTIZED = range(10, 19)  # llama_ftype, from Q2_K to Q6_K.
+_K_QUANTIZED = range(10, 19)  # These are the llama_ftype values from Q2_K to Q6_K.
 
 
 def should_repack(binding: Binding, gguf: Path, hardware: str) -> bool:
+    """Returns True unless the faster tiled kernel can run this model on this hardware."""
     features = hardware.split()
     if "AVX512_VNNI" not in features or "AMX_INT8" in features:  # AMX needs the repacking.
         return True

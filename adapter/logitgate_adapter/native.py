@@ -1,4 +1,4 @@
-"""A loaded model, its vocabulary and its context. Owns llama.cpp's pointers and frees them."""
+"""Wrappers for a llama.cpp model, vocabulary and context, which own and free its pointers."""
 
 import mmap
 import os
@@ -15,11 +15,11 @@ from logitgate_adapter.errors import Code, RequestError, StartupError
 
 Logits = NDArray[np.float32]
 SavedState = mmap.mmap
-"""Mapped rather than allocated, so that dropping one returns its memory to the system at once."""
+"""A saved sequence state. It is an mmap, so that dropping it frees its memory at once."""
 
 
 class Vocabulary:
-    """Safe to use from any thread."""
+    """A model's vocabulary and tokenizer. It is safe to use from any thread."""
 
     def __init__(self, binding: Binding, pointer: Any) -> None:
         self._binding, self._pointer = binding, pointer
@@ -38,7 +38,7 @@ class Vocabulary:
             attributes = lib.llama_vocab_get_attr(pointer, token)
             if attributes & unknown:
                 self.unknown.add(token)
-            # Some vocabularies define runs of white space this way. Those are ordinary text.
+            # Some vocabularies mark runs of white space as reserved. Treat those as ordinary text.
             if attributes & (reserved | unknown) and self.text(token).strip(" \t\r\n▁"):
                 self.reserved[token] = self.text(token)
 
@@ -48,7 +48,7 @@ class Vocabulary:
         return self._binding.text(self._binding.lib.llama_vocab_get_text(self._pointer, token))
 
     def tokenize(self, text: str) -> list[int]:
-        """Matches reserved tokens by their text, and adds none."""
+        """Tokenizes text, matching reserved tokens by their spelling and adding no BOS or EOS."""
         ffi, lib = self._binding.ffi, self._binding.lib
         data = text.encode()
         capacity = len(data) + 8
@@ -74,11 +74,14 @@ class LoadedModel:
         binding.take_errors()
         self.pointer = lib.llama_model_load_from_file(os.fsencode(gguf), params)
         if not self.pointer:
-            raise StartupError(f"llama.cpp cannot load {gguf}: {binding.take_errors()}")
+            raise StartupError(
+                f"llama.cpp cannot load {gguf}: {binding.take_errors()}",
+                "check that this llama.cpp supports the model, and that the model fits in memory",
+            )
         if not lib.llama_model_has_decoder(self.pointer):
             self.close()
             raise StartupError(
-                f"{gguf} is an encoder alone and has no logits", "use a language model"
+                f"{gguf} is an encoder-only model and has no logits", "use a language model"
             )
         self.vocabulary = Vocabulary(binding, lib.llama_model_get_vocab(self.pointer))
         self.chat_template = binding.text(lib.llama_model_chat_template(self.pointer, ffi.NULL))
@@ -92,7 +95,7 @@ class LoadedModel:
 
 
 class Context:
-    """The memory of one sequence. One thread owns it."""
+    """A llama.cpp context, which holds the memory of one sequence. Only one thread may use it."""
 
     def __init__(
         self, model: LoadedModel, *, max_tokens: int, batch_tokens: int, threads: int
@@ -139,7 +142,7 @@ class Context:
         self._lib.llama_synchronize(self._pointer)  # A GPU returns early, which would skew timing.
 
     def encode_and_start(self, tokens: Sequence[int]) -> None:
-        """For an encoder-decoder: reads the whole prompt, then takes the decoder's first step."""
+        """Encodes the whole prompt and takes the decoder's first step, in an encoder-decoder."""
         ids = self._ffi.new("llama_token[]", tokens)
         batch = self._lib.llama_batch_get_one(ids, len(tokens))
         self._check("encode", self._lib.llama_encode(self._pointer, batch) == 0)
@@ -147,7 +150,7 @@ class Context:
         self.decode([start if start >= 0 else self._model.vocabulary.bos], want_logits=True)
 
     def logits(self) -> Logits:
-        """The last position's logits, valid until the next call on this context."""
+        """Returns the last position's logits, which are valid until this context's next call."""
         pointer = self._lib.llama_get_logits_ith(self._pointer, -1)
         self._check("read logits", bool(pointer))
         return np.frombuffer(self._ffi.buffer(pointer, 4 * self._model.vocabulary.size), np.float32)

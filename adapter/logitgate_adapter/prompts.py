@@ -1,4 +1,4 @@
-"""The prompt versions: what a model reads for a row. A released version never changes its text."""
+"""The prompt versions, which turn a row into a model's input. A released one never changes."""
 
 import json
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from logitgate_adapter.wire import LETTERS, Layout, Row, State
 
 @dataclass(frozen=True)
 class Content:
-    """The text that carries a row, in three parts. Other rows may share `opening + shared`."""
+    """A row's prompt text, in three parts. Other rows may share the prefix `opening + shared`."""
 
     opening: str
     shared: str
@@ -26,7 +26,7 @@ class PromptVersion:
     system: str | None
     """The system message for the model's chat template, or None where no template applies."""
     letter_prefix: str
-    """What stands between the end of the prompt and the letter that a causal model writes."""
+    """The text between the end of the prompt and the letter that a causal model writes."""
 
 
 def _json(value: object) -> str:
@@ -47,7 +47,8 @@ def _direct_options(row: Row) -> Content:
     state = _json(row.state)
     question = f'{_json(row.question)}, "options": {_json(options)}'
     if row.layout is Layout.QUESTION_FIRST:
-        # A text's opening quote is as a rule a token of its own, and one fewer to decode.
+        # A string's opening quote is usually a token of its own. Sharing it leaves one token fewer
+        # to decode for each row.
         quote = ' "' if isinstance(row.state, str) else ""
         rest = f" {state}}}".removeprefix(quote)
         return Content('{"criterion":', f' {question}, "evidence":{quote}', rest)
@@ -67,7 +68,7 @@ def _plain(row: Row) -> Content:
 
 DEFAULT_PROMPT = "direct-options-v1"
 PROMPT_VERSIONS = {
-    # SemIf's prompt, to the byte.
+    # This is SemIf's prompt, byte for byte.
     "direct-options-v1": PromptVersion(
         write=_direct_options,
         system="Apply the supplied criterion to the supplied evidence. Choose exactly one listed "

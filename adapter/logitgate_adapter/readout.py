@@ -1,4 +1,4 @@
-"""From the logits of a whole vocabulary to the scores of a row's options."""
+"""Turns the logits of the whole vocabulary into the scores of a row's options."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,9 @@ class Scores:
 
 def read_scores(logits: NDArray[np.float32], letters: Sequence[int]) -> Scores:
     chosen = logits[list(letters)].astype(np.float64)
-    peak = float(logits.max())  # NaN if any logit is. Minus infinity elsewhere is a masked token.
+    # The peak is NaN if any logit is. Minus infinity is allowed outside the letters, where it marks
+    # a masked token.
+    peak = float(logits.max())
     if not (np.isfinite(peak) and np.isfinite(chosen).all()):
         raise RequestError(Code.NON_FINITE_LOGITS, "the model gave a logit that is not finite")
     weights = np.exp(chosen - chosen.max())

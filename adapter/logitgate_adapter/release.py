@@ -1,4 +1,4 @@
-"""A release folder: `model.gguf`, and `release.json`, which says what the model must be."""
+"""A release's folder, which holds `model.gguf` and the `release.json` that describes it."""
 
 import hashlib
 import json
@@ -15,21 +15,23 @@ MODEL_FILE = "model.gguf"
 RELEASE_FILE = "release.json"
 FORMAT_VERSION = 1
 DECISIONS_FORMAT_VERSION = 2
-"""Adds `decisions`. A release without any is still written in format 1, and so keeps its id."""
+"""The format that adds `decisions`. A release with none is written in format 1, to keep its id."""
 NUMERICS_VERSION = 1
-"""Raised by any change that moves logits: tokens, cuts between batches, or context settings."""
+"""Raise this with any change that moves logits: to tokens, batch cuts or context settings."""
 
 
 class Device(StrEnum):
     CPU = "cpu"
     CUDA = "cuda"
-    """Fails to start without a CUDA device."""
+    """The server fails to start without a CUDA device."""
     AUTO = "auto"
-    """A GPU if there is one. For laptops."""
+    """The server uses a GPU if there is one. This is meant for laptops."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Release:
+    """The contents of `release.json`: the pinned model, the prompt, the image and the decisions."""
+
     ALWAYS_STORED = ("revision", "device", "runtime", "image_tag")
 
     model: str
@@ -40,17 +42,17 @@ class Release:
     prompt: str
     device: Device = Device.AUTO
     runtime: str | None = None
-    """The base image's digest. A laptop has none."""
+    """The digest of the runtime's image, or None on a laptop."""
     image_tag: str | None = None
     decisions: tuple[NamedDecision, ...] = ()
 
     @property
     def id(self) -> str:
-        """Changes with anything in the folder or the image."""
+        """A hash that changes whenever anything in the release's folder or image does."""
         return short_hash(self.to_json())
 
     def fingerprint(self, llama_cpp_build: str) -> str:
-        """Changes only with what moves logits on given hardware."""
+        """Returns a hash of only those things that determine the logits on given hardware."""
         runtime = self.runtime or llama_cpp_build
         return short_hash(json.dumps([self.sha256, runtime, self.prompt, NUMERICS_VERSION]))
 
@@ -64,7 +66,7 @@ class Release:
             fields = json.loads(path.read_bytes())
             version = fields.pop("version")
             if version not in (FORMAT_VERSION, DECISIONS_FORMAT_VERSION):
-                raise StartupError(f"{path} has format {version}", "this needs a newer logitgate")
+                raise StartupError(f"{path} has format {version}", "use a newer logitgate")
             decisions = tuple(map(NamedDecision.from_json, fields.get("decisions", ())))
             release = cls(**{**fields, "device": Device(fields["device"]), "decisions": decisions})
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
@@ -72,7 +74,7 @@ class Release:
                 f"{path} is not a readable release ({error!r})", "redeploy"
             ) from None
         if release.prompt not in PROMPT_VERSIONS:
-            raise StartupError(f"prompt {release.prompt!r} needs a newer logitgate")
+            raise StartupError(f"prompt {release.prompt!r} is unknown", "use a newer logitgate")
         return release
 
     def verify(self, gguf: Path) -> None:
@@ -84,6 +86,9 @@ class Release:
                     raise StartupError(f"{gguf} has {size:,} bytes, not {self.bytes:,}", fix)
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
         except OSError as error:
-            raise StartupError(f"cannot read {gguf}: {error.strerror}") from None
+            raise StartupError(
+                f"cannot read {gguf}: {error.strerror}",
+                "check that the file exists and is readable",
+            ) from None
         if digest != self.sha256:
             raise StartupError(f"{gguf} has sha256 {digest}, not {self.sha256}", fix)

@@ -1,4 +1,4 @@
-"""The bodies of successful replies: the AWS sample's fields, and ours beside them."""
+"""Builds the bodies of successful replies, with the AWS sample's fields and logitgate's own."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from logitgate_adapter.engine import Task
 
 Json = dict[str, Any]
 
-# The sample's `serving_config` and `readout`, for a single row and for a group.
+# The AWS sample's `serving_config` and `readout`, for a single row (False) and a group (True).
 _MODES = {
     False: (
         "llamacpp-direct-v1",
@@ -51,7 +51,7 @@ def result(
 
 
 def work_timing(tasks: Sequence[Task]) -> Json:
-    """What the engine did for a group. A prefix is the part of a prompt that others may share."""
+    """Sums up the engine's work on a group. A prefix is the shareable start of a prompt."""
     prefixes = [max(task.prompt.boundaries, default=0) for task in tasks]
     suffix_tokens = sum(len(task.prompt.tokens) for task in tasks) - sum(prefixes)
     return {

@@ -1,4 +1,4 @@
-"""The routes of SageMaker's container contract, and those of System One."""
+"""The HTTP routes of SageMaker's container contract and of TypeSafe's System One API."""
 
 import asyncio
 import logging
@@ -48,7 +48,7 @@ def create_app(service: Service) -> Starlette:
         return await respond(request, {_JSON: answers})
 
     async def respond(request: Request, handlers: Mapping[str, _Handler]) -> Response:
-        """`handlers` are by media type."""
+        """Passes the body to the handler for its media type, and turns errors into replies."""
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if media_type not in handlers:
             message = f"Content-Type must be {_JSON}"
@@ -95,6 +95,7 @@ def create_app(service: Service) -> Starlette:
 
 
 async def _unless_left(request: Request, work: Awaitable[Response]) -> Response:
+    """Awaits `work`, but cancels it and raises `ClientDisconnect` if the caller leaves first."""
     answer = asyncio.ensure_future(work)
     left = asyncio.ensure_future(request.receive())  # After the body, only a disconnect can come.
     try:

@@ -15,12 +15,12 @@ from logitgate_adapter.errors import Code, RequestError
 HANG_SECONDS = 60.0
 """A batch that outlasts SageMaker's limit for a whole request counts as a hang."""
 TRIAL_SHARE = 0.2
-"""Once a job has run for this share of its time, its own pace says whether it can finish."""
+"""After a job has run for this share of its time, its own pace predicts whether it can finish."""
 
 
 @dataclass(eq=False, kw_only=True)
 class Job:
-    """One request. Cancelling `done` drops its remaining work at the next cut."""
+    """One request in the queue. Cancelling `done` drops its work after the current batch."""
 
     tasks: list[Task]
     window: Window
@@ -35,6 +35,8 @@ class Job:
 
 
 class Scheduler:
+    """Admits jobs to the queue, and runs them one batch at a time on the engine's thread."""
+
     def __init__(self, engine: Engine, *, max_wait: float) -> None:
         self.pace = Pace()
         self._engine = engine
@@ -43,13 +45,13 @@ class Scheduler:
         self._queue: list[Job] = []
         self._accepting = True
         self._running: tuple[Job, float] | None = None
-        """Whose batch is in the engine, and since when."""
+        """The job whose batch is in the engine, and the time at which that batch started."""
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
     @property
     def healthy(self) -> bool:
-        """Busy is healthy. Dead, hung or shutting down is not."""
+        """True unless the engine is dead, hung or shutting down. A busy engine is healthy."""
         return self._accepting and self._batch_seconds() <= HANG_SECONDS
 
     @property
@@ -57,7 +59,7 @@ class Scheduler:
         return len(self._queue)
 
     def submit(self, job: Job) -> None:
-        """Queues the job or raises at once."""
+        """Queues the job, or raises `RequestError` at once if it is refused."""
         engine = self._engine
         with self._changed:
             if not self.healthy:
@@ -79,7 +81,10 @@ class Scheduler:
             self._changed.notify()
 
     def overdue(self, job: Job) -> RequestError:
-        """The error for a job at its deadline: final if it had the engine nearly to itself."""
+        """Returns the error for a job that has reached its deadline.
+
+        If the job had the engine nearly to itself, a retry would not help, so the error is final.
+        """
         if (seconds := job.seconds_run + self._batch_seconds(job)) > 0.9 * job.window.seconds:
             return too_slow(max(seconds, job.window.seconds), job.window)
         return RequestError(Code.DEADLINE_EXCEEDED, "the deadline passed in the queue", "retry")
@@ -98,7 +103,7 @@ class Scheduler:
         return not self._thread.is_alive()
 
     def _batch_seconds(self, job: Job | None = None) -> float:
-        """How long the current batch has run, or 0 if it is not this job's."""
+        """Returns how long the current batch has run, or 0 if it is not the given job's."""
         running = self._running
         return time.monotonic() - running[1] if running and job in (None, running[0]) else 0
 
@@ -121,7 +126,7 @@ class Scheduler:
                 self._changed.wait()
 
     def _advance(self, job: Job) -> None:
-        """Runs one batch of the job, or of the one before if that cannot be set aside."""
+        """Runs one batch of the job, or of the resident task's job if that cannot be parked."""
         engine, started = self._engine, time.monotonic()
         self._running = (job, started)
         try:
@@ -148,7 +153,8 @@ class Scheduler:
         if job.tasks[-1].scores:
             job.settle()
         elif job.seconds_run > TRIAL_SHARE * job.window.seconds:
-            # Admission went by short prompts, but tokens cost more the deeper they lie.
+            # Admission's estimate is based on short prompts, but later tokens in a prompt cost
+            # more.
             needed = job.seconds_run * (1 + self._engine.work_left(job.tasks) / job.work_done)
             if needed > job.window.seconds:
                 job.settle(too_slow(needed, job.window))

@@ -23,6 +23,8 @@ MAX_REQUEST_TOKENS = 65_536
 
 
 class Scorer:
+    """A release that is loaded and ready to score. Every answer reports its `identity`."""
+
     def __init__(
         self,
         binding: Binding,

@@ -1,4 +1,4 @@
-"""What the image's build asks of it before the push: score a row, and say what it holds."""
+"""The test that a new image runs before it is pushed: it scores a row and lists its packages."""
 
 import asyncio
 import hashlib

@@ -19,20 +19,20 @@ DRAIN_SECONDS = 25
 
 @contextmanager
 def bind(host: str, port: int) -> Iterator[socket.socket]:
-    """Claims the port before the model takes its time to load. It refuses callers until `serve`."""
+    """Claims the port before the slow model load. Connections are refused until `serve` runs."""
     with closing(socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)) as listener:
         if os.name == "posix":
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             listener.bind((host, port))
         except OSError as error:
-            message = f"cannot listen on {host}:{port} ({error.strerror}); choose another port"
-            raise StartupError(message) from None
+            cause = f"cannot listen on {host}:{port} ({error.strerror})"
+            raise StartupError(cause, "choose another port") from None
         yield listener
 
 
 class HttpServer(uvicorn.Server):
-    """On shutdown, finishes what it admitted. What takes too long gets a retryable error."""
+    """A server that finishes admitted requests on shutdown. Late ones get a retryable error."""
 
     def __init__(self, service: Service) -> None:
         config = uvicorn.Config(
@@ -41,7 +41,9 @@ class HttpServer(uvicorn.Server):
             access_log=False,
             log_level="warning",
             server_header=False,
-            timeout_keep_alive=75,  # Longer than a proxy's, so that we never close under a request.
+            # This is longer than a proxy's timeout, so that the server never closes a connection
+            # just as a request arrives.
+            timeout_keep_alive=75,
             timeout_graceful_shutdown=DRAIN_SECONDS + 1,
         )
         super().__init__(config)
@@ -60,7 +62,7 @@ class HttpServer(uvicorn.Server):
 
 def serve(service: Service, listener: socket.socket) -> None:
     server = HttpServer(service)
-    # uvicorn raises the signal again once it has drained. Handled, that ends in a clean exit.
+    # uvicorn raises the signal again after draining. With a handler in place, the exit is clean.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
     with closing(service):

@@ -1,4 +1,4 @@
-"""Answers request bodies with reply bodies. Knows nothing of HTTP."""
+"""Turns request bodies into reply bodies, independently of HTTP."""
 
 import asyncio
 import math
@@ -25,14 +25,14 @@ from logitgate_adapter.wire import NamedRow, Request, parse_document, read_reque
 class _Prepared:
     request: Request
     survey: Survey | None
-    """If the body was System One's."""
+    """The System One request, if the body was one."""
     tasks: list[Task]
-    """In the caller's order."""
+    """One task for each row, in the caller's order."""
     seconds: float
 
 
 class Service:
-    """Takes over the scorer, and is warm once constructed."""
+    """Answers requests with a scorer, which it warms up when constructed and frees on `close`."""
 
     def __init__(self, scorer: Scorer, settings: Settings, telemetry: Telemetry) -> None:
         self.scorer = scorer
@@ -45,14 +45,15 @@ class Service:
         self._unread = threading.Semaphore(MAX_QUEUED_REQUESTS)
         try:
             self._warm_up()
-        except BaseException:  # Ctrl-C too: Metal aborts at exit over what was not freed.
+        # This includes Ctrl-C, because Metal aborts at exit if anything was not freed.
+        except BaseException:
             self.close()
             raise
 
     async def answer(self, body: bytes, *, system_one: bool = False) -> replies.Json:
-        """Raises `RequestError`. Cancelling the call drops the work.
+        """Returns the reply to a body, or raises `RequestError`. Cancelling it drops the work.
 
-        A body with `questions` is System One's, also without `system_one`.
+        A body with `questions` is read as a System One request even if `system_one` is false.
         """
         arrived = time.monotonic()
         prepared = await self._read(body, system_one)
@@ -73,7 +74,10 @@ class Service:
             self.scorer.close()
 
     def _warm_up(self) -> None:
-        """Pages the weights in and compiles GPU kernels. The second row gives the first pace."""
+        """Scores two sample rows, to page the weights in and compile the GPU kernels.
+
+        The second row gives the scheduler its first estimate of the pace.
+        """
         prompts, identity = self.scorer.prompts, self.scorer.identity
         try:
             room = identity["max_prompt_tokens"] - len(prompts.build(PROBE).tokens)
@@ -85,7 +89,10 @@ class Service:
                 self.scheduler.submit(job)
                 job.done.result()
         except RequestError as error:
-            raise StartupError(f"the model fails on a sample row: {error}") from None
+            raise StartupError(
+                f"the model fails on a sample row: {error.cause}",
+                error.fix or "use another model or runtime",
+            ) from None
 
     async def _read(self, body: bytes, system_one: bool) -> _Prepared:
         if not self._unread.acquire(blocking=False):
@@ -105,8 +112,8 @@ class Service:
             tasks.append(Task(self.scorer.prompts.build(self._decider.expand(row))))
             tokens += len(tasks[-1].prompt.tokens)
             if tokens > MAX_REQUEST_TOKENS:
-                message = f"the rows exceed {MAX_REQUEST_TOKENS} tokens in all; send fewer at once"
-                raise RequestError(Code.TOO_MANY_TOKENS, message)
+                cause = f"the rows exceed {MAX_REQUEST_TOKENS} tokens in all"
+                raise RequestError(Code.TOO_MANY_TOKENS, cause, "send fewer at once")
         return _Prepared(request, survey, tasks, time.monotonic() - started)
 
     async def _score(self, prepared: _Prepared, arrived: float) -> replies.Json:

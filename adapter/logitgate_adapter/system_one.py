@@ -1,4 +1,4 @@
-"""TypeSafe's System One API: its questions as our rows, and our results as its answers."""
+"""Translates TypeSafe's System One API: its questions into rows, and results into its answers."""
 
 import json
 import uuid
@@ -30,8 +30,10 @@ _WITHOUT_INSTRUCTIONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Survey:
+    """A parsed System One request, which is a set of questions about one state."""
+
     request: Request
-    """A row for each question that has more than one answer."""
+    """The rows to score: one for each question that has more than one possible answer."""
     questions: Mapping[str, Mapping[str, Any]]
 
     def reply(self, results: Sequence[Mapping[str, Any]], model: str) -> dict[str, Any]:
@@ -50,7 +52,10 @@ class Survey:
 
 
 def parse_survey(document: dict[str, Any]) -> Survey:
-    """`model` and unknown keys are ignored: a server has one model, and the SDK can add keys."""
+    """Checks a System One request and turns its questions into rows.
+
+    It ignores `model`, since a server has only one, and unknown keys, which the SDK may add.
+    """
     state, questions = document.get("state"), document.get("questions")
     if document.get("assets") or document.get("files"):
         _refuse(TEXT_ONLY)
@@ -64,10 +69,11 @@ def parse_survey(document: dict[str, Any]) -> Survey:
     rows = []
     for name, question in questions.items():
         try:
-            # A row's state is never empty, so the model reads "", {} or [].
+            # A row's state may not be empty, so an empty one is passed as its JSON: "", {} or [].
             rows.append(_row(name, state or json.dumps(state), question))
         except RequestError as error:
-            _refuse(f"questions[{quoted(name)}]: {error}")
+            cause = f"questions[{quoted(name)}]: {error.cause}"
+            raise RequestError(Code.INVALID_QUESTION, cause, error.fix) from None
     request = Request(
         rows=tuple(filter(None, rows)), grouped=True, deadline_ms=parse_deadline(document)
     )
@@ -75,7 +81,7 @@ def parse_survey(document: dict[str, Any]) -> Survey:
 
 
 def model_list(name: str) -> dict[str, Any]:
-    """The SDK insists on a date, and a release has none."""
+    """Lists the one model. It is dated today, as the SDK needs a date and a release has none."""
     today = datetime.now(UTC).date().isoformat()
     return {"models": [{"name": name, "description": "Served by logitgate", "release_date": today}]}
 
@@ -85,13 +91,13 @@ def reply_headers() -> dict[str, str]:
 
 
 def choice_confidence(probabilities: Sequence[float]) -> float:
-    """How far the best option is from a tie among all. Not a probability of being right."""
+    """Measures how far the best option is from an all-way tie, not its chance of being right."""
     even = 1 / len(probabilities)
     return 1.0 if even == 1 else max(0.0, (max(probabilities) - even) / (1 - even))
 
 
 def score_confidence(probabilities: Sequence[float]) -> float:
-    """How tightly the levels gather at the likeliest one, against an even spread."""
+    """Measures how tightly the levels gather at the likeliest one, compared with an even spread."""
     count, mode = len(probabilities), probabilities.index(max(probabilities))
     spread = sum(share * abs(level - mode) for level, share in enumerate(probabilities))
     even = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
@@ -99,7 +105,10 @@ def score_confidence(probabilities: Sequence[float]) -> float:
 
 
 def _row(name: str, state: object, question: object) -> Row | None:
-    """Worded as JevBench words its tasks for SemIf, so that published figures carry over."""
+    """Returns a question's row, or None if the question has only one possible answer.
+
+    The wording is the one that JevBench uses for SemIf, so that published figures carry over.
+    """
     if not isinstance(question, dict):
         _refuse("a question must be an object with a type")
     texts = _criteria(question)

@@ -47,7 +47,7 @@ def print_line(line: str) -> None:
 
 
 class Telemetry:
-    """Logs ids, never a caller's text, unless `log_text` asks for it."""
+    """Logs events and counts them. It logs ids, but a caller's text only if `log_text` is set."""
 
     def __init__(self, write: Callable[[str], object] | None, *, log_text: bool = False) -> None:
         self._write = write
@@ -60,7 +60,7 @@ class Telemetry:
     def event(self, event: str, **fields: object) -> None:
         if self._write:
             line = json.dumps({"event": event, "time": datetime.now(UTC).isoformat(), **fields})
-            with self._lock, suppress(OSError):  # A lost log costs no caller an answer.
+            with self._lock, suppress(OSError):  # A failed log write must not fail the request.
                 self._write(line)
 
     def decision(self, row: Row, result: Mapping[str, Any], *, queue_seconds: float) -> None:
@@ -84,12 +84,13 @@ class Telemetry:
     def failure(self, error: RequestError) -> None:
         with self._lock:
             self._failures[error.code] += 1
-        # A message about bad input may quote it.
+        # A message about bad input may quote the caller's text, so it is logged only with
+        # `log_text`.
         detail = {"error": str(error)} if self._log_text or error.status >= 500 else {}
         self.event("failure", code=error.code.value, status=error.status, **detail)
 
     def metrics(self, gauges: Mapping[str, int]) -> str:
-        """Prometheus's text format."""
+        """Returns the counters and these gauges in Prometheus's text format."""
         lines = ["# TYPE logitgate_failures_total counter"]
         with self._lock:
             for code, count in self._failures.items():

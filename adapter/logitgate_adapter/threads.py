@@ -1,4 +1,4 @@
-"""How many threads to compute on. More than the host really grants stall at every barrier."""
+"""Chooses the number of threads. With more than the host really grants, every barrier stalls."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ def default_threads() -> int:
     if sys.platform == "linux":
         return linux_threads(os.sched_getaffinity(0), Path("/"))
     if sys.platform == "darwin":
-        # Performance cores on Apple silicon, else all physical ones.
+        # Count the performance cores on Apple silicon, and otherwise all physical cores.
         for key in ("hw.perflevel0.physicalcpu", "hw.physicalcpu"):
             answer = subprocess.run(["/usr/sbin/sysctl", "-n", key], capture_output=True, text=True)
             if answer.stdout.strip().isdigit():
@@ -20,7 +20,7 @@ def default_threads() -> int:
 
 
 def linux_threads(affinity: Iterable[int], root: Path) -> int:
-    """The least of the physical cores in `affinity` and every CPU quota, rounded down."""
+    """Counts the physical cores in `affinity`, capped by every CPU quota and rounded down."""
     cores = {
         _read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or f"#{cpu}"
         for cpu in affinity
@@ -29,7 +29,7 @@ def linux_threads(affinity: Iterable[int], root: Path) -> int:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    """The quota, in cores, of this process's cgroup and each one above it, in v1 or v2."""
+    """Yields the CPU quota, in cores, of this process's cgroup and each one above it (v1 or v2)."""
     groups = {PurePosixPath()}
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""Turns a row into tokens, the places where they are cut into batches, and the letters' ids."""
+"""Turns a row into tokens, the points that cut them into batches, and the option letters' ids."""
 
 import hashlib
 import re
@@ -16,13 +16,17 @@ from logitgate_adapter.prompts import PromptVersion, state_text
 from logitgate_adapter.wire import LETTERS, Option, Row, State
 
 MIN_SHARED_TOKENS = 24
-"""A shorter part is not worth a batch and a saved state of its own."""
+"""A shared part with fewer tokens is not worth a batch and a saved state of its own."""
 MAX_CHARS_PER_TOKEN = 32
-"""Text beyond this times the token limit is refused without being tokenized."""
+"""Text longer than this many characters per allowed token is refused without being tokenized."""
 MAX_RUN_CHARS = 8192
-"""Some pre-tokenizers recurse once per character of a run, and overflow the stack near 26,000."""
+"""The longest word or run of white space that is accepted.
 
-_SPACE, _NOT_SPACE = r"[^\S\x1c-\x1f]", r"[\S\x1c-\x1f]"  # As Unicode has it, unlike Python's \s.
+Some pre-tokenizers recurse once per character of a run, and overflow the stack near 26,000.
+"""
+
+# These follow Unicode's definition of white space, which differs from Python's \s.
+_SPACE, _NOT_SPACE = r"[^\S\x1c-\x1f]", r"[\S\x1c-\x1f]"
 _LONG_RUN = re.compile(
     "|".join(f"(?<!{kind}){kind}{{{MAX_RUN_CHARS + 1}}}" for kind in (_SPACE, _NOT_SPACE))
 )
@@ -37,22 +41,31 @@ PROBE = Row(
 
 @dataclass(frozen=True, kw_only=True)
 class Prompt:
-    """Logits move with the way a prompt is cut, so everything here depends on the row alone."""
+    """A tokenized row, ready for the engine.
+
+    Logits change with the way a prompt is cut into batches, so every field depends on the row
+    alone.
+    """
 
     row: Row
     sha256: str
     tokens: tuple[int, ...]
     boundaries: tuple[int, ...]
-    """Lengths of the prefixes that other prompts may share."""
+    """The lengths of the prefixes that other prompts may share."""
     cuts: tuple[int, ...]
-    """Where each batch ends: at every boundary, at the end, and in between as size demands."""
+    """Where batches end: at every boundary, at the end, and wherever the batch size requires."""
     letters: tuple[int, ...]
     unknown_tokens: int
     unknown_share: float = 0
-    """Of the state's characters, white space and ASCII punctuation aside."""
+    """The share of the state's characters that the model cannot read.
+
+    White space and ASCII punctuation are not counted.
+    """
 
 
 class PromptBuilder:
+    """Builds the prompts of one model and prompt version, and refuses rows that it cannot read."""
+
     def __init__(
         self, model: LoadedModel, version: PromptVersion, *, max_tokens: int, batch_tokens: int
     ) -> None:
@@ -81,7 +94,7 @@ class PromptBuilder:
         tokens = self._encode(text)
         if len(tokens) > self._max_tokens:
             message = f"{len(tokens)} input tokens exceed limit {self._max_tokens}"
-            raise _refusal(row, Code.TOO_MANY_TOKENS, f"{message}; no truncation allowed")
+            raise _too_long(row, message)
         if self._controls(tokens) != self._frame_controls:
             message = "the text holds a control token that this model cannot read as plain text"
             raise _refusal(row, Code.INVALID_TEXT, message)
@@ -99,7 +112,10 @@ class PromptBuilder:
         )
 
     def _unknown_share(self, state: State) -> float:
-        """Counts characters, since a whole sentence in another script can be one unknown token."""
+        """Returns the share of the state's characters that become unknown tokens.
+
+        It counts characters because a whole sentence in another script can be one unknown token.
+        """
         vocabulary = self._vocabulary
         counts = Counter(_NOT_CONTENT.sub("", state_text(state)))
         unknown = sum(
@@ -111,17 +127,17 @@ class PromptBuilder:
 
     def _check_text(self, row: Row, text: str) -> None:
         if len(text) > (limit := self._max_tokens * MAX_CHARS_PER_TOKEN):
-            message = f"{len(text)} characters exceed limit {limit}; no truncation allowed"
-            raise _refusal(row, Code.TOO_MANY_TOKENS, message)
+            message = f"{len(text)} characters exceed limit {limit}"
+            raise _too_long(row, message)
         if _LONG_RUN.search(text):
             message = f"over {MAX_RUN_CHARS} characters in one word or one run of white space"
             raise _refusal(row, Code.INVALID_TEXT, message)
 
     def _encode(self, text: str, *, closed: bool = True) -> list[int]:
-        """The framed text's tokens, in which only the frame yields control tokens.
+        """Tokenizes the text inside its frame, so that only the frame yields control tokens.
 
-        Harmless text is tokenized in one piece with its frame. Text that spells a reserved token
-        is split inside that spelling, so that no piece holds it.
+        Harmless text is tokenized in one piece with its frame. Text that spells a reserved token is
+        split inside that spelling, so that no piece holds it.
         """
         vocabulary, before = self._vocabulary, self._frame.before
         framed = self._frame.around(text) if closed else before + text
@@ -156,15 +172,15 @@ class PromptBuilder:
         return boundaries[1:]
 
     def _cuts(self, edges: Sequence[int]) -> Iterator[int]:
-        # Never a batch of one token: llama.cpp takes another path for it, on which older builds'
-        # results depend on the number of threads.
+        # Never make a batch of one token. llama.cpp takes another path for it, on which the results
+        # of older builds depend on the number of threads.
         for begin, end in pairwise(edges):
             for cut in range(begin + self._batch_tokens, end, self._batch_tokens):
                 yield min(cut, end - 2)
             yield end
 
     def _find_letters(self) -> tuple[int, ...]:
-        """The ids of the leading letters that are one distinct token right after a prompt."""
+        """Returns the ids of A, B, C and so on, while each is one distinct token after a prompt."""
         tokenize = self._vocabulary.tokenize
         lead = "" if self._has_encoder else self.render(PROBE)
         gap = "" if self._has_encoder else self._version.letter_prefix
@@ -199,3 +215,8 @@ def _frame(model: LoadedModel, version: PromptVersion) -> Frame:
 
 def _refusal(row: Row, code: Code, message: str) -> RequestError:
     return RequestError(code, f"Row {quoted(row.id)}: {message}")
+
+
+def _too_long(row: Row, message: str) -> RequestError:
+    cause = f"Row {quoted(row.id)}: {message}"
+    return RequestError(Code.TOO_MANY_TOKENS, cause, "no truncation allowed")

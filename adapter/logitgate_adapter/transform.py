@@ -7,24 +7,26 @@ from typing import TYPE_CHECKING, Any
 from logitgate_adapter.errors import Code, RequestError
 from logitgate_adapter.wire import MAX_ROWS, parse_document
 
-if TYPE_CHECKING:  # What starts a job reads the constants, and need not have the engine's packages.
+# Code that starts a job imports the constants, and may lack the engine's packages.
+if TYPE_CHECKING:
     from logitgate_adapter.service import Service
 
 CONTENT_TYPE = "application/jsonlines"
 EXECUTION_PARAMETERS = {
     "BatchStrategy": "SINGLE_RECORD",  # A megabyte of rows would outlast any time limit.
-    "MaxConcurrentTransforms": 2,  # One in the engine and one waiting.
-    "MaxPayloadInMB": 2,  # Above our own limit, so that SageMaker's never fails a file.
+    "MaxConcurrentTransforms": 2,  # One request is in the engine while another waits.
+    # This is above the adapter's own limit, so that SageMaker's limit never fails a file.
+    "MaxPayloadInMB": 2,
 }
 BUSY_SECONDS = 0.2
 
 
 async def answer_lines(service: "Service", body: bytes) -> bytes:
-    """A result or an error for each row. SageMaker adds the last newline."""
+    """Returns a line with a result or an error for each row. SageMaker adds the last newline."""
     lines = [line for line in body.splitlines() if line.strip()]
     if len(lines) > MAX_ROWS:
-        message = f"a body holds at most {MAX_ROWS} lines; use BatchStrategy SingleRecord"
-        raise RequestError(Code.TOO_MANY_ROWS, message)
+        cause = f"a body holds at most {MAX_ROWS} lines"
+        raise RequestError(Code.TOO_MANY_ROWS, cause, "use BatchStrategy SingleRecord")
     return "\n".join([json.dumps(await _outcome(service, line)) for line in lines]).encode()
 
 
@@ -32,7 +34,7 @@ async def _outcome(service: "Service", line: bytes) -> dict[str, Any]:
     row: dict[str, Any] = {}
     try:
         row = await asyncio.to_thread(parse_document, line)
-        # Once it is known to be one object, a line cannot break out of the one around it.
+        # The line has parsed as one JSON object, so it cannot break out of the object around it.
         return await _result(service, b'{"decision":%b}' % line.removeprefix(b"\xef\xbb\xbf"))
     except RequestError as error:
         if error.retryable:  # The instance is stopping, and SageMaker will send the rows again.
@@ -42,7 +44,7 @@ async def _outcome(service: "Service", line: bytes) -> dict[str, Any]:
 
 
 async def _result(service: "Service", body: bytes) -> dict[str, Any]:
-    """Waits out a full queue: no caller is in a hurry."""
+    """Scores one row, retrying while the queue is full, since a batch job is in no hurry."""
     while True:
         try:
             result: dict[str, Any] = (await service.answer(body))["result"]

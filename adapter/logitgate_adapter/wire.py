@@ -32,6 +32,8 @@ class Option:
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
+    """One state with its question and options."""
+
     id: str
     state: State
     question: str
@@ -41,7 +43,7 @@ class Row:
 
 @dataclass(frozen=True, kw_only=True)
 class NamedRow:
-    """Its question, options and layout are those of a decision in the release."""
+    """A row that takes its question, options and layout from a named decision in the release."""
 
     id: str
     state: State
@@ -53,7 +55,7 @@ class NamedRow:
 class Request:
     rows: tuple[Row | NamedRow, ...]
     grouped: bool
-    """True for `decisions`, which gets `results` and `timing` even for one row."""
+    """True for a body with `decisions`, which gets `results` and `timing` even for one row."""
     deadline_ms: float | None = None
 
 
@@ -98,12 +100,12 @@ def parse_deadline(document: dict[str, Any]) -> float | None:
 
 def check_body_size(size: int) -> None:
     if size > MAX_BODY_BYTES:
-        message = f"Request body exceeds {MAX_BODY_BYTES} bytes; send fewer or shorter rows"
-        raise RequestError(Code.BODY_TOO_LARGE, message)
+        cause = f"Request body exceeds {MAX_BODY_BYTES} bytes"
+        raise RequestError(Code.BODY_TOO_LARGE, cause, "send fewer or shorter rows")
 
 
 def parse_json(text: str) -> Any:
-    """Strict JSON: no NaN or infinity, and no key twice, which two readers could read two ways."""
+    """Parses strict JSON, refusing NaN, infinity and repeated keys, on which parsers disagree."""
     try:
         return json.loads(
             text, object_pairs_hook=_unique_keys, parse_constant=_finite, parse_float=_finite
@@ -115,7 +117,10 @@ def parse_json(text: str) -> Any:
 
 
 def is_named(raw: object) -> bool:
-    """Beside a question or options, `name` is one of the extra keys that SemIf ignores."""
+    """Returns whether a row names a decision.
+
+    In a row with a question or options, `name` is just an extra key, which SemIf ignores.
+    """
     return isinstance(raw, dict) and "name" in raw and not raw.keys() & {"question", "options"}
 
 
@@ -156,7 +161,9 @@ def _parse_named_row(raw: dict[str, Any]) -> NamedRow:
         _bad_row(f"id and name must be strings of 1 to {MAX_ID_CHARS} characters")
     _check_state(raw["state"])
     if "layout" in raw:
-        _bad_row("a named decision has its own layout; leave layout out")
+        raise RequestError(
+            Code.INVALID_ROW, "a named decision has its own layout", "leave layout out"
+        )
     known = raw.get("known_options")
     if known is not None and not (isinstance(known, list) and all(type(k) is str for k in known)):
         _bad_row("known_options must be a list of option ids")
@@ -187,7 +194,8 @@ def _parse_rows(raw: object) -> tuple[Row | NamedRow, ...]:
         try:
             row = parse_any_row(item)
         except RequestError as error:
-            raise RequestError(error.code, f"decisions[{index}]: {error}") from None
+            cause = f"decisions[{index}]: {error.cause}"
+            raise RequestError(error.code, cause, error.fix) from None
         if rows.setdefault(row.id, row) is not row:
             _bad_request(f"Decision IDs must be unique: {quoted(row.id)} is used twice")
     return tuple(rows.values())
@@ -209,12 +217,15 @@ def _parse_options(raw: object) -> tuple[Option, ...]:
 
 
 def check_content(field: str, value: object, depth: int = 0) -> None:
+    """Raises if the value nests too deeply or holds text that cannot be encoded as UTF-8."""
     if isinstance(value, str):
         try:
             value.encode()
         except UnicodeEncodeError:
-            message = f"{field} holds half of a surrogate pair; was the text cut mid-character?"
-            raise RequestError(Code.INVALID_TEXT, message) from None
+            cause = f"{field} holds half of a surrogate pair"
+            raise RequestError(
+                Code.INVALID_TEXT, cause, "was the text cut mid-character?"
+            ) from None
     elif isinstance(value, dict | list):
         if depth == MAX_DEPTH:
             raise _too_deep()

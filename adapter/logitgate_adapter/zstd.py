@@ -1,4 +1,4 @@
-"""Reads the zstd bodies that typesafe-sdk sends, wherever this Python can."""
+"""Decompresses the zstd bodies that typesafe-sdk sends, if this Python has a zstd module."""
 
 import importlib
 import sys
@@ -10,7 +10,7 @@ MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 
 def decoded(body: bytes, content_encoding: str | None) -> bytes:
-    """Stops at the limit for a body, however well it was compressed."""
+    """Returns the decompressed body. It stops at the size limit, however small the input is."""
     encoding = (content_encoding or "identity").strip().lower()
     if encoding == "identity":
         return body
@@ -19,8 +19,8 @@ def decoded(body: bytes, content_encoding: str | None) -> bytes:
     except ImportError:
         zstd = None
     if not zstd:
-        message = "this server cannot read that Content-Encoding; pass compression=False to the SDK"
-        raise RequestError(Code.UNSUPPORTED_MEDIA_TYPE, message)
+        cause = "this server cannot read that Content-Encoding"
+        raise RequestError(Code.UNSUPPORTED_MEDIA_TYPE, cause, "pass compression=False to the SDK")
     try:
         plain: bytes = zstd.ZstdDecompressor().decompress(body, MAX_BODY_BYTES + 1)
     except zstd.ZstdError:
