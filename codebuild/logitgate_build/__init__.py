@@ -1,4 +1,4 @@
-"""What runs in CodeBuild: fetching, converting and staging models, and building images.
+"""The jobs that run in CodeBuild: fetching, converting and staging models, and building images.
 
 A laptop fetches models with the same code.
 """

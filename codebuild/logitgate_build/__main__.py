@@ -1,4 +1,8 @@
-"""What the buildspec runs. `LOGITGATE_JOB` is JSON or its S3 address, so no value meets a shell."""
+"""The entry point that the buildspec runs.
+
+`LOGITGATE_JOB` holds the job as JSON, or the S3 address of that JSON, so that no value passes
+through a shell.
+"""
 
 import json
 import os
@@ -21,7 +25,7 @@ from logitgate_build.progress import LineProgress
 from logitgate_build.stage import stage
 
 ERROR_PREFIX = "logitgate failed: "
-"""The custom resource looks for this in the log, and hands the rest to CloudFormation."""
+"""The custom resource finds this in the log, and passes the rest of the line to CloudFormation."""
 
 
 def run(job: dict[str, Any]) -> None:

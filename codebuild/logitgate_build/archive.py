@@ -1,4 +1,4 @@
-"""Takes the GGUF out of a `model.tar.gz`. No name in the archive ever becomes a path."""
+"""Takes the GGUF out of a `model.tar.gz`. Names in the archive are never used as paths."""
 
 import shutil
 import tarfile

@@ -14,6 +14,8 @@ QUANTIZATIONS = ("q8_0", "q5_0", "q4_0", "f32")
 
 @dataclass(frozen=True)
 class Pin:
+    """The checksum and size that identify a file."""
+
     sha256: str
     bytes: int
 
@@ -25,16 +27,18 @@ class Pin:
 
 @dataclass(frozen=True, kw_only=True)
 class Artifact:
+    """A model's source and pin, and the settings of its conversion if it needs one."""
+
     source: Source
     pin: Pin
-    """Always the GGUF's, also where that is unpacked or converted."""
+    """The pin of the final GGUF, even if that is unpacked or converted from the source."""
     quantization: str = QUANTIZATIONS[0]
     inputs: Mapping[str, Pin] = field(default_factory=dict)
-    """The files that a conversion reads."""
+    """The pins of the files that a conversion reads, by file name."""
 
     @classmethod
     def from_entry(cls, entry: Mapping[str, Any], base: Path = Path()) -> "Artifact":
-        """From a validated entry of models.yaml."""
+        """Builds an artifact from a validated entry of models.yaml."""
         convert = entry.get("convert") or {}
         return cls(
             source=parse_source(entry["source"], base),

@@ -16,7 +16,10 @@ Files = Mapping[str, bytes]
 
 
 def source_files(folder: Path, prefix: str = "") -> Files:
-    """A folder's sources, the same in every checkout: no caches, no editor files, LF endings."""
+    """Reads a folder's source files, so that every checkout gives the same bytes.
+
+    It leaves out caches and editor files, and converts line endings to LF.
+    """
     return {
         prefix + path.relative_to(folder).as_posix(): path.read_bytes().replace(b"\r\n", b"\n")
         for path in sorted(folder.rglob("[!.]*"))
@@ -25,7 +28,7 @@ def source_files(folder: Path, prefix: str = "") -> Files:
 
 
 def image_context(adapter: Path) -> Files:
-    """`adapter` is the folder of the package logitgate_adapter."""
+    """Returns the files of the image's build. `adapter` is the folder of logitgate_adapter."""
     return {**source_files(_DOCKER), **source_files(adapter, "logitgate_adapter/")}
 
 
@@ -42,6 +45,6 @@ def write_files(files: Files, folder: Path) -> None:
 
 
 def private_repository(image: str) -> tuple[str, str, str] | None:
-    """The account, region and name of a private ECR repository, which needs a login."""
+    """Returns the account, region and name of a private ECR repository, or None for any other."""
     match = _PRIVATE_ECR.match(image)
     return (match["account"], match["region"], match["name"]) if match else None

@@ -11,7 +11,10 @@ from logitgate_build.context import private_repository
 from logitgate_build.errors import BuildError
 
 PULL_RETRY_SECONDS = (5, 30)
-"""The public gallery allows one anonymous pull a second, and CodeBuild's addresses are shared."""
+"""The pauses between attempts to pull.
+
+The public ECR gallery allows one anonymous pull a second, and CodeBuild's addresses are shared.
+"""
 
 
 def log_in(image: str) -> None:
@@ -41,7 +44,7 @@ def push(image: str) -> None:
 
 
 def docker(*arguments: str, stdin: str = "") -> list[str]:
-    """Returns the output's lines, which also go to the log as they come."""
+    """Runs docker and returns the lines of its output, which are also logged as they come."""
     lines = []
     with subprocess.Popen(
         ["docker", *arguments],

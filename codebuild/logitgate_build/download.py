@@ -13,13 +13,13 @@ from logitgate_build.sources import RemoteSource, file_name
 from logitgate_build.streams import OffsetPastEndError, Stream, open_stream
 
 RETRY_SECONDS = (1, 3, 9)
-"""The pauses between attempts that get no further than the one before."""
+"""The pauses between attempts. An attempt that gets further starts the sequence again."""
 
 
 def download(source: RemoteSource, part: Path, pin: Pin | None, progress: Progress) -> Pin:
-    """Completes the file at `part` and returns its pin, which is `pin` if one is given.
+    """Completes the download at `part` and returns its pin, which must match `pin` if given.
 
-    A cut download stays for the next attempt. A wrong one is removed.
+    An interrupted download is kept for the next attempt. One with the wrong content is removed.
     """
     resumed = _size(part) > 0
     _transfer(source, part, pin.bytes if pin else None, progress)
@@ -28,7 +28,7 @@ def download(source: RemoteSource, part: Path, pin: Pin | None, progress: Progre
     if pin is None or found == pin:
         return found
     part.unlink()
-    if resumed:  # The earlier part may have been the bad one.
+    if resumed:  # The bad bytes may have come from the earlier attempt, so start afresh.
         return download(source, part, pin, progress)
     raise mismatch(source, found, pin)
 
@@ -44,8 +44,8 @@ def mismatch(name: object, found: Pin, pinned: Pin) -> BuildError:
 def require_space(folder: Path, needed: int) -> None:
     if (free := shutil.disk_usage(folder).free) < needed:
         raise BuildError(
-            f"the disk of {folder} has {free / 1000000.0:,.0f} MB free and "
-            f"{needed / 1000000.0:,.0f} MB are needed",
+            f"the disk of {folder} has {free / 1e6:,.0f} MB free and "
+            f"{needed / 1e6:,.0f} MB are needed",
             "free some space, or set LOGITGATE_CACHE to a folder on another disk",
         )
 

@@ -1,4 +1,4 @@
-"""How fetching and building fail."""
+"""The errors that fetching a model or building an image can raise."""
 
 
 class BuildError(Exception):

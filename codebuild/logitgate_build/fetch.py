@@ -1,8 +1,9 @@
-"""The one way from a source to a verified GGUF, on a laptop and in CodeBuild.
+"""Turns a source into a verified GGUF, in the same way on a laptop and in CodeBuild.
 
-A cache holds `models/SHA256/model.gguf`, where only verified files ever appear, and `work/`, for
-whatever is unfinished. `models/SHA256/sources/` records which sources were seen to hold the model:
-a new source beside an old checksum is as a rule a half-edited pin, and must not pass for a roll.
+In the cache, `models/SHA256/model.gguf` only ever holds a verified file, and `work/` holds whatever
+is unfinished. `models/SHA256/sources/` records which sources were seen to hold the model. A new
+source is always read, because a new source with an old checksum is usually a half-edited pin, which
+must not be mistaken for a roll to a new model.
 """
 
 import errno
@@ -25,7 +26,7 @@ from logitgate_build.sources import HubSource, LocalSource, Source, is_archive, 
 
 
 def fetch(artifact: Artifact, cache: Path, progress: Progress = silent) -> Path:
-    """The path of the pinned GGUF, verified on every call. A local GGUF stays where it is."""
+    """Returns the path of the pinned GGUF, verified on every call. A local GGUF is not copied."""
     source, pin = artifact.source, artifact.pin
     with _workspace(cache, pin.sha256, progress) as work:
         cached = _cached(cache, pin)
@@ -49,7 +50,7 @@ def discover(
 ) -> Artifact:
     """Fetches a source that has no pin yet into the cache, and returns what to pin."""
     with _workspace(cache, source_id(source), progress) as work:
-        for leftover in work.iterdir():  # Without a pin, nothing can vouch for it.
+        for leftover in work.iterdir():  # Without a pin, a partial file cannot be verified.
             leftover.unlink()
         maker = _Maker(source, work, progress)
         gguf, pin = maker.make(None, quantization, {})
@@ -101,13 +102,14 @@ class _Maker:
             raise
 
     def _convert(self, source: HubSource, quantization: str, pins: Mapping[str, Pin]) -> None:
-        from logitgate_build.convert import check_convertible, convert  # Loads numpy.
+        # Imported late, as it loads numpy.
+        from logitgate_build.convert import check_convertible, convert
 
         files = {name: self._work / f"{name}.part" for name in CONVERSION_INPUTS}
         for name, part in files.items():
             file = replace(source, file=name)
             self.inputs[name] = download(file, part, pins.get(name), self._progress)
-            if name == "config.json":  # Before gigabytes of weights that we could not use.
+            if name == "config.json":  # Check before downloading gigabytes of unusable weights.
                 check_convertible(part)
         self.product = f"the conversion of {source}"
         convert(files, self._output, quantization, self._progress)
@@ -122,6 +124,10 @@ def _record(cached: Path, source: Source) -> Path:
 
 
 def _publish(gguf: Path, work: Path, cached: Path, source: Source) -> Path:
+    """Moves a GGUF from the work folder into the cache, and records its source.
+
+    A local GGUF stays where it is.
+    """
     if gguf.parent == work:
         record = _record(cached, source)
         record.parent.mkdir(parents=True, exist_ok=True)
@@ -134,7 +140,7 @@ def _publish(gguf: Path, work: Path, cached: Path, source: Source) -> Path:
 
 @contextmanager
 def _workspace(cache: Path, key: str, progress: Progress) -> Iterator[Path]:
-    """A folder that one process uses at a time. It outlives a failure, for the next attempt."""
+    """Yields a locked work folder, which is kept after a failure for the next attempt."""
     work = cache / "work" / key
     try:
         work.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Walks a GGUF's header to see whether the file is whole. gguf's own reader takes seconds."""
+"""Reads a GGUF's header to see whether the file is whole. The gguf package takes seconds to."""
 
 import math
 import mmap
@@ -14,11 +14,14 @@ _FORMATS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 class Header:
     shards: int
     bytes: int
-    """How long the file must be, at the least."""
+    """The least size that the file can have if it is whole."""
 
 
 def read_header(data: mmap.mmap) -> Header | None:
-    """None for a version or a value that we do not know, which is for llama.cpp to judge."""
+    """Reads the header, or returns None if it has an unknown version or type of value.
+
+    Such a file is left for llama.cpp to judge.
+    """
     try:
         return _Reader(data).header()
     except (struct.error, OverflowError):
@@ -41,7 +44,7 @@ class _Reader:
         return Header(values.get(b"split.count") or 1, self._at + padding + data_bytes)
 
     def _tensor_end(self) -> int:
-        from gguf import GGML_QUANT_SIZES  # Loads numpy.
+        from gguf import GGML_QUANT_SIZES  # Imported late, as it loads numpy.
 
         self._text()
         elements = math.prod([self._take("Q") for _ in range(self._take("I"))])
@@ -49,7 +52,7 @@ class _Reader:
         return int(self._take("Q") + elements // block * block_bytes)
 
     def _value(self, kind: int) -> Any:
-        """A number, or None for what is skipped."""
+        """Reads a value and returns it if it is a number. Strings and arrays are skipped."""
         if kind == _STRING:
             self._text()
         elif kind == _ARRAY:
@@ -64,7 +67,7 @@ class _Reader:
         return None
 
     def _text(self) -> bytes:
-        """Its start, which is enough to tell keys apart."""
+        """Reads a string and returns its first 64 bytes, which are enough to tell keys apart."""
         length = self._take("Q")
         self._at += length
         return self._data[self._at - length : self._at - length + min(length, 64)]

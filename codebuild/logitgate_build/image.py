@@ -1,4 +1,4 @@
-"""The image jobs: the adapter built onto AWS's llama.cpp container, or that container as it is."""
+"""The jobs that build the adapter onto a runtime, or copy a runtime unchanged."""
 
 import json
 import os
@@ -24,9 +24,10 @@ _SPELLINGS = re.compile(r"(?:-[\w-]+,\s+)*--[\w-]+")
 def build_image(
     *, adapter: Path, base: str, repository: str, tag: str, bucket: str | None = None
 ) -> None:
-    """`base` is the DLC by digest, and `repository` the URI of ours. `bucket` gets the provenance.
+    """Builds the adapter's image, tests it, and pushes it to the `repository` URI.
 
-    `tag` is the context's hash, which may follow a prefix and a hyphen.
+    `base` is the runtime's image by digest. `tag` is the build context's hash, which may follow a
+    prefix and a hyphen. The image's provenance is written to `bucket`.
     """
     context = image_context(adapter)
     if (content := image_tag(context, base.partition("@")[2])) != tag.rpartition("-")[2]:
@@ -47,7 +48,7 @@ def build_image(
 
 
 def copy_stock_image(*, base: str, repository: str, tag: str, bucket: str) -> None:
-    """Records the flags that its llama-server has, which differ from one build to the next."""
+    """Copies a runtime unchanged, and records its llama-server's flags, which vary by build."""
     pull(base)
     usage = docker("run", "--rm", "--network=none", "--entrypoint=llama-server", base, "--help")
     spellings = " ".join(match[0] for line in usage if (match := _SPELLINGS.match(line)))
@@ -60,7 +61,7 @@ def copy_stock_image(*, base: str, repository: str, tag: str, bucket: str) -> No
 
 
 def _locked_packages(context: Files) -> str:
-    """With their markers, where the version depends on the base's Python."""
+    """Lists the pinned packages, with markers where a version depends on the base's Python."""
     pins = re.findall(r"^(\w.*?) \\$", context["requirements.txt"].decode(), re.MULTILINE)
     return ", ".join(pins)
 

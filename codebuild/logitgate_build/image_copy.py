@@ -1,6 +1,6 @@
-"""The job that promotes an image: the same bytes, from upstream's repository into ours.
+"""The job that promotes an image by copying its exact bytes from the upstream's repository.
 
-It goes through ECR's API, since Docker may compress a layer anew and so change the digest.
+It uses ECR's API, because Docker may compress a layer again and so change the digest.
 """
 
 import json
@@ -18,6 +18,8 @@ from logitgate_build.layout import provenance_key, served_image_key
 
 @dataclass(frozen=True, kw_only=True)
 class UpstreamRepository:
+    """Where an upstream environment keeps an image and its records. `name` is the environment's."""
+
     name: str
     account: str
     region: str
@@ -26,7 +28,10 @@ class UpstreamRepository:
 
 
 def copy_image(upstream: UpstreamRepository, *, repository: str, tag: str, bucket: str) -> None:
-    """`repository` is the name of ours. ECR checks each layer and the manifest by digest."""
+    """Copies an image that the upstream has served into the repository named `repository`.
+
+    ECR checks each layer and the image's manifest against their digests.
+    """
     digest = json.loads(_read(upstream, served_image_key(tag)))["digest"]
     source, target = boto3.client("ecr", region_name=upstream.region), boto3.client("ecr")
     there = {"registryId": upstream.account, "repositoryName": upstream.repository}

@@ -1,4 +1,4 @@
-"""Where things lie in an environment's bucket. Deployed endpoints depend on these names."""
+"""The keys in an environment's bucket. Deployed endpoints depend on these names."""
 
 MODELS = "models/"
 RELEASES = "releases/"
@@ -18,26 +18,26 @@ def model_key(sha256: str) -> str:
 
 
 def source_key(sha256: str, source_id: str) -> str:
-    """Exists once that source has been seen to hold that model."""
+    """Returns the key that exists once this source has been seen to hold this model."""
     return f"{MODELS}sha256/{sha256}/sources/{source_id}"
 
 
 def release_prefix(release_id: str) -> str:
-    """SageMaker copies everything under it into the container's model folder."""
+    """Returns the prefix whose objects SageMaker copies into the container's model folder."""
     return f"{RELEASES}{release_id}/"
 
 
 def release_keys(release_id: str) -> tuple[str, str]:
-    """The model, and release.json, which is written last."""
+    """Returns the keys of a release's model and of its release.json, which is written last."""
     prefix = release_prefix(release_id)
     return f"{prefix}model.gguf", f"{prefix}release.json"
 
 
 def provenance_key(image_tag: str) -> str:
-    """Written before the push, so that every image has one."""
+    """Returns the key of an image's provenance. It is written before the push, so none lacks it."""
     return f"{IMAGES}{image_tag}.json"
 
 
 def served_image_key(image_tag: str) -> str:
-    """Holds the digest, once an endpoint has been in service on that image."""
+    """Returns the key that holds an image's digest once an endpoint has been in service on it."""
     return f"{HISTORY}images/{image_tag}.json"

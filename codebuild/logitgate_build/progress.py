@@ -1,10 +1,10 @@
-"""How long steps say what they are doing."""
+"""Progress reports for steps that take a long time."""
 
 import time
 from collections.abc import Callable
 
 Progress = Callable[[str, int, int | None], None]
-"""Called with the step's description, the bytes done, and the total if it is known."""
+"""A callback that takes the step's description, the bytes done, and the total if it is known."""
 
 
 def silent(step: str, done: int, total: int | None) -> None:
@@ -12,7 +12,7 @@ def silent(step: str, done: int, total: int | None) -> None:
 
 
 class LineProgress:
-    """For logs: a line when a step starts, then one every few seconds."""
+    """Reports progress to a log, with a line when a step starts and then one every few seconds."""
 
     def __init__(self, write: Callable[[str], object], *, every_seconds: float = 5) -> None:
         self._write, self._every_seconds = write, every_seconds

@@ -1,7 +1,7 @@
 """Scores a row in a new image, on a generated model whose answer is known.
 
-The model is no pin, so an image never depends on one. CodeBuild has no GPU: this proves the
-binding, the entry point and the CPU backend.
+The model is generated so that an image never depends on a pinned one. CodeBuild has no GPU, so this
+tests the binding, the entry point and the CPU backend.
 """
 
 import json
@@ -17,12 +17,12 @@ from logitgate_build.docker_cli import docker
 from logitgate_build.errors import BuildError
 
 EXPECTED_LOGITS = (2.0, -1.0)
-"""Of the letters A and B."""
+"""The logits that the generated model gives the letters A and B."""
 _WIDTH = 64
 
 
 def self_test(image: str) -> dict[str, Any]:
-    """What the image says of itself: its llama.cpp build, its Python and its packages."""
+    """Tests the image, and returns the llama.cpp build, Python and packages that it reports."""
     with tempfile.TemporaryDirectory() as folder:
         write_model(Path(folder, "model.gguf"))
         mount = f"--volume={folder}:/opt/ml/model:ro"
@@ -43,7 +43,7 @@ def check_report(lines: list[str]) -> dict[str, Any]:
 
 
 def write_model(path: Path, logits: tuple[float, ...] = EXPECTED_LOGITS) -> None:
-    """One layer that adds nothing, so that the output layer alone decides the logits."""
+    """Writes a model whose one layer adds nothing, so that the output layer sets the logits."""
     letters = [f"\u2581{letter}" for letter in string.ascii_uppercase]
     kinds = {
         gguf.TokenType.UNKNOWN: ["<unk>"],

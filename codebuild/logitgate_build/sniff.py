@@ -26,7 +26,7 @@ def find_impostor(head: bytes) -> Impostor | None:
 
 
 def impostor(head: bytes) -> str | None:
-    """Gives what `find_impostor` finds as one phrase, as earlier releases did."""
+    """Returns what `find_impostor` finds as one phrase, as earlier versions of logitgate did."""
     return "; ".join(found) if (found := find_impostor(head)) else None
 
 
@@ -39,7 +39,7 @@ def check_gguf(path: Path, name: object) -> None:
         if head.startswith(b"\x1f\x8b"):
             raise BuildError(f"{name} is an archive", "give it a name ending in .tar.gz")
         if not head.startswith(b"GGUF"):
-            raise BuildError(f"{name} is not a GGUF file")
+            raise BuildError(f"{name} is not a GGUF file", "use a model in GGUF format")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             header, size = read_header(data), len(data)
     if header and header.shards > 1:

@@ -19,7 +19,7 @@ class HubSource:
     repo: str
     revision: str
     file: str | None
-    """None for a whole repository, whose weights are converted."""
+    """The file in the repository, or None if the repository's weights are to be converted."""
 
     def __str__(self) -> str:
         return f"hf://{self.repo}@{self.revision}" + (f"/{self.file}" if self.file else "")
@@ -59,7 +59,10 @@ Source = RemoteSource | LocalSource
 
 
 def parse_source(text: str, base: Path = Path()) -> Source:
-    """Raises `ValueError` with the form that was expected. A relative path starts at `base`."""
+    """Parses a source, or raises `ValueError` with the form that was expected.
+
+    A relative path starts at `base`.
+    """
     source = _parse(text, base)
     if _SHARD.search(file_name(source)):
         raise ValueError("this is one shard of a split model; use a GGUF that is a single file")
@@ -72,7 +75,7 @@ def file_name(source: Source) -> str:
 
 
 def source_id(source: Source) -> str:
-    """Names the record that a source was seen to hold a model."""
+    """Returns a hash of the source, which names the record that it was seen to hold a model."""
     return hashlib.sha256(str(source).encode()).hexdigest()
 
 
@@ -81,6 +84,7 @@ def is_archive(source: Source) -> bool:
 
 
 def is_laptop_only(source: Source) -> bool:
+    """Returns whether the source is a local file or loopback URL, out of CodeBuild's reach."""
     if isinstance(source, UrlSource):
         return urlsplit(source.url).hostname in _LOOPBACK
     return isinstance(source, LocalSource)

@@ -1,4 +1,4 @@
-"""The staging job: stores a model once by checksum, and lays out a release beside it."""
+"""The staging job, which stores a model once under its checksum and writes a release's folder."""
 
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,8 @@ def stage(
     pin = artifact.pin
     stored, record = model_key(pin.sha256), source_key(pin.sha256, source_id(artifact.source))
     held = _exists(s3, bucket, stored, pin.bytes)
-    # A new source is read even for a stored model, lest a half-edited pin pass for a roll.
+    # Read a new source even if the model is stored, so that a half-edited pin is not mistaken for a
+    # roll to a new model.
     if not (held and _exists(s3, bucket, record)):
         gguf = fetch(artifact, cache, progress)
         if not held:

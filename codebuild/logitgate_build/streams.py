@@ -1,4 +1,4 @@
-"""Opens a remote source at an offset, and puts each service's failures into our words."""
+"""Opens a remote source at an offset, and turns each service's failures into a `BuildError`."""
 
 import os
 import re
@@ -23,7 +23,7 @@ class OffsetPastEndError(Exception):
 @dataclass(frozen=True)
 class Stream:
     start: int
-    """The offset asked for, or 0 where the server cannot resume."""
+    """The offset that was asked for, or 0 if the server cannot resume."""
     total: int | None
     chunks: Iterator[bytes]
 
@@ -41,7 +41,7 @@ def hub_url(source: HubSource) -> str:
 
 
 def hub_headers() -> dict[str, str]:
-    """httpx drops the token when a redirect leads to another host."""
+    """Returns the header for HF_TOKEN, if set. httpx drops it on a redirect to another host."""
     token = os.getenv("HF_TOKEN", "").strip()
     if token and not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):
         raise BuildError("HF_TOKEN is not a bare token", "for a JSON secret, write NAME:KEY")
@@ -87,12 +87,12 @@ def _open_http(source: HubSource | UrlSource, offset: int) -> Iterator[Stream]:
     except httpx.TransportError as error:
         raise TransferInterruptedError(f"{source}: {str(error) or type(error).__name__}") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise BuildError(f"cannot download {source}: {error}") from None
+        raise BuildError(f"cannot download {source}: {error}", "check the address") from None
 
 
 @contextmanager
 def _open_s3(source: S3Source, offset: int) -> Iterator[Stream]:
-    import boto3  # Slow to import, and most sources do without it.
+    import boto3  # It is slow to import, and most sources do not need it.
     from botocore import exceptions
 
     window = {"Range": f"bytes={offset}-"} if offset else {}
@@ -120,7 +120,7 @@ def _open_s3(source: S3Source, offset: int) -> Iterator[Stream]:
 
 
 def _span(content_range: str | None, content_length: str | None) -> tuple[int, int | None]:
-    """Where the body starts, and the whole file's size."""
+    """Returns the offset at which the body starts, and the whole file's size if it is known."""
     if span := re.fullmatch(r"bytes (\d+)-\d+/(\d+)?\*?", content_range or ""):
         return int(span[1]), int(span[2]) if span[2] else None
     return 0, int(content_length) if content_length else None

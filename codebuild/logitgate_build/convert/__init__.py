@@ -1,4 +1,4 @@
-"""Converts Flan-T5 and SmolLM2 from safetensors to GGUF, to the same bytes every time."""
+"""Converts Flan-T5 and SmolLM2 from safetensors to GGUF, giving the same bytes every time."""
 
 import json
 import math
@@ -24,27 +24,25 @@ _ARCHITECTURES: dict[str, tuple[Callable[[Any], bool], _Describe]] = {
 
 
 def check_convertible(config_path: Path) -> str:
-    """The architecture's name, if we can convert it."""
+    """Returns the name of the model's architecture, or raises if it cannot be converted."""
     try:
         config = json.loads(config_path.read_bytes())
         architecture = str(config["model_type"])
     except (ValueError, KeyError, TypeError):
-        raise BuildError("config.json names no model_type", f"{BRING_A_GGUF}") from None
+        raise BuildError("config.json names no model_type", BRING_A_GGUF) from None
     if architecture not in _ARCHITECTURES or not _ARCHITECTURES[architecture][0](config):
-        raise BuildError(f"this {architecture} model cannot be converted", f"{BRING_A_GGUF}")
+        raise BuildError(f"this {architecture} model cannot be converted", BRING_A_GGUF)
     return architecture
 
 
 def convert(files: Mapping[str, Path], target: Path, quantization: str, progress: Progress) -> None:
-    """Holds one tensor in memory at a time."""
+    """Writes a checkpoint to `target` as a GGUF, holding one tensor in memory at a time."""
     architecture = check_convertible(files["config.json"])
     with closing(gguf.GGUFWriter(target, architecture)) as writer:
         try:
             tensors = _ARCHITECTURES[architecture][1](Checkpoint(files), writer)
         except (KeyError, ValueError, TypeError) as error:
-            raise BuildError(
-                f"the model's files are unusual ({error!r})", f"{BRING_A_GGUF}"
-            ) from None
+            raise BuildError(f"the model's files are unusual ({error!r})", BRING_A_GGUF) from None
         writer.add_file_type(_file_type(quantization))
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         plan = [(tensor, _storage(tensor, quantization)) for tensor in tensors]
@@ -69,7 +67,11 @@ def _file_type(quantization: str) -> gguf.LlamaFileType:
 
 
 def _storage(tensor: Tensor, quantization: str) -> gguf.GGMLQuantizationType:
-    """Matrices are quantized. Norms, and rows that fill no whole block, stay exact."""
+    """Returns the type in which a tensor is stored.
+
+    Matrices are quantized. Norms, relative attention biases and tensors whose rows do not divide
+    into whole blocks stay exact.
+    """
     kind = gguf.GGMLQuantizationType[quantization.upper()]
     block, _ = gguf.GGML_QUANT_SIZES[kind]
     exact = len(tensor.shape) == 1 or tensor.shape[-1] % block or "rel_b" in tensor.name

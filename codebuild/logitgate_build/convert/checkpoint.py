@@ -1,4 +1,4 @@
-"""Reads a hub checkpoint with numpy alone. The safetensors package has no BF16 for it."""
+"""Reads a Hugging Face checkpoint with numpy alone, as safetensors cannot load BF16 into numpy."""
 
 import json
 import math
@@ -24,7 +24,7 @@ Weights = NDArray[np.float32]
 @dataclass(frozen=True)
 class Tensor:
     name: str
-    """As llama.cpp calls it."""
+    """The tensor's name in llama.cpp."""
     shape: tuple[int, ...]
     read: Callable[[], Weights]
 
@@ -66,6 +66,6 @@ class Checkpoint:
             count=math.prod(entry["shape"]),
             offset=self._data_start + entry["data_offsets"][0],
         ).reshape(entry["shape"])
-        if entry["dtype"] == "BF16":  # The upper half of a float32.
+        if entry["dtype"] == "BF16":  # A BF16 value is the upper half of a float32.
             return (stored.astype(np.uint32) << 16).view(np.float32)
         return stored.astype(np.float32, copy=False)

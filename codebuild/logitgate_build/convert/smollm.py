@@ -1,4 +1,4 @@
-"""SmolLM2's settings, vocabulary and tensors in llama.cpp's terms."""
+"""Translates SmolLM2's settings, vocabulary and tensors into llama.cpp's terms."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,7 @@ def supports(config: Any) -> bool:
 
 
 def describe(checkpoint: Checkpoint, writer: gguf.GGUFWriter) -> list[Tensor]:
+    """Writes the model's settings and vocabulary, and returns the tensors to be written."""
     config = checkpoint.config
     heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
     writer.add_context_length(config["max_position_embeddings"])
@@ -38,7 +39,10 @@ def _role(tensor: Tensor) -> str:
 
 
 def _interleave(tensor: Tensor, heads: int) -> Tensor:
-    """Hugging Face rotates dimension i of a head with i + half; llama.cpp rotates neighbours."""
+    """Reorders each head's rows for llama.cpp's rotary position embedding.
+
+    Hugging Face rotates dimension i of a head with i + half, but llama.cpp rotates neighbours.
+    """
 
     def read() -> Weights:
         halves = tensor.read().reshape(heads, 2, -1, tensor.shape[1])
@@ -51,7 +55,7 @@ def _describe_vocabulary(checkpoint: Checkpoint, writer: gguf.GGUFWriter) -> Non
     config, tokenizer = checkpoint.config, checkpoint.tokenizer
     steps = [step["type"] for step in tokenizer["pre_tokenizer"]["pretokenizers"]]
     if steps != ["Digits", "ByteLevel"]:
-        raise BuildError("this model splits text differently from SmolLM2", f"{BRING_A_GGUF}")
+        raise BuildError("this model splits text differently from SmolLM2", BRING_A_GGUF)
     ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")

@@ -1,4 +1,4 @@
-"""Flan-T5's settings, vocabulary and tensors in llama.cpp's terms."""
+"""Translates Flan-T5's settings, vocabulary and tensors into llama.cpp's terms."""
 
 import base64
 from typing import Any
@@ -9,12 +9,13 @@ from logitgate_build.convert.checkpoint import Checkpoint, Tensor
 
 
 def supports(config: Any) -> bool:
-    # The first T5 ties its embeddings and scales its logits, which llama.cpp does not.
+    # The original T5 ties its embeddings and scales its logits, which llama.cpp does not do.
     gated = config.get("feed_forward_proj") == "gated-gelu"
     return gated and config.get("tie_word_embeddings") is False
 
 
 def describe(checkpoint: Checkpoint, writer: gguf.GGUFWriter) -> list[Tensor]:
+    """Writes the model's settings and vocabulary, and returns the tensors to be written."""
     config = checkpoint.config
     writer.add_context_length(config.get("n_positions", 512))
     writer.add_embedding_length(config["d_model"])

@@ -17,7 +17,7 @@ _COMMIT = re.compile(r"[0-9a-f]{7,40}")
 
 
 def built_commit(library: Path) -> str:
-    """The short commit compiled into the library, or "" if it was built outside git."""
+    """Returns the short commit compiled into the library, or "" if it was built outside git."""
     ggml_commit = ctypes.CDLL(str(library)).ggml_commit
     ggml_commit.restype = ctypes.c_char_p
     commit = _COMMIT.match(ggml_commit().decode())
@@ -25,7 +25,10 @@ def built_commit(library: Path) -> str:
 
 
 def archive_url(record: str, built: str) -> str:
-    """The image's record names the source. The step that writes it may fail unnoticed."""
+    """Returns the URL of llama.cpp's source, as the base image records it.
+
+    The step that writes that record can fail unnoticed, so the `built` commit is the fallback.
+    """
     line = re.search(r"^llama\.cpp (\S+) (\S+\.tar\.gz)$", record, re.MULTILINE)
     if line is None:
         if not built:
