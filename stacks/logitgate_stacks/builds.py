@@ -24,7 +24,7 @@ from logitgate_stacks.policies import acknowledge, acknowledge_wildcards, allow,
 from logitgate_stacks.storage import Storage
 
 # CloudFormation gives a custom resource an hour. The handler tries to start a build for up to 4
-# minutes and then waits for up to 52, so that it is the one to report, with the log's address.
+# minutes and then waits for up to 52, so that it times out first and can report the log's address.
 _QUEUED = Duration.minutes(10)
 _BUILD = Duration.minutes(40)
 _PROVIDER = Duration.minutes(55)
@@ -36,7 +36,10 @@ class Builds(Construct):
     def __init__(
         self, scope: Construct, id: str, *, storage: Storage, hub_token_secret: str | None = None
     ) -> None:
-        """`hub_token_secret` is a secret's name or ARN. Without it, hub downloads are anonymous."""
+        """Sets up the builds' custom resource. Each project is made when it is first needed.
+
+        `hub_token_secret` is a secret's name or ARN. Without it, hub downloads are anonymous.
+        """
         super().__init__(scope, id)
         self.storage = storage
         self._hub_token_secret = hub_token_secret
@@ -71,7 +74,7 @@ class Builds(Construct):
 
     @cached_property
     def copy_project(self) -> codebuild.Project:
-        """Its role has the name that upstream trusts."""
+        """The project that copies from the upstream, which trusts this project's role by name."""
         role = iam.Role(
             self,
             "CopyRole",
@@ -82,11 +85,11 @@ class Builds(Construct):
 
     @property
     def handler(self) -> iam.IGrantable:
-        """Checks whether a build's output exists, and needs the grants to do so."""
+        """The role that checks whether a build's output exists. Grant it access to each output."""
         return self._role
 
     def image_project(self, hardware: Hardware) -> codebuild.Project:
-        """One project for each architecture, made when first needed."""
+        """Returns the image project for this hardware's architecture, making it on first use."""
         arm = hardware is Hardware.GRAVITON
         name = "ImageArm" if arm else "ImageX86"
         if name not in self._image_projects:
@@ -102,7 +105,7 @@ class Builds(Construct):
         job: Mapping[str, object],
         output: Mapping[str, object],
     ) -> CustomResource:
-        """A resource that is complete once `output` exists, and runs `job` if it does not."""
+        """Adds a resource that runs `job` unless `output` exists, and completes once it does."""
         build = CustomResource(
             scope,
             "Build",
@@ -115,7 +118,7 @@ class Builds(Construct):
                 "Output": output,
             },
         )
-        # A reference waits for a resource alone, and not for its role's policy.
+        # A reference makes CloudFormation wait for the resource, but not for its role's policy.
         earlier = filter(None, [self._last])
         build.node.add_dependency(project, job_role(project), self._role, *earlier)
         self._last = build

@@ -1,4 +1,4 @@
-"""The stack that tries one endpoint's model and runtime on one instance type."""
+"""The stack of a candidate, which tries an endpoint's model and runtime on one instance type."""
 
 from aws_cdk import Stack
 
@@ -12,7 +12,10 @@ from logitgate_stacks.storage import Storage
 
 
 def add_candidate(stack: Stack, storage: Storage, manifest: Manifest, candidate: Candidate) -> None:
-    """It builds what the storage lacks, and leaves nothing on record for downstream to copy."""
+    """Adds a candidate endpoint to the stack, and builds whatever the storage lacks.
+
+    It records nothing in the history, so downstream environments cannot copy from it.
+    """
     hosting = manifest.environments[candidate.host]
     entry = manifest.environments[candidate.environment].endpoints[candidate.endpoint]
     builds = Builds(stack, "Builds", storage=storage, hub_token_secret=hosting.hub_token_secret)

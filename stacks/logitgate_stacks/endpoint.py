@@ -34,13 +34,13 @@ __all__ = [
 ]
 
 TARGET_CONCURRENCY = Scaling().concurrency
-"""Per instance: one request in the engine and one waiting."""
+"""The default requests per instance for scaling: one in the engine and one waiting."""
 
 _Model = sagemaker.CfnModel
 
 
 class HostedEndpoint(Construct):
-    """What both kinds have in common."""
+    """The base of decision and chat endpoints, with a role, fleet, alarms and metrics."""
 
     KIND: str
 
@@ -58,7 +58,10 @@ class HostedEndpoint(Construct):
         alarms: Alarms | None = None,
         hosting: Hosting | None = None,
     ) -> None:
-        """`instances` are in order of preference. Without `scaling`, there is one instance."""
+        """Creates the endpoint, with one instance unless `scaling` says otherwise.
+
+        `instances` lists the instance types in order of preference.
+        """
         super().__init__(scope, id)
         scaling, update, hosting = scaling or Scaling(), update or Update(), hosting or Hosting()
         hardware = release.image.hardware
@@ -80,7 +83,7 @@ class HostedEndpoint(Construct):
             production_variants=[fleet.variant(model, instances, hardware, scaling.min)],
             kms_key_id=None if any(map(has_local_disk, instances)) else hosting.kms_key,
         ).attr_endpoint_config_name
-        # Named after the config, so that no alarm brings the old fleet's state along.
+        # The alarms are named after the config, so that none carries over the old fleet's state.
         watchers = [
             signal.alarm(self, f"{endpoint_name}-{signal.name}-{config}").alarm_name
             for signal in rollback_signals(endpoint_name, config, self.alarms)
@@ -103,18 +106,18 @@ class HostedEndpoint(Construct):
     def metric(
         self, name: str, dimensions: dict[str, str] | None = None, **options: Any
     ) -> cloudwatch.Metric:
-        """One of SageMaker's, such as GPUUtilization. `options` are those of a `Metric`."""
+        """Returns a SageMaker metric, such as GPUUtilization. `options` are passed to `Metric`."""
         return service_metric(self.endpoint_name, name, dimensions, **options)
 
     def metric_invocations(self, **options: Any) -> cloudwatch.Metric:
         return self.metric("Invocations", **options)
 
     def metric_errors(self, **options: Any) -> cloudwatch.Metric:
-        """Every request that was not answered with a 2xx."""
+        """Returns the metric that counts the requests not answered with a 2xx status."""
         return self.metric("InvocationModelErrors", **options)
 
     def metric_latency(self, **options: Any) -> cloudwatch.Metric:
-        """In microseconds. Without a statistic, the 95th percentile."""
+        """Returns the latency metric, in microseconds. The default statistic is p95."""
         return self.metric("ModelLatency", None, **{"statistic": "p95", **options})
 
     def _model(self, variables: Mapping[str, str], hosting: Hosting) -> sagemaker.CfnModel:
@@ -144,6 +147,8 @@ class HostedEndpoint(Construct):
 
 
 class DecisionEndpoint(HostedEndpoint):
+    """An endpoint that runs the adapter and answers decisions."""
+
     KIND = "decision"
 
     def __init__(
@@ -160,7 +165,7 @@ class DecisionEndpoint(HostedEndpoint):
         alarms: Alarms | None = None,
         hosting: Hosting | None = None,
     ) -> None:
-        """`server` holds the adapter's settings. `HostedEndpoint` explains the other arguments."""
+        """Takes the adapter's settings in `server`. See `HostedEndpoint` for the rest."""
         settings = Settings(**(server or Server()).model_dump())
         variables = {"LOGITGATE_IMAGE": release.image.uri, **settings.to_environment()}
         alarms = alarms or Alarms()
@@ -179,17 +184,22 @@ class DecisionEndpoint(HostedEndpoint):
         )
 
     def metric_decisions(self, action: str | None = None, **options: Any) -> cloudwatch.Metric:
-        """All rows answered, or the named decisions with one action, such as "review"."""
+        """Returns the metric that counts the rows answered.
+
+        With an `action`, such as "review", it counts only the named decisions with that action.
+        """
         if action is None:
             return log_metric(self.endpoint_name, "Decisions", **options)
         return log_metric(self.endpoint_name, "Actions", {"action": action}, **options)
 
     def metric_failures(self, code: str, **options: Any) -> cloudwatch.Metric:
-        """The requests refused with one error code, such as "overloaded"."""
+        """Returns the metric that counts requests refused with one code, such as "overloaded"."""
         return log_metric(self.endpoint_name, "Failures", {"code": code}, **options)
 
 
 class ChatEndpoint(HostedEndpoint):
+    """An endpoint that runs the runtime's own llama-server, for chat."""
+
     KIND = "chat"
 
     def __init__(
@@ -206,8 +216,8 @@ class ChatEndpoint(HostedEndpoint):
         alarms: Alarms | None = None,
         hosting: Hosting | None = None,
     ) -> None:
-        """`chat` holds llama-server's settings. `HostedEndpoint` explains the other arguments."""
-        # The container's telemetry asks for instance metadata, which isolation keeps from it.
+        """Takes llama-server's settings in `chat`. See `HostedEndpoint` for the rest."""
+        # The container's telemetry asks for instance metadata, which network isolation blocks.
         variables = {**(chat or Chat()).to_environment(), "OPT_OUT_TRACKING": "true"}
         super().__init__(
             scope,

@@ -16,7 +16,7 @@ def log_group_arn(scope: Construct, name: str) -> str:
 
 
 class EndpointLogs:
-    """Makes each group before SageMaker does, so that it expires and can have metric filters."""
+    """Makes each log group before SageMaker does, so it expires and can have metric filters."""
 
     def __init__(
         self,

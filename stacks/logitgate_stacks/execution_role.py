@@ -1,4 +1,4 @@
-"""The role in which SageMaker starts an endpoint's containers."""
+"""The role that SageMaker assumes to start an endpoint's containers."""
 
 from aws_cdk import aws_iam as iam
 from constructs import Construct
@@ -21,6 +21,7 @@ _NETWORK = (
 def execution_role(
     scope: Construct, endpoint_name: str, release: StagedRelease, hosting: Hosting, *, batch: bool
 ) -> iam.Role:
+    """Creates an endpoint's role. With `batch`, it can also run Batch Transform jobs."""
     role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("sagemaker.amazonaws.com"))
     release.grant_read(role)
     release.image.grant_pull(role)
@@ -38,7 +39,7 @@ def execution_role(
         allow(role, _NETWORK, "*", why="SageMaker makes network interfaces as the fleet grows.")
     if hosting.kms_key:
         allow(role, "kms:CreateGrant kms:DescribeKey", hosting.kms_key)
-    # CreateModel uses the grants at once, and IAM takes a while to spread them. Staging gives it
-    # that while.
+    # CreateModel uses the grants at once, but IAM takes a while to spread them. Staging the release
+    # after the role is made gives IAM that time.
     release.build.node.add_dependency(role)
     return role

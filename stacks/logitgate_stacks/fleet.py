@@ -11,9 +11,9 @@ from logitgate.aws.names import VARIANT
 from logitgate.manifest import Scaling, Update
 
 GPU_AMI = "al2023-ami-sagemaker-inference-gpu-4-1"
-"""Driver 580, which CUDA 13 needs. The default on g4dn, g5, g6 and g6e is older."""
+"""The host image with driver 580, which CUDA 13 needs. g4dn, g5, g6 and g6e default to older."""
 PHASE_TIMEOUT_SECONDS = 1200
-"""For each of finding capacity, downloading the model, and turning healthy."""
+"""The time allowed for each phase: finding capacity, downloading the model, turning healthy."""
 
 _Config = sagemaker.CfnEndpointConfig
 _Endpoint = sagemaker.CfnEndpoint

@@ -21,7 +21,7 @@ def handler_role(scope: Construct, id: str, log_group: logs.ILogGroup) -> iam.Ro
 def handler_function(
     scope: Construct, id: str, handler: str, *, role: iam.IRole, log_group: logs.ILogGroup
 ) -> lambda_.Function:
-    """`handler` is MODULE.FUNCTION."""
+    """Creates a function from one module of `handler/`. Write `handler` as MODULE.FUNCTION."""
     folder, module = Path(__file__).with_name("handler"), handler.partition(".")[0]
     return lambda_.Function(
         scope,
@@ -45,7 +45,7 @@ def provider(
     is_complete: lambda_.Function | None = None,
     total_timeout: Duration | None = None,
 ) -> Provider:
-    """The CDK's framework around a custom resource's handlers."""
+    """Wraps a custom resource's handlers in the CDK's provider framework."""
     framework = Provider(
         scope,
         id,

@@ -1,4 +1,4 @@
-"""The gate, in the template: without passing evidence, CloudFormation refuses the deploy."""
+"""Puts the gate in the template, so that CloudFormation refuses a deploy while it is shut."""
 
 import json
 import subprocess
@@ -14,7 +14,10 @@ from logitgate.releases.served import deployment_id, planned
 
 
 def enforce_gate(scope: Construct, manifest: Manifest, environment: str) -> str | None:
-    """Adds a rule if the gate is shut, and returns the parameter for an override's reason."""
+    """Adds a rule that stops the deploy if the gate is shut.
+
+    Returns the parameter that holds the reason for an override, or None if the gate is open.
+    """
     if not (problem := _problem(manifest, environment)):
         return None
     releases, stack = deployment_id(planned(manifest, environment)), cdk.Stack.of(scope)
@@ -41,11 +44,12 @@ def enforce_gate(scope: Construct, manifest: Manifest, environment: str) -> str 
 
 
 def _problem(manifest: Manifest, environment: str) -> str | None:
+    """Returns the first reason why the gate is shut, or None if it is open."""
     if lacking := gaps(manifest, environment):
         return str(lacking[0])
     if not manifest.decisions:
         return None
-    # The verdict needs scipy, which synthesis does without.
+    # The verdict needs scipy, which synthesis does not load, so it runs in another process.
     command = [sys.executable, "-m", "logitgate", "gate", environment, "--json"]
     done = subprocess.run(
         [*command, f"--manifests={manifest.folder}"], capture_output=True, text=True

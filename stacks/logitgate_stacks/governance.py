@@ -1,4 +1,4 @@
-"""What an account's owners ask of everything in it."""
+"""The tags and the permissions boundary that an account's owners require."""
 
 from aws_cdk import Tags
 from aws_cdk import aws_iam as iam
@@ -8,7 +8,7 @@ from logitgate.manifest import Hosting
 
 
 def govern(scope: IConstruct, environment: str, hosting: Hosting) -> None:
-    """Tags all below `scope`, and bounds its roles, those that the CDK adds included."""
+    """Tags everything below `scope`, and sets the boundary on its roles, even the CDK's own."""
     for key, value in {**hosting.tags, "logitgate:environment": environment}.items():
         Tags.of(scope).add(key, value)
     if boundary := hosting.permissions_boundary:

@@ -1,4 +1,4 @@
-"""Endpoints in any stack, with everything that they need."""
+"""A construct that adds endpoints, and everything that they need, to any stack."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -51,7 +51,10 @@ class Host(Construct):
         hosting: Hosting | None = None,
         storage: Storage | None = None,
     ) -> None:
-        """Without `storage`, it lies in this stack too, and a failed first deploy removes it."""
+        """Creates an environment that has no endpoints yet.
+
+        Without `storage`, it makes one in this stack, which a failed first deploy then removes.
+        """
         super().__init__(scope, id)
         self.name = TypeAdapter(values.EnvironmentName).validate_python(name)
         self.hosting = hosting = hosting or Hosting()
@@ -59,7 +62,7 @@ class Host(Construct):
         self.storage = storage or Storage(
             self, "Storage", environment=name, retain=hosting.retains(name), kms_key=hosting.kms_key
         )
-        # The topic lasts as long as the storage, since a new one needs each address confirmed anew.
+        # The topic lives with the storage, because a new topic needs every address confirmed again.
         topic = alarm_topic(self.storage, name, hosting)
         self._images: dict[tuple[str, str], Image] = {}
         self._builds = Builds(
@@ -84,7 +87,7 @@ class Host(Construct):
         environment: str,
         storage: Storage | None = None,
     ) -> Self:
-        """With all the environment's endpoints, its decisions, its upstream and its gate."""
+        """Creates a host with an environment's endpoints, decisions, upstream and gate."""
         entry = manifest.environments[environment]
         host = cls(scope, id, name=environment, hosting=entry, storage=storage)
         trust_downstream(host.storage, manifest)

@@ -22,7 +22,7 @@ BuildJob = tuple[codebuild.Project, dict[str, Any]]
 
 
 class Image(Construct):
-    """Made in CodeBuild, unless the repository has it already."""
+    """An image that CodeBuild makes, unless the repository already has it."""
 
     JOB: str
     tag_of: Callable[[Runtime], str]
@@ -38,7 +38,10 @@ class Image(Construct):
         upstream: Upstream | None = None,
         candidate: bool = False,
     ) -> None:
-        """A `candidate` is built under a tag of its own, which leaves the real one to promotion."""
+        """Adds the build of the image, or its copy from `upstream`.
+
+        A `candidate` is built under a tag of its own, so that only promotion writes the real tag.
+        """
         super().__init__(scope, id)
         self.runtime, self.hardware = runtime, hardware
         self.tag = self.tag_of(runtime)
@@ -56,7 +59,7 @@ class Image(Construct):
         self.build = builds.run(self, project=project, job=job, output=output)
         self.digest = self.build.get_att_string("Digest")
         self.uri = repository.repository_uri_for_digest(self.digest)
-        """By digest. Using it waits for the build."""
+        """The image's URI by digest. A resource that uses it waits for the build."""
 
     def grant_pull(self, grantee: iam.IGrantable) -> iam.Grant:
         return allow_pull(grantee, self._repository.repository_arn)
@@ -93,14 +96,14 @@ class Image(Construct):
 
 
 class AdapterImage(Image):
-    """The adapter on the runtime's digest."""
+    """The pinned runtime with the adapter added."""
 
     JOB = "image"
     tag_of = staticmethod(runtime_image_tag)
 
 
 class StockImage(Image):
-    """The runtime as AWS publishes it. SageMaker takes images from private repositories only."""
+    """An unchanged copy of the runtime, since SageMaker pulls only from private repositories."""
 
     JOB = "stock-image"
     tag_of = staticmethod(stock_image_tag)

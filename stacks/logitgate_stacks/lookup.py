@@ -9,7 +9,10 @@ from logitgate_stacks.endpoint import HostedEndpoint
 
 
 def publish(endpoint: HostedEndpoint, environment: str, name: str) -> None:
-    """As parameters and plain outputs. An export in use would bar the endpoint's removal."""
+    """Publishes an endpoint's name and invoke policy as SSM parameters and stack outputs.
+
+    They are not exports, because an export in use would block the endpoint's removal.
+    """
     policy = iam.ManagedPolicy(
         endpoint, "Invoke", description=f"Invokes {endpoint.endpoint_name}, and nothing else"
     )

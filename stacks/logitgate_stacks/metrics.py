@@ -9,7 +9,7 @@ from constructs import Construct
 from logitgate.aws import names
 
 LOW_MARGIN = 0.1
-"""Between the probabilities of the two best options."""
+"""A margin is low if the two best options' probabilities differ by less than this."""
 
 _DECISION = '$.event = "decision"'
 _NAMED = '$.action = "*"'
@@ -28,7 +28,10 @@ _NAMED_FILTERS = {
 def service_metric(
     endpoint_name: str, name: str, dimensions: dict[str, str] | None = None, **options: Any
 ) -> cloudwatch.Metric:
-    """By the literal name: an attribute of the endpoint would make its own alarms a cycle."""
+    """Returns one of SageMaker's metrics for an endpoint.
+
+    Pass the literal name. An attribute of the endpoint would make it and its alarms a cycle.
+    """
     host = name.endswith("Utilization")
     return cloudwatch.Metric(
         namespace="/aws/sagemaker/Endpoints" if host else "AWS/SageMaker",
@@ -42,6 +45,7 @@ def service_metric(
 def log_metric(
     endpoint_name: str, name: str, dimensions: dict[str, str] | None = None, **options: Any
 ) -> cloudwatch.Metric:
+    """Returns one of the metrics that `LogMetrics` makes from the adapter's log."""
     return cloudwatch.Metric(
         namespace=_namespace(endpoint_name),
         metric_name=name,
@@ -51,7 +55,10 @@ def log_metric(
 
 
 class LogMetrics(Construct):
-    """Filters need no network in the container. The log group must exist."""
+    """Filters that turn the adapter's log into metrics, so the container needs no network.
+
+    The log group must already exist.
+    """
 
     def __init__(self, scope: Construct, id: str, *, endpoint_name: str, named: bool) -> None:
         super().__init__(scope, id)

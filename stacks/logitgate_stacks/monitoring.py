@@ -18,7 +18,10 @@ from logitgate_stacks.metrics import LogMetrics
 
 
 def alarm_topic(scope: Construct, environment: str, hosting: Hosting) -> str:
-    """Makes one unless the environment has its own. The ARN is literal, and needs no export."""
+    """Returns the ARN of the alarm topic, and makes the topic unless `hosting` names one.
+
+    The ARN is a literal, so another stack can use it without an export.
+    """
     if hosting.alarm_topic:
         return hosting.alarm_topic
     stack, name, key = Stack.of(scope), names.alarm_topic(environment), hosting.kms_key
@@ -44,10 +47,13 @@ def alarm_topic(scope: Construct, environment: str, hosting: Hosting) -> str:
 
 
 class Monitoring(Construct):
+    """An environment's dashboard, and the alarms of each endpoint that is passed to `watch`."""
+
     def __init__(self, scope: Construct, id: str, *, environment: str, topic_arn: str) -> None:
         super().__init__(scope, id)
         self._topic_arn = topic_arn
-        name = f"logitgate-{environment}-{Stack.of(self).region}"  # Dashboards know no region.
+        # Dashboard names are global, so this one includes the region.
+        name = f"logitgate-{environment}-{Stack.of(self).region}"
         self.dashboard = cloudwatch.Dashboard(self, "Dashboard", dashboard_name=name)
 
     def watch(self, id: str, endpoint: HostedEndpoint) -> None:

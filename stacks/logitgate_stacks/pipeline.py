@@ -13,7 +13,7 @@ from logitgate_stacks.pipeline_policy import PipelinePolicy
 
 
 class PipelineStack(cdk.Stack):
-    """The roles of the environments in one account. None stands for the caller's account."""
+    """The CI roles of the environments in one account. An `account` of None is the caller's."""
 
     def __init__(
         self, scope: Construct, account: str | None, *, manifest: Manifest, pipeline: Pipeline
@@ -22,7 +22,7 @@ class PipelineStack(cdk.Stack):
             scope,
             account or "Roles",
             env=cdk.Environment(account=account, region=pipeline.region),
-            # No environment's stacks, which are logitgate-ENV-*, can be mistaken for it.
+            # This name cannot be mistaken for an environment's stacks, which are logitgate-ENV-*.
             stack_name="logitgate-pipeline",
             description="logitgate: the roles that CI assumes",
         )
@@ -40,7 +40,8 @@ class PipelineStack(cdk.Stack):
             "Provider",
             url=self._pipeline.issuer_url,
             client_ids=[self._pipeline.audience],
-            # An account has only this one for the issuer, so other roles may come to trust it.
+            # An account has only one provider for each issuer, so other roles may come to trust
+            # this one.
             removal_policy=cdk.RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
         )
 
@@ -65,7 +66,7 @@ class PipelineStack(cdk.Stack):
 
 
 def add_pipeline(app: cdk.App, manifest: Manifest) -> list[PipelineStack]:
-    """The stage `Pipeline`, if the manifest's folder has a pipeline.yaml.
+    """Adds the stage `Pipeline` and returns its stacks, if the manifest has a pipeline.yaml.
 
     A faulty file ends the program with its problems and no traceback.
     """

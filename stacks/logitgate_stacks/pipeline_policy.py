@@ -21,6 +21,8 @@ _CANDIDATES = names.candidate("*")
 
 
 class PipelinePolicy(Construct):
+    """Grants a CI role what it needs to promote, certify and roll back one environment."""
+
     def __init__(
         self, scope: Construct, id: str, *, role: iam.Role, manifest: Manifest, environment: str
     ) -> None:
@@ -105,7 +107,10 @@ class PipelinePolicy(Construct):
         self._allow("logs", "FilterLogEvents", [group], why=why)
 
     def _inputs(self) -> None:
-        """A source's whole folder, so that a new pin beside the old needs no new grant."""
+        """Grants read access to the models and cases in S3, and to private runtimes.
+
+        Each grant covers a source's whole folder, so a new pin beside the old needs no new one.
+        """
         entries = self._environment.endpoints.values()
         sources = [self._manifest.models[entry.model].source for entry in entries]
         sources += [it.cases.source for it in self._manifest.decisions.values() if it.cases]
@@ -145,7 +150,10 @@ class PipelinePolicy(Construct):
             self._allow("secretsmanager", "DescribeSecret", [arn])
 
     def _deny_other_environments(self) -> None:
-        """What matches logitgate-prod-* may be prod-eu's."""
+        """Denies access to environments whose names start with this one's.
+
+        For example, the grants on logitgate-prod-* would otherwise cover prod-eu too.
+        """
         for name, other in self._manifest.environments.items():
             if name.startswith(f"{self._name}-"):
                 endpoints = [names.endpoint_name(name, key) for key in other.endpoints]
@@ -173,7 +181,7 @@ class PipelinePolicy(Construct):
         when: dict[str, object] | None = None,
         why: str | None = None,
     ) -> None:
-        """`why` answers cdk-nag for the wildcards among these resources, and for no others."""
+        """Grants the actions. `why` justifies only these resources' wildcards to cdk-nag."""
         if not (arns := [arn for arn in resources if arn]):
             return
         named = [f"{service}:{action}" for action in actions.split()]

@@ -1,4 +1,4 @@
-"""Grants and cdk-nag acknowledgments, written where their reasons are known."""
+"""Helpers that keep each IAM grant beside the reason that cdk-nag is given for it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +14,7 @@ ECR_PUSH = "ecr:CompleteLayerUpload ecr:InitiateLayerUpload ecr:PutImage ecr:Upl
 def allow(
     grantee: iam.IGrantable, actions: str, *resources: str, why: str | None = None
 ) -> iam.Grant:
-    """`why` is the reason for the wildcards in these resources, and answers for no others."""
+    """Grants the actions. `why` justifies only these resources' wildcards to cdk-nag."""
     if why and isinstance(grantee, Construct):
         acknowledge_wildcards(grantee, resources, why)
     return iam.Grant.add_to_principal(
@@ -38,7 +38,7 @@ def acknowledge_wildcards(scope: IConstruct, resources: Iterable[str], reason: s
 
 
 def named_arn(scope: Construct, service: str, resource: str, name: str) -> str:
-    """Of the form that ends in RESOURCE:NAME."""
+    """Returns an ARN that ends in RESOURCE:NAME."""
     return Stack.of(scope).format_arn(
         service=service,
         resource=resource,
@@ -48,7 +48,7 @@ def named_arn(scope: Construct, service: str, resource: str, name: str) -> str:
 
 
 def _flat(value: Any) -> str:
-    """A template's value as cdk-nag writes it in a finding."""
+    """Formats a template's value as cdk-nag writes it in a finding."""
     match value:
         case {"Fn::Join": [separator, parts]}:
             return str(separator).join(map(_flat, parts))

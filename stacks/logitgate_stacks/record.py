@@ -12,7 +12,10 @@ from logitgate_stacks.storage import Storage
 
 
 class DeployRecord(Construct):
-    """Downstream copies only an image whose digest is on record here."""
+    """Records in the history what the endpoints serve after each deploy.
+
+    A downstream environment copies an image only if its digest is recorded here.
+    """
 
     def __init__(self, scope: Construct, id: str, *, storage: Storage) -> None:
         super().__init__(scope, id)

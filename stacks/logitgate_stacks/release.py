@@ -18,11 +18,14 @@ from logitgate_stacks.image import Image
 from logitgate_stacks.upstream import Upstream
 
 MAX_DESCRIPTION_BYTES = 90_000
-"""An update's event holds the old and the new in base64, and Step Functions takes 256 KB."""
+"""The size limit of release.json.
+
+An update's event holds both the old and the new one in base64, and Step Functions takes 256 KB.
+"""
 
 
 class StagedRelease(Construct):
-    """Staged by CodeBuild, unless the bucket has it already."""
+    """A release that CodeBuild stages in the bucket, unless it is already there."""
 
     def __init__(
         self,
@@ -39,9 +42,10 @@ class StagedRelease(Construct):
         server_flags: Collection[str] = (),
         upstream: Upstream | None = None,
     ) -> None:
-        """Without `manifests`, the folder that holds their evidence, `decisions` never automate.
+        """Adds the build that stages the release.
 
-        The deploy stops here unless the image's llama-server has all the `server_flags`.
+        `manifests` is the folder that holds the evidence for `decisions`. Without it, no answer is
+        automated. The deploy stops here unless the image's llama-server has all the `server_flags`.
         """
         super().__init__(scope, id)
         source = parse_source(model.source)
@@ -86,11 +90,15 @@ class StagedRelease(Construct):
             self.build.node.add_dependency(self._source_policy(role, source, model.kms_key))
 
     def grant_read(self, grantee: iam.IGrantable) -> iam.Grant:
-        """Covers every release: during an update and a rollback, the old fleet needs its own."""
+        """Grants read access to all releases, as updates and rollbacks need the old fleet's too."""
         return self.storage.grant_read(grantee, layout.RELEASES)
 
     def _description(self) -> str:
-        """Encoded, since CloudFormation would act on a {{resolve:...}} in a decision's wording."""
+        """Returns release.json in base64.
+
+        As plain text, a {{resolve:...}} in a decision's wording would be acted on by
+        CloudFormation.
+        """
         text = self.content.to_json().encode()
         if len(text) > MAX_DESCRIPTION_BYTES:
             raise ValueError(
@@ -100,7 +108,7 @@ class StagedRelease(Construct):
         return b64encode(text).decode()
 
     def _source_policy(self, role: iam.IRole, source: S3Source, key: str | None) -> iam.Policy:
-        """A policy of its own, so that a new pin changes nothing that other releases use."""
+        """Grants access to the source in its own policy, so a new pin affects no other release."""
         arn = f"arn:{Stack.of(self).partition}:s3:::{source.bucket}/{source.key}"
         statements = [iam.PolicyStatement(actions=["s3:GetObject"], resources=[arn])]
         if key:

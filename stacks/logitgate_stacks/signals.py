@@ -15,7 +15,7 @@ from logitgate_stacks.metrics import log_metric, service_metric
 DECISION_LATENCY_MS = 30_000
 """Half of what SageMaker allows a request."""
 LEAST_DECISIONS = 20
-"""An hour's shares of fewer say nothing."""
+"""An hour with fewer decisions than this is too small a sample for the alarms on shares."""
 
 _COUNTS = {
     "requests": "Invocations",
@@ -28,15 +28,20 @@ _CODES = {"shed": Code.OVERLOADED, "late": Code.DEADLINE_EXCEEDED}
 
 @dataclass(frozen=True)
 class Signal:
+    """A metric with the limit past which it raises an alarm."""
+
     name: str
     metric: cloudwatch.MathExpression
     limit: float
     meaning: str
-    """What has happened, and what to do."""
+    """The alarm's description, which says what has happened and what to do."""
     below: bool = False
 
     def alarm(self, scope: Construct, name: str, *, periods: int = 3) -> cloudwatch.Alarm:
-        """Two periods past the limit trip it, unless there is only one. Silence trips nothing."""
+        """Creates an alarm that trips when two of the `periods` are past the limit.
+
+        If `periods` is 1, one is enough. Missing data never trips it.
+        """
         operator = cloudwatch.ComparisonOperator
         return cloudwatch.Alarm(
             scope,
@@ -55,7 +60,10 @@ class Signal:
 
 
 def rollback_signals(endpoint: str, config: str, limits: Alarms) -> Iterator[Signal]:
-    """Of one fleet alone, or the old one's errors would abort the fix. Bad input does not count."""
+    """Yields the signals that roll an update back. Bad input does not count as an error.
+
+    They watch only the new fleet, or the old fleet's errors would abort the update that fixes them.
+    """
     fleet = {"EndpointConfigName": config}
     counts = {key: service_metric(endpoint, name, fleet) for key, name in _COUNTS.items()}
     formula = "100 * MAX([FILL(e5xx, 0), FILL(failed, 0) - FILL(e4xx, 0)]) / requests"
@@ -67,7 +75,10 @@ def rollback_signals(endpoint: str, config: str, limits: Alarms) -> Iterator[Sig
 
 
 def failure_signals(endpoint: str, limits: Alarms, *, adapter: bool) -> Iterator[Signal]:
-    """Only the adapter's log tells shed and late requests from other server errors."""
+    """Yields a signal for each kind of failure, as a percentage of requests.
+
+    Only the adapter's log can tell overloaded and late requests from other server errors.
+    """
     counts = {key: service_metric(endpoint, name) for key, name in _COUNTS.items()}
     codes = _CODES if adapter else {}
     counts |= {
@@ -94,6 +105,7 @@ def latency_signal(endpoint: str, limit_ms: int) -> Signal:
 
 
 def fallback_signal(endpoint: str, instances: Sequence[str]) -> Signal:
+    """Returns the signal that a pool other than the first is serving requests."""
     pools = {
         f"pool{rank}": service_metric(endpoint, "Invocations", {"InstanceType": name})
         for rank, name in enumerate(instances[1:], start=2)
@@ -104,7 +116,7 @@ def fallback_signal(endpoint: str, instances: Sequence[str]) -> Signal:
 
 
 def share_signals(endpoint: str, limits: Alarms) -> Iterator[Signal]:
-    """Of an hour's named decisions."""
+    """Yields the shares of an hour's named decisions that had each action or a low margin."""
     actions = {it.value: log_metric(endpoint, "Actions", {"action": it.value}) for it in Action}
     total = f"SUM([{', '.join(actions)}])"
     drift = "The cases may have drifted from the evidence. Run logitgate audit."
@@ -121,6 +133,7 @@ def share_signals(endpoint: str, limits: Alarms) -> Iterator[Signal]:
 
 
 def mismatch_signals(endpoint: str) -> Iterator[Signal]:
+    """Yields the signals that a caller and the release disagree about a decision or an option."""
     decisions = log_metric(endpoint, "Failures", {"code": Code.UNKNOWN_DECISION.value})
     options = log_metric(endpoint, "UnknownOptions")
     for name, count, meaning in (

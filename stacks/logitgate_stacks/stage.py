@@ -17,7 +17,10 @@ from logitgate_stacks.storage import Storage
 
 
 class EnvironmentStage(cdk.Stage):
-    """Two stacks: `Storage`, which no pin changes, and `Endpoints`, with the builds they need."""
+    """An environment's two stacks.
+
+    No pin changes `Storage`. `Endpoints` holds the endpoints and the builds that they need.
+    """
 
     def __init__(self, scope: Construct, name: str, *, manifest: Manifest) -> None:
         environment = manifest.environments[name]
@@ -68,9 +71,10 @@ class EnvironmentStage(cdk.Stage):
 
 
 def add_environments(app: cdk.App) -> dict[str, EnvironmentStage]:
-    """Reads the folder in the context key `manifests`, or else ./manifests.
+    """Adds a stage for each environment of the manifest, and the pipeline if there is one.
 
-    A faulty manifest ends the program with its problems and no traceback.
+    It reads the folder in the context key `manifests`, or else ./manifests. A faulty manifest ends
+    the program with its problems and no traceback.
     """
     folder = Path(app.node.try_get_context("manifests") or "manifests")
     try:

@@ -25,8 +25,8 @@ _WRITE = "s3:AbortMultipartUpload s3:PutObject"
 class Storage(Construct):
     """A bucket, a repository for each kind of hardware, and log groups.
 
-    Give it a stack of its own. A deploy that fails then rolls back without taking along its
-    finished builds, or the logs that say what went wrong.
+    Give it a stack of its own. A deploy that fails then rolls back without deleting its finished
+    builds, or the logs that say what went wrong.
     """
 
     def __init__(
@@ -39,9 +39,9 @@ class Storage(Construct):
         endpoints: Iterable[str] = (),
         kms_key: str | None = None,
     ) -> None:
-        """With `retain`, models, images and the logs of the `endpoints` survive the stack.
+        """Creates the storage. With `retain`, models, images and endpoint logs outlive the stack.
 
-        `kms_key` is a key's ARN. Without it, each service encrypts with its own.
+        `kms_key` is a key's ARN. Without it, each service encrypts with its own key.
         """
         super().__init__(scope, id)
         stack = Stack.of(self)
@@ -66,8 +66,9 @@ class Storage(Construct):
             auto_delete_objects=not retain,
         )
         acknowledge(self.bucket, "S1", "Versions keep every write. Audit reads with CloudTrail.")
-        # All three always exist: an empty one is free, and no edit can delete one that is in use.
-        # No lifecycle rule either, since every scale-out pulls the deployed digest again.
+        # All three repositories always exist: an empty one is free, and no edit can then delete one
+        # that is in use. They have no lifecycle rule, since every scale-out pulls the deployed
+        # digest again.
         self.repositories = {
             hardware: ecr.Repository(
                 self,
@@ -98,10 +99,13 @@ class Storage(Construct):
         for endpoint in endpoints:
             self.endpoint_logs.add(endpoint)
         self.cleanup = None if retain else self._collect_cleanup_logs()
-        """The CDK's function that empties the bucket, which lies directly in the stack."""
+        """The CDK's function that empties the bucket. It is a child of the stack, not of this."""
 
     def export_all(self) -> None:
-        """Exports what other stacks may use, needed or not: an export in use cannot be removed."""
+        """Exports everything that other stacks may use, whether or not they use it now.
+
+        The set of exports stays fixed, because an export that is in use cannot be removed.
+        """
         values = [self.bucket.bucket_name, self.bucket.bucket_arn]
         values += [self.build_logs.log_group_name, self.build_logs.log_group_arn]
         for repository in self.repositories.values():
@@ -115,7 +119,7 @@ class Storage(Construct):
         return listing.combine(self._grant(grantee, "s3:GetObject", prefix, "kms:Decrypt"))
 
     def grant_write(self, grantee: iam.IGrantable, prefix: str) -> iam.Grant:
-        """Nothing may delete. An upload in parts decrypts too."""
+        """Grants writes, but never deletes, under a prefix. Multipart uploads need kms:Decrypt."""
         return self._grant(grantee, _WRITE, prefix, "kms:Decrypt kms:GenerateDataKey")
 
     def _grant(self, grantee: iam.IGrantable, actions: str, prefix: str, on_key: str) -> iam.Grant:
@@ -125,7 +129,7 @@ class Storage(Construct):
         return allow(grantee, actions, f"{self._bucket_arn}/{prefix}*", why=why)
 
     def _collect_cleanup_logs(self) -> IConstruct:
-        """Left alone, it would leave a log group that never expires."""
+        """Makes the cleanup function use the build logs, as its own group would never expire."""
         cleanup = Stack.of(self).node.find_child(_CLEANUP)
         function = cleanup.node.find_child("Handler")
         assert isinstance(function, CfnResource)
@@ -134,7 +138,10 @@ class Storage(Construct):
 
 
 def _lifecycle() -> list[s3.LifecycleRule]:
-    """Models, releases and history never expire: a scale-out or a rollback may need any of them."""
+    """Returns the bucket's lifecycle rules.
+
+    Models, releases and history never expire, because a scale-out or a rollback may need them.
+    """
     day, month = Duration.days(1), Duration.days(30)
     return [
         s3.LifecycleRule(abort_incomplete_multipart_upload_after=day),

@@ -19,7 +19,7 @@ _COPIED = (layout.MODELS, layout.IMAGES, layout.HISTORY)
 
 @dataclass(frozen=True, kw_only=True)
 class Upstream:
-    """Known by its names alone, which hold across regions and accounts."""
+    """An upstream environment, known only by names, which work across regions and accounts."""
 
     name: str
     partition: str
@@ -56,7 +56,10 @@ class Upstream:
 
 
 def trust_downstream(storage: Storage, manifest: Manifest) -> None:
-    """Within an account, a role's own policy is enough."""
+    """Lets downstream environments in other accounts read from this storage.
+
+    Within one account, a role's own policy is enough.
+    """
     stack, bucket = Stack.of(storage), storage.bucket
     for name in downstream_of(manifest, storage.environment):
         entry = manifest.environments[name]
@@ -80,6 +83,9 @@ def trust_downstream(storage: Storage, manifest: Manifest) -> None:
 
 
 def _role(stack: Stack, account: str, name: str) -> iam.PrincipalBase:
-    """A policy cannot name a role that does not exist yet, but a condition can."""
+    """Returns a principal for a role that may not exist yet.
+
+    A policy cannot name such a role directly, but a condition can.
+    """
     arn = f"arn:{stack.partition}:iam::{account}:role/{name}"
     return iam.AccountPrincipal(account).with_conditions({"ArnEquals": {"aws:PrincipalArn": arn}})

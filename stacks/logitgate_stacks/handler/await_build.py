@@ -42,7 +42,10 @@ def on_event(event: Event, context: object = None) -> Event:
 
 
 def is_complete(event: Event, context: object = None) -> Event:
-    """The framework adds what `on_event` returned to the event."""
+    """Reports whether the output exists yet, and raises if the build has failed.
+
+    The framework adds what `on_event` returned to the event.
+    """
     if event["RequestType"] == "Delete":
         return {"IsComplete": True}
     build = None
@@ -54,7 +57,7 @@ def is_complete(event: Event, context: object = None) -> Event:
                 return {"IsComplete": False}
             codebuild.stop_build(id=build["id"])
             raise _failure(build, f"it was still running after {WAIT_SECONDS // 60} minutes")
-    # The output decides, not the status: a build fails if another pushed the same tag first.
+    # Go by the output and not the status, since a build fails if another pushed the same tag first.
     attributes = _find(event["ResourceProperties"]["Output"])
     if attributes is not None:
         return {"IsComplete": True, "Data": attributes}
@@ -64,7 +67,10 @@ def is_complete(event: Event, context: object = None) -> Event:
 
 
 def _check_flags(output: Event) -> None:
-    """An unknown flag ends llama-server, which SageMaker notices only after twenty minutes."""
+    """Raises if the image's llama-server lacks one of the flags.
+
+    An unknown flag makes llama-server exit, which SageMaker notices only after twenty minutes.
+    """
     record = boto3.client("s3").get_object(Bucket=output["Bucket"], Key=output["Provenance"])
     known = json.load(record["Body"])["flags"]
     for flag in output["Flags"]:
@@ -75,7 +81,10 @@ def _check_flags(output: Event) -> None:
 
 
 def _store(bucket: str, job: str) -> str:
-    """A job with many decisions is too long for a build's environment."""
+    """Stores the job in S3 and returns its address.
+
+    A job with many decisions is too long for a build's environment variables.
+    """
     key = f"jobs/{hashlib.sha256(job.encode()).hexdigest()}.json"
     boto3.client("s3").put_object(Bucket=bucket, Key=key, Body=job.encode())
     return f"s3://{bucket}/{key}"
@@ -102,7 +111,7 @@ def _start(project: str, job: str, request_id: str) -> str:
 
 
 def _find(output: Event) -> dict[str, str] | None:
-    """The output's attributes, or None if it does not exist."""
+    """Returns the output's attributes, or None if it does not exist."""
     if "Keys" in output:
         return {} if all(_has_object(output["Bucket"], key) for key in output["Keys"]) else None
     tags = filter(None, [output.get("OtherTag"), output["Tag"]])
@@ -136,7 +145,7 @@ def _digest(repository: str, tag: str) -> str | None:
 
 
 def _cause(build: Event) -> str:
-    """The job's own last words, or else CodeBuild's."""
+    """Returns why a build failed: the job's own error from the log, or else CodeBuild's."""
     if build["buildStatus"] == "SUCCEEDED":
         return "it ended without its output"
     for line in reversed(_log_tail(build.get("logs", {}))):

@@ -11,7 +11,7 @@ import boto3
 
 
 def on_event(event: dict[str, Any], context: object = None) -> dict[str, Any]:
-    # An update leaves the group of a removed endpoint to expire: that endpoint is still running.
+    # An update leaves a removed endpoint's group to expire, as that endpoint is still running.
     logs, properties = boto3.client("logs"), event["ResourceProperties"]
     for name in properties["Names"]:
         if event["RequestType"] != "Delete":

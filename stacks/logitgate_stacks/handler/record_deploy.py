@@ -1,7 +1,7 @@
 """The custom resource that records what a stack's endpoints serve, once they are in service.
 
-It sees a plain `cdk deploy` as well as a promotion. Properties: `Bucket`, `Endpoints`, `Override`,
-and `Configs`, the config that each SageMaker endpoint should be on.
+It runs on a plain `cdk deploy` as well as on a promotion. Its properties are `Bucket`, `Endpoints`,
+`Override` and `Configs`, which names the config that each SageMaker endpoint should be on.
 """
 
 import json
@@ -19,11 +19,11 @@ def on_event(event: dict[str, Any], context: object = None) -> dict[str, Any]:
     properties = event["ResourceProperties"]
     bucket = properties["Bucket"]
     if event["RequestType"] == "Delete":
-        with suppress(ClientError):  # A record is no reason to keep a stack.
+        with suppress(ClientError):  # A failed write must not block the stack's deletion.
             _record(bucket, {}, None)
         return {}
     for name, config in properties.get("Configs", {}).items():
-        # SageMaker calls an endpoint in service also when it has rolled its update back.
+        # SageMaker also reports an endpoint as in service after it has rolled an update back.
         if (
             boto3.client("sagemaker").describe_endpoint(EndpointName=name)["EndpointConfigName"]
             != config
