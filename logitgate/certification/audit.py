@@ -1,7 +1,7 @@
-"""Holds a decision's live answers against its evidence, and against what people settled on.
+"""Checks a decision's logged answers against its evidence and against their known outcomes.
 
 Reviewed cases lie below the threshold and complaints are not drawn at random, so only spot checks
-speak for the automated answers (Lakkaraju et al. 2017).
+give an unbiased error rate for the automated answers (Lakkaraju et al. 2017).
 """
 
 from collections import Counter, defaultdict
@@ -23,7 +23,7 @@ from logitgate_adapter.decisions import Action
 
 @dataclass(frozen=True)
 class Stratum:
-    """The answers with one action."""
+    """The answers that had one action, and how often a known outcome overturned them."""
 
     answers: int
     overturned: Rate
@@ -31,6 +31,8 @@ class Stratum:
 
 @dataclass(frozen=True, kw_only=True)
 class Drift:
+    """How the answers that were logged under one policy differ from the cases in its evidence."""
+
     hardware: str
     policy_version: str
     answers: int
@@ -41,6 +43,8 @@ class Drift:
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
+    """Whether the certificate still holds on live traffic, and the figures behind that verdict."""
+
     verdict: Conclusion
     sentence: str
     strata: Mapping[Action, Stratum]
@@ -49,7 +53,10 @@ class Audit:
 
     @property
     def overturn_rate(self) -> float | None:
-        """Of all traffic: each action's rate, weighted by its answers and not by its outcomes."""
+        """Estimates the share of all answers that are overturned, or returns None if it cannot.
+
+        Each action's rate is weighted by its number of answers, not by its number of outcomes.
+        """
         used = [item for item in self.strata.values() if item.answers]
         if not all(item.overturned.total for item in used):
             return None
@@ -60,6 +67,7 @@ class Audit:
 def audit(
     folder: Path, name: str, decision: Decision, log: Iterable[Logged], outcomes: Mapping[str, str]
 ) -> Audit:
+    """Tests the certificate on the logged answers. `outcomes` gives the right label by id."""
     version = decision.named(name).version
     evidence = {
         item.policy.version: item
@@ -81,7 +89,7 @@ def audit(
             "check out the commit that is deployed",
         )
     uses = Counter(item.id for item in logged)
-    # A data frame writes the id 12 as 12.0 once its column has a gap.
+    # A data frame writes the id 12 as 12.0 if its column has an empty cell.
     outcomes = {key if uses[key] else key.removesuffix(".0"): outcomes[key] for key in outcomes}
     known = {key: label for key, label in outcomes.items() if uses[key] == 1}
     groups = {action: [item for item in own if item.action is action] for action in Action}
@@ -99,11 +107,13 @@ def audit(
     bound = max((evidence[key].terms.max_error for key in by_policy), default=decision.max_error)
     checked, every = strata[Action.AUTOMATE].overturned, _overturned(automated, known)
     counts = {
-        "Answers left out, being of another wording or policy": len(logged) - len(own),
+        "Answers left out, as they are of another wording or policy": len(logged) - len(own),
         "Outcomes whose id is not in the log": sum(not uses[key] for key in outcomes),
         "Outcomes left out, as several states share their id": sum(uses[k] > 1 for k in outcomes),
         "Spot checks that lack an outcome, which may bias the rate": len(drawn) - checked.total,
-        "Outcomes of automated answers left out, being no spot checks": every.total - checked.total,
+        "Outcomes of automated answers left out, as they are not spot checks": (
+            every.total - checked.total
+        ),
     }
     notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
     if any(option.max_miss for option in decision.options):
@@ -114,7 +124,7 @@ def audit(
 
 
 def _without_retries(log: Iterable[Logged]) -> list[Logged]:
-    """Of the answers to one id and state, the caller acted on the last."""
+    """Keeps only the last answer to each id and prompt, since the caller acted on that one."""
     ordered = sorted(log, key=lambda item: item.time)
     return list({(item.id, item.prompt_sha256): item for item in ordered}.values())
 

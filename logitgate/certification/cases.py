@@ -1,4 +1,4 @@
-"""Labelled cases: checked, each counted once, and ready to be sent as rows."""
+"""Reads and checks labelled cases, drops the repeats, and turns each case into a row."""
 
 import hashlib
 import json
@@ -23,6 +23,8 @@ from logitgate_adapter.wire import MAX_BODY_BYTES, Row, State, parse_row
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Case:
+    """One labelled case: the row to send, the hash of its state, and the right option's id."""
+
     row: Row
     hash: str
     label: str
@@ -33,23 +35,23 @@ class Case:
 class CaseSet:
     cases: Sequence[Case]
     repeats: int = 0
-    """How many were left out, as a repeat of another or as one more of its group."""
+    """How many cases were left out because they repeat another, or share its group."""
 
 
 def state_hash(state: State) -> str:
-    """Blind to spacing, to the order of keys and to Unicode's two ways of writing a letter."""
+    """Hashes a state, ignoring its spacing, the order of its keys and its Unicode normal form."""
     text = state if isinstance(state, str) else json.dumps(state, sort_keys=True)
     return short_hash(" ".join(unicodedata.normalize("NFC", text).split()))
 
 
 def row_fields(decision: NamedDecision) -> dict[str, Any]:
-    """The fields that a decision gives each of its rows."""
+    """Returns the question, options and layout that a decision gives each of its rows."""
     options = [asdict(option) for option in decision.options]
     return {"question": decision.question, "options": options, "layout": decision.layout}
 
 
 def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
-    """A decision's own cases, and after them those that must pass."""
+    """Returns the cases in a decision's file of cases, followed by its must-pass cases."""
     if not decision.cases:
         raise InputError(
             f"{name} has no cases", f"add cases: FILE to its file in {DECISIONS_FOLDER}/"
@@ -69,12 +71,16 @@ def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
 
 
 def case_files(folder: Path, decision: Decision) -> list[Path]:
+    """Returns the path of a decision's file of cases in a list, which is empty if none is local."""
     cases = decision.cases
     return [folder / DECISIONS_FOLDER / cases.source] if cases and not cases.remote else []
 
 
 def read_cases(source: Cases, fields: Mapping[str, Any], *, base: Path = Path()) -> CaseSet:
-    """`fields` are the question, options and layout. Rows bring what is not among them."""
+    """Reads and checks a file of cases, which may be local or in S3.
+
+    `fields` may give the question, options and layout. Each row supplies those that it does not.
+    """
     name = source.source if source.remote else str(base / source.source)
     data = _download(source) if source.remote else read_bytes(base / source.source)
     chosen = source.columns.model_dump(exclude_none=True)
@@ -90,7 +96,7 @@ def read_cases(source: Cases, fields: Mapping[str, Any], *, base: Path = Path())
 
 
 def match_label(text: object, option_ids: Sequence[str]) -> str:
-    """Raises `ValueError` with the nearest option."""
+    """Returns the id of the option that a label means, or raises `ValueError` with the nearest."""
     if text is None or not (label := str(text).strip()):
         raise ValueError("this has no label; add one, or remove the row")
     if label in option_ids:
@@ -107,6 +113,7 @@ def match_label(text: object, option_ids: Sequence[str]) -> str:
 def _checked(
     records: Sequence[TableRow], name: str, fields: Mapping[str, Any], *, grouped: bool
 ) -> CaseSet:
+    """Turns records into cases, keeping one for each state and group, or raises `FileError`."""
     problems: list[Problem] = []
     first: dict[object, tuple[int, Case, str]] = {}
     for number, (line, record) in enumerate(records, 1):
@@ -121,14 +128,14 @@ def _checked(
             if earlier.label != case.label:
                 message = (
                     f"this repeats line {earlier_line}, but with the label {quoted(case.label)} "
-                    f"for {quoted(earlier.label)}; settle on one"
+                    f"instead of {quoted(earlier.label)}; settle on one"
                 )
                 problems.append(Problem(name, line, message))
         if len(problems) == MAX_PROBLEMS:
             break
     if problems:
         raise FileError(problems)
-    # The hash picks a group's case, so that neither the order of rows nor a label does.
+    # Each group keeps one case. It is chosen by hash, so row order and labels cannot bias it.
     kept: dict[str, str] = {}
     for _, case, group in first.values():
         kept[group] = min(kept.get(group, case.hash), case.hash, key=short_hash)
@@ -149,25 +156,30 @@ def _case(record: dict[str, Any], fields: Mapping[str, Any], number: int) -> Cas
         raise InputError("the cases hold no question and options", "give --decision NAME")
     row = parse_row({**raw, "id": cell(record.get("id")) or str(number)})
     option_ids = [option.id for option in row.options]
-    if type(label) is int and isinstance(own := record.get("options"), list):  # As SemIf has it.
+    # SemIf's files give the label as a position in the row's own list of options.
+    if type(label) is int and isinstance(own := record.get("options"), list):
         if not (0 <= label < len(own) and isinstance(own[label], dict)):
-            raise ValueError(f"the label {label} is no position among the options; count from 0")
+            raise ValueError(f"the label {label} is not the position of an option; count from 0")
         label = own[label].get("id")
     return Case(row=row, hash=state_hash(row.state), label=match_label(label, option_ids))
 
 
 def cell(value: object) -> str:
+    """Returns a table cell as stripped text, which is empty for a missing value."""
     return "" if value is None else str(value).strip()
 
 
 def _download(source: Cases) -> bytes:
-    """Into memory alone, so that personal data is left on no disk."""
+    """Downloads cases from S3 into memory, so that no personal data is left on a disk."""
     from logitgate_build.sources import S3Source
     from logitgate_build.streams import open_stream
 
     bucket, _, key = source.source.removeprefix("s3://").partition("/")
     if not (source.source.startswith("s3://") and key):
-        raise InputError(f"{source.source} is neither a path nor s3://BUCKET/KEY", "write one")
+        raise InputError(
+            f"{source.source} is neither a path nor s3://BUCKET/KEY",
+            "write it in one of those forms",
+        )
     with open_stream(S3Source(bucket, key), 0) as stream:
         if (stream.total or 0) > MAX_FILE_BYTES:
             raise InputError(f"{source.source} is over {MAX_FILE_BYTES >> 20} MiB", "take a sample")
@@ -176,6 +188,6 @@ def _download(source: Cases) -> bytes:
     if source.sha256 not in (None, found):
         raise InputError(
             f"{source.source} has sha256 {found}, but the decision pins {source.sha256}",
-            "if the change is meant, write the new one",
+            "if the change is intended, put the new sha256 in the decision's file",
         )
     return data

@@ -1,4 +1,7 @@
-"""From a decision's scored cases to its policy. Arithmetic alone, so the gate can repeat it."""
+"""Derives a decision's policy from its scored cases.
+
+It calls no model and reads no file, so the gate can repeat the calculation offline.
+"""
 
 import math
 from collections.abc import Sequence
@@ -24,24 +27,29 @@ _LABELS_PER_HELD_OUT = 1.5
 
 @dataclass(frozen=True, kw_only=True)
 class Certificate:
+    """The policy that was found for a run, and whether the held-out cases support it."""
+
     verdict: Conclusion
     sentence: str
     policy: DecisionPolicy
-    """Has a threshold only on a pass."""
+    """The fitted policy. It has a threshold only if the verdict is a pass."""
     step: Trial
-    """At the threshold, or at the first one tried if none passed."""
+    """The trial of the certified threshold, or of the first one tried if none passed."""
     fit: int
+    """How many cases were used for fitting, and so not held out."""
     held_out: Sequence[Scored]
     held_part: Split
-    """The same cases, as the walk saw them."""
+    """The held-out cases again, as the arrays that `find_threshold` was given."""
     separable: bool
-    """Whether the fit part had no mistake, so that the temperature was fitted on soft targets."""
+    """Whether no fitting case was wrong, in which case the temperature was fitted on soft targets.
+    """
     must_pass_wrong: Sequence[Scored]
     labels_needed: int | None = None
+    """At least how many more labelled cases are needed, if the verdict is inconclusive."""
 
     @property
     def coverage(self) -> float:
-        """The share of held-out cases that the policy automates."""
+        """Returns the share of held-out cases that the policy automates."""
         if self.policy.threshold is None:
             return 0.0
         return self.step.automated.cases / len(self.held_out)
@@ -52,12 +60,15 @@ class Certificate:
 
 
 def is_held_out(case: Scored) -> bool:
-    """By the state alone, so that no new row, other order or other model moves a case."""
+    """Says whether a case is among the two thirds that test the policy and do not fit it.
+
+    Only the state decides, so adding rows, reordering them or changing the model moves no case.
+    """
     return int(case.hash, 16) % 3 != 0
 
 
 def automatable_confidence(case: Scored, policy: DecisionPolicy, abstain: Sequence[str]) -> float:
-    """The server's confidence, or `NEVER` if the server would not automate the case."""
+    """Returns the confidence that the server would report, or `NEVER` if it would not automate."""
     judged = case.judged(policy, abstain)
     return judged.confidence if judged and judged.reason is Reason.CERTIFIED else NEVER
 
@@ -65,7 +76,10 @@ def automatable_confidence(case: Scored, policy: DecisionPolicy, abstain: Sequen
 def assess(
     run: Run, terms: CertificationTerms, *, stored_temperature: float | None = None
 ) -> Certificate:
-    """Keeps to `stored_temperature` if this machine's fit differs from it only by rounding."""
+    """Fits a policy on a third of a run's cases, and tests it on the rest.
+
+    It uses `stored_temperature` if this machine's fit differs from that only by rounding.
+    """
     option_ids, sample = run.header.option_ids, run.sample
     fit = [case for case in sample if not is_held_out(case)]
     held = [case for case in sample if is_held_out(case)]
@@ -111,6 +125,7 @@ def assess(
 def _conclude(
     step: Trial, sample: Sequence[Scored], held: int, wrong: Sequence[Scored]
 ) -> tuple[Conclusion, str, int | None]:
+    """Returns the verdict, its sentence and, if inconclusive, how many more labels are needed."""
     automated = step.automated
     if wrong:
         case = wrong[0]
@@ -136,7 +151,10 @@ def _conclude(
     counted = _count(option, tally)
     if held >= fewest_cases(automated.bound):
         if not automated.cases:
-            cause = "every case abstains, fails, is unreadable or puts too little on the letters"
+            cause = (
+                "in every held-out case, the model abstains, fails, cannot read the state, picks "
+                "an untested option or gives too little probability to the option letters"
+            )
             return Conclusion.FAIL, f"Nothing is certified: {cause}.", None
         if tally.refuted:
             return (

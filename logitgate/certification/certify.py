@@ -17,8 +17,10 @@ from logitgate_build.progress import Progress, silent
 
 @dataclass(frozen=True, kw_only=True)
 class Certification:
+    """The result of certifying one decision on one target."""
+
     run: Run
-    """With the cases' ids, text and timing, and so with throughput and cost."""
+    """The whole run. Unlike evidence, it has the cases' ids, text and timing, and so a cost."""
     certificate: Certificate
     min_coverage: float
     repeats: int
@@ -37,24 +39,25 @@ class Certification:
         return self.certificate.falls_short_of(self.min_coverage)
 
     def save(self, folder: Path) -> Path:
-        """Also when nothing is certified, so that the gate can say why."""
+        """Writes the evidence file, even if nothing is certified, so that the gate can say why."""
         header = self.run.header
         path = store.evidence_path(folder, header.title, header.origin)
         write_run(path, self._evidence())
         return path
 
     def accept(self, folder: Path) -> Path:
-        """Makes this run the one that later releases must not be worse than."""
+        """Writes this run as the baseline, against which the gate compares later evidence."""
         if self.verdict is not Conclusion.PASS:
             raise LogitgateError(
-                "only a run that passes becomes the baseline", "it stays as it was"
+                "this run does not pass, so the baseline stays as it was",
+                "accept only a run that passes",
             )
         path = store.baseline_path(folder, self.run.header.title)
         write_run(path, self._evidence())
         return path
 
     def _evidence(self) -> Run:
-        """Without anyone's text, and without what differs from one run to the next."""
+        """Returns the run without the cases' ids and text, and without what varies between runs."""
         cases = [
             replace(case, id=None, text=None, seconds=None, flipped=None) for case in self.run.cases
         ]
@@ -76,14 +79,15 @@ def certify(
     cases: CaseSet | None = None,
     progress: Progress = silent,
 ) -> Certification:
-    """Sends plain rows, so the target need not hold the decision yet. Writes nothing to `folder`.
+    """Scores a decision's cases on a target and derives its policy. Writes nothing to `folder`.
 
-    `cases` spares a second reading to a caller who has `decision_cases` already.
+    It sends plain rows, so the target need not serve the decision yet. A caller that already has
+    the result of `decision_cases` can pass it as `cases`.
     """
     terms = store.terms_of(folder, decision)
     cases = cases or decision_cases(folder, name, decision)
-    fleet = Machines(instance_type=instance_type, instances=instances, hourly_price=hourly_price)
-    header = identify(transport, name, fleet)
+    machines = Machines(instance_type=instance_type, instances=instances, hourly_price=hourly_price)
+    header = identify(transport, name, machines)
     if not (header.origin.fingerprint and header.origin.hardware):
         raise InputError(
             "this target reports no fingerprint and hardware, to which evidence is bound",
@@ -93,7 +97,7 @@ def certify(
         transport,
         header,
         cases.cases,
-        fleet,
+        machines,
         concurrency=concurrency,
         flip_cases=flip_cases,
         progress=progress,

@@ -1,4 +1,7 @@
-"""Pairs two runs on the same cases: is the candidate worse than the baseline by over a margin?"""
+"""Tests whether a new run is less accurate than an old run on the same cases, by over a margin.
+
+In parameter names and in JSON, the old run is `baseline` and the new run is `candidate`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,37 +14,45 @@ from logitgate.evidence.verdict import DELTA, Conclusion
 DEFAULT_MARGIN = 0.05
 
 Pair = tuple[Scored, Scored]
-"""One case, in the baseline and in the candidate."""
+"""One case, as the old run and the new run scored it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
+    """The result of the test. `lost` counts cases that became wrong, and `gained` the reverse."""
+
     verdict: Conclusion
     margin: float
     pairs: Sequence[Pair]
     lost: int
     gained: int
     p_pass: float
+    """The p-value for the claim that the new run loses less accuracy than the margin."""
     p_fail: float
+    """The p-value for the claim that it loses more."""
 
     @property
     def change(self) -> float:
-        """In accuracy."""
+        """Returns the new run's accuracy minus the old run's."""
         return (self.gained - self.lost) / max(len(self.pairs), 1)
 
     @property
     def changed(self) -> list[Pair]:
-        """Those with another choice: first the lost, then those wrong in both, then the gained."""
+        """Returns the pairs whose choice changed: lost, then wrong in both runs, then gained."""
         pairs = [(old, new) for old, new in self.pairs if old.choice != new.choice]
         return sorted(pairs, key=lambda pair: pair[1].right - pair[0].right)
 
     @property
     def sentence(self) -> str:
+        return self.sentence_against("the baseline")
+
+    def sentence_against(self, old: str) -> str:
+        """Returns the verdict as a sentence, in which `old` is what to call the old run."""
         margin = f"{self.margin * 100:.4g} points"
         finding = {
-            Conclusion.PASS: f"The candidate is not worse than the baseline by {margin} or more",
-            Conclusion.FAIL: f"The candidate is worse than the baseline by over {margin}",
-            Conclusion.INCONCLUSIVE: f"These cases cannot tell if the candidate is {margin} worse",
+            Conclusion.PASS: f"The new run is not worse than {old} by {margin} or more",
+            Conclusion.FAIL: f"The new run is worse than {old} by over {margin}",
+            Conclusion.INCONCLUSIVE: f"These cases cannot tell if the new run is {margin} worse",
         }[self.verdict]
         return (
             f"{finding}: of {len(self.pairs):,} cases it loses {self.lost:,} and gains "
@@ -52,9 +63,12 @@ class Comparison:
 def compare(
     baseline: Run, candidate: Run, margin: float = DEFAULT_MARGIN, *, shared_only: bool = False
 ) -> Comparison:
-    """Refuses runs whose cases or labels differ, unless `shared_only` leaves those out."""
+    """Tests whether the new run, `candidate`, is worse than the old one by more than `margin`.
+
+    It refuses runs whose cases or labels differ, unless `shared_only` leaves those cases out.
+    """
     pairs = _pair(baseline.sample, candidate.sample, shared_only)
-    # A row that failed in the baseline alone might have been right, so it is no gain.
+    # A row that failed only in the old run might have been right there, so it counts as right.
     outcomes = [
         (old.right or (not old.logits and bool(new.logits)), new.right) for old, new in pairs
     ]

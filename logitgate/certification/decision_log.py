@@ -1,4 +1,4 @@
-"""One decision's answers in a server's log: from files, or from an endpoint's log group."""
+"""Reads one decision's answers from a server's log, in files or in an endpoint's log group."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Logged(NamedTuple):
+    """One answer to a named decision, as the server logged it."""
+
     id: str
     choice: str
     confidence: Annotated[float, Field(ge=0, le=1)]
@@ -30,10 +32,10 @@ class Logged(NamedTuple):
 
 
 def answers(lines: Iterable[str], name: str) -> Iterator[Logged]:
-    """Passes over other events, and over what a tool has put before a line's JSON."""
+    """Yields the logged answers of one decision, ignoring any text before a line's JSON."""
     adapter = TypeAdapter(Logged)
     for line in lines:
-        # A line may be llama.cpp's, or cut short.
+        # Skip lines that do not parse, such as llama.cpp's own or one that was cut short.
         with suppress(ValueError, RecursionError):
             event = json.loads(line[line.index("{") :])
             if (event.get("event"), event.get("name")) == ("decision", name):
@@ -41,12 +43,13 @@ def answers(lines: Iterable[str], name: str) -> Iterator[Logged]:
 
 
 def file_lines(path: Path) -> Iterator[str]:
-    """Plain, or zipped as CloudWatch exports them. A log may be larger than memory."""
+    """Streams the lines of a log, which may be plain or gzipped as CloudWatch exports it."""
     with open_bytes(path, str(path)) as data:
         yield from as_text(data, errors="replace")
 
 
 def endpoint_lines(aws: "Aws", endpoint: str, name: str, since: datetime) -> Iterator[str]:
+    """Yields the lines that an endpoint has logged in CloudWatch for one decision."""
     from logitgate.aws.account import aws_errors
 
     with aws_errors(f"read the log of {endpoint}"):

@@ -19,9 +19,11 @@ from logitgate_adapter.decisions import DecisionPolicy
 
 @dataclass(frozen=True, kw_only=True)
 class GateResult:
+    """The gate's verdict on one decision on one pool."""
+
     verdict: Conclusion
     status: str
-    """The verdict in a word, or what is lacking."""
+    """The verdict as a word, "review only", or the kind of gap in the evidence."""
     causes: Sequence[str] = ()
     hardware: str | None = None
     certificate: Certificate | None = None
@@ -30,22 +32,24 @@ class GateResult:
 
 @dataclass(frozen=True, kw_only=True)
 class GateReport:
+    """The gate's results for every decision and pool of an environment."""
+
     environment: str
     rows: Sequence[tuple[Requirement, GateResult]]
     notes: Sequence[str]
 
     @property
     def verdict(self) -> Conclusion:
-        return Conclusion.worst(outcome.verdict for _, outcome in self.rows)
+        return Conclusion.worst(result.verdict for _, result in self.rows)
 
     @property
     def problems(self) -> list[str]:
-        """One line for each cause, with all the pools that share it."""
+        """Returns one line for each cause, which names all the pools that share it."""
         places: dict[tuple[str, str, str], list[str]] = {}
-        for slot, outcome in self.rows:
-            for cause in outcome.causes:
-                key = (slot.decision, slot.endpoint, cause)
-                places.setdefault(key, []).append(slot.instance_type)
+        for requirement, result in self.rows:
+            for cause in result.causes:
+                key = (requirement.decision, requirement.endpoint, cause)
+                places.setdefault(key, []).append(requirement.instance_type)
         return [
             f"{decision} on {endpoint} ({', '.join(dict.fromkeys(types))}): {cause}"
             for (decision, endpoint, cause), types in places.items()
@@ -53,23 +57,26 @@ class GateReport:
 
 
 def gate(manifest: Manifest, environment: str) -> GateReport:
-    rows, outcomes = [], {}
-    for slot in requirements(manifest, known_environment(manifest, environment)):
-        if slot.review_only:
-            rows.append((slot, GateResult(verdict=Conclusion.PASS, status="review only")))
-        elif slot.lack:
-            rows.append((slot, _lacking(slot.lack, slot.cause)))
+    """Checks the committed evidence of every decision on every pool of an environment."""
+    rows, results = [], {}
+    for requirement in requirements(manifest, known_environment(manifest, environment)):
+        if requirement.review_only:
+            rows.append((requirement, GateResult(verdict=Conclusion.PASS, status="review only")))
+        elif requirement.lack:
+            rows.append((requirement, _lacking(requirement.lack, requirement.cause)))
         else:
             assert manifest.folder
-            for evidence in _deciding(manifest, environment, slot):
-                if evidence.path not in outcomes:
-                    decision = manifest.decisions[slot.decision]
-                    baseline = baseline_path(manifest.folder, slot.decision)
-                    outcomes[evidence.path] = _judge(evidence, decision, baseline)
-                rows.append((slot, outcomes[evidence.path]))
+            for evidence in _deciding(manifest, environment, requirement):
+                if evidence.path not in results:
+                    decision = manifest.decisions[requirement.decision]
+                    baseline = baseline_path(manifest.folder, requirement.decision)
+                    results[evidence.path] = _judge(evidence, decision, baseline)
+                rows.append((requirement, results[evidence.path]))
     notes = [
         f"{name} has no baseline, so that check is skipped; certify --accept makes one"
-        for name in dict.fromkeys(slot.decision for slot, outcome in rows if outcome.certificate)
+        for name in dict.fromkeys(
+            requirement.decision for requirement, result in rows if result.certificate
+        )
         if manifest.folder and not baseline_path(manifest.folder, name).exists()
     ]
     if not rows:
@@ -77,21 +84,26 @@ def gate(manifest: Manifest, environment: str) -> GateReport:
     return GateReport(environment=environment, rows=rows, notes=notes)
 
 
-def _deciding(manifest: Manifest, environment: str, slot: Requirement) -> Iterator[Evidence]:
-    """The pool's own, and another type's if that is whose policy its hardware would get."""
+def _deciding(manifest: Manifest, environment: str, requirement: Requirement) -> Iterator[Evidence]:
+    """Yields the evidence that must pass for a pool.
+
+    That is the pool's own evidence, and also another instance type's if both have the same hardware
+    and the release would ship that type's policy.
+    """
     assert manifest.folder
-    review_only = manifest.environments[environment].endpoints[slot.endpoint].review_only
-    decision = manifest.decisions[slot.decision]
+    review_only = manifest.environments[environment].endpoints[requirement.endpoint].review_only
+    decision = manifest.decisions[requirement.decision]
     shipped = shipped_evidence(
-        manifest.folder, slot.decision, decision, slot.fingerprint, review_only
+        manifest.folder, requirement.decision, decision, requirement.fingerprint, review_only
     )
-    for evidence in slot.evidence:
+    for evidence in requirement.evidence:
         yield evidence
         if (served := shipped[evidence.policy.hardware]).policy != evidence.policy:
             yield served
 
 
 def _judge(evidence: Evidence, decision: Decision, baseline: Path) -> GateResult:
+    """Recomputes the policy from the stored logits, then checks its coverage and the baseline."""
     try:
         run = read_run(evidence.path)
         accepted = read_run(baseline) if baseline.exists() else None
@@ -128,6 +140,7 @@ def _judge(evidence: Evidence, decision: Decision, baseline: Path) -> GateResult
 
 
 def _mismatch(run: Run, decision: Decision) -> str | None:
+    """Returns how the run's options or cases are wrong for the decision, or None if they fit."""
     option_ids = tuple(option.id for option in decision.options)
     if {run.header.option_ids, *(case.option_ids for case in run.cases)} != {option_ids}:
         return "has other options than the decision"
@@ -139,12 +152,12 @@ def _mismatch(run: Run, decision: Decision) -> str | None:
 
 
 def _same(found: DecisionPolicy, stored: DecisionPolicy) -> bool:
-    """Two machines may round an exponential differently."""
+    """Compares two policies, allowing for machines that round an exponential differently."""
     ours, theirs = found.threshold, stored.threshold
     if ours and theirs and abs(ours - theirs) < 2 * GRAIN:
         found = replace(found, threshold=theirs)
     return found == stored
 
 
-def _lacking(lack: GapKind, cause: str) -> GateResult:
-    return GateResult(verdict=Conclusion.FAIL, status=lack.value, causes=[cause])
+def _lacking(kind: GapKind, cause: str) -> GateResult:
+    return GateResult(verdict=Conclusion.FAIL, status=kind.value, causes=[cause])

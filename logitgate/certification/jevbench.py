@@ -1,4 +1,4 @@
-"""JevBench's tasks as rows, mapped as JevBench's own SemIf adapter maps them."""
+"""Turns JevBench's tasks into rows, in the same way as JevBench's own SemIf adapter."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ def is_task(record: Mapping[str, Any]) -> bool:
 
 
 def as_row(task: Mapping[str, Any]) -> dict[str, Any]:
-    """With its `label`. Raises `ValueError`."""
+    """Returns a task as a row with a `label`. Raises `ValueError` for a malformed question."""
     question, label = task["question"], task.get("label")
     kind, criteria = question.get("type"), question.get("criteria") or {}
     if kind == "noul" and isinstance(criteria, dict):

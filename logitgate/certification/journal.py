@@ -1,4 +1,4 @@
-"""Keeps each answer as it comes, so that an interrupted run goes on from there. Holds no text."""
+"""Saves each answer as it arrives, so that an interrupted run can resume. No text is saved."""
 
 import json
 import threading
@@ -15,6 +15,8 @@ _PROBE_NOISE = 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class JournalEntry:
+    """The target's answer to one row, or the code of the error that it gave."""
+
     logits: tuple[float, ...] = ()
     letter_mass: float = 1
     unknown_share: float = 0
@@ -23,12 +25,14 @@ class JournalEntry:
     hardware: str | None = None
     error: str | None = None
     final: bool = True
-    """False for a failure that another try might cure."""
+    """False if the row failed in a way that another try might cure."""
     elapsed: float = 0
-    """Since the answer before. These add up to a run's time, without its interruptions."""
+    """Seconds since the previous answer. Their sum is the run's time without interruptions."""
 
 
 class Journal:
+    """An append-only file of answers, each under the key of its row."""
+
     def __init__(self, folder: Path, name: str) -> None:
         self._path = folder / f"{name}.v{FORMAT_VERSION}.jsonl"
         self.answers: dict[str, JournalEntry] = {}
@@ -44,7 +48,7 @@ class Journal:
         self._last = time.monotonic()
 
     def require(self, probe_shares: Sequence[float]) -> None:
-        """Starts afresh unless the answers so far came from a scorer with these probabilities."""
+        """Discards the saved answers unless they came with about the same probe probabilities."""
         before = self.answers.get(_PROBES, JournalEntry()).logits
         pairs = zip(before, probe_shares, strict=False)
         if not before or any(abs(old - new) > _PROBE_NOISE for old, new in pairs):

@@ -1,4 +1,4 @@
-"""What people settled on, by the id of the request."""
+"""Reads outcomes: the labels that people finally gave to live requests."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ def read_outcomes(
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> dict[str, str]:
-    """A row without a label is not settled yet, and is passed over."""
+    """Returns the labels by request id, skipping rows that have no label yet."""
     names = {
         "id": [id_column or "id"],
         "label": [label_column] if label_column else ["label", "outcome"],

@@ -1,4 +1,7 @@
-"""A few fixed rows, with nobody's text in them, by which an endpoint is matched to its evidence."""
+"""A few fixed rows whose scores show whether an endpoint matches its evidence.
+
+They hold no user's text.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -27,15 +30,16 @@ PROBES = (
         *("Higher", "Equal", "Lower"),
     ),
 )
-"""Evidence holds their logits by id, so a row here never changes. Add another instead."""
+"""Evidence stores these rows' logits by id, so never change a row. Add another instead."""
 
 
 def expected_probes(
     folder: Path, release: Release, hardware: str
 ) -> list[tuple[dict[str, Any], tuple[float, ...]]]:
-    """Each row with its logits in the evidence behind the release's policies for that hardware.
+    """Returns each probe row with the logits that the release should give on this hardware.
 
-    Empty if the release has no such policy.
+    They come from the evidence behind the release's policy for that hardware. The list is empty if
+    the release has no such policy.
     """
     for decision in release.decisions:
         for evidence in read_evidence(folder, decision.name)[0]:

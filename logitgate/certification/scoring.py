@@ -1,4 +1,4 @@
-"""Scores cases on any target, and makes a run of the answers."""
+"""Scores cases on any target, and collects the answers in a `Run`."""
 
 import json
 import math
@@ -24,7 +24,7 @@ from logitgate_adapter.wire import Layout, Row
 from logitgate_build.progress import Progress, silent
 
 MAX_TEXT_CHARS = 2000
-"""Of a state, in a run and its report."""
+"""The most characters of a state that a run and its report keep."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,22 +38,28 @@ class Machines:
 
 @dataclass(frozen=True)
 class Scoring:
+    """A scored run, and how complete it is."""
+
     run: Run
     resumed: int
-    """How many answers an interrupted run had left."""
+    """How many answers were taken over from an interrupted run."""
     unsettled: int
     """How many rows failed in a way that another try might cure."""
 
     def require_settled(self) -> None:
+        """Raises if any row failed in a way that another try might cure."""
         if self.unsettled:
             raise LogitgateError(
-                f"{self.unsettled:,} of the rows got no answer, through no fault of theirs",
-                "run the same command again, which scores only those and counts a second failure",
+                f"{self.unsettled:,} of the rows got no answer, for a reason that may be temporary",
+                "run the same command again to retry only those. A second failure counts as wrong",
             )
 
 
 def identify(transport: Transport, title: str, fleet: Machines) -> RunHeader:
-    """Scores the probe rows, which also warms the target."""
+    """Returns a header that says which model and hardware answer on the target.
+
+    It finds out by scoring the probe rows, which also warms the target up.
+    """
     results = [client.decide(transport, row) for row in PROBES]
     model = _identity(results[0])
     origin = ScorerIdentity(
@@ -78,9 +84,10 @@ def score(
     flip_cases: int = 0,
     progress: Progress = silent,
 ) -> Scoring:
-    """`header` is what `identify` gave. `flip_cases` are also scored with their options rotated.
+    """Scores the cases, under the `header` that `identify` returned.
 
-    Raises `LogitgateError` if the target is lost; calling again then resumes.
+    The first `flip_cases` cases, by hash, are also scored with their options rotated. If the target
+    stops answering, it raises `LogitgateError`, and another call resumes the run.
     """
     origin = header.origin
     target = [
@@ -94,7 +101,7 @@ def score(
     rows = dict(zip(keys, (case.row for case in cases), strict=True))
     rows |= {_key(row): row for turned in rotations.values() for row in turned}
     with closing(Journal(cache_folder() / "runs", short_hash(json.dumps(target)))) as journal:
-        # A server without a fingerprint may have got another model since, which its scores show.
+        # A server without a fingerprint may have changed its model, which the probes would show.
         journal.require([x for logits in header.probes.values() for x in calibrate(logits, 1)])
         answers = journal.answers
         missing = [key for key in rows if key not in answers or not answers[key].final]
@@ -112,7 +119,8 @@ def score(
         _scored(case, answer, [(row, answers[_key(row)]) for row in rotations.get(id(case), [])])
         for case, answer in zip(cases, own, strict=True)
     ]
-    timed = [answers[key] for key in dict.fromkeys(keys)]  # Rotations share more of the cache.
+    # Rotated rows are left out of the timing, because they reuse more of the server's cache.
+    timed = [answers[key] for key in dict.fromkeys(keys)]
     pace = Throughput(
         per_second=sum(not item.error for item in timed) / sum(item.elapsed for item in timed),
         concurrency=concurrency,
@@ -139,7 +147,7 @@ def _each(
         for done, _ in enumerate(pool.map(work, keys), 1):
             tell(done)
     finally:
-        pool.shutdown(cancel_futures=True)  # What is in flight still reaches the journal.
+        pool.shutdown(cancel_futures=True)  # Rows in flight still reach the journal.
 
 
 def _fields(row: Row) -> dict[str, Any]:
@@ -149,7 +157,7 @@ def _fields(row: Row) -> dict[str, Any]:
 
 
 def _key(row: Row) -> str:
-    """Also the id that the target sees and logs, in place of the user's."""
+    """Returns a hash of the row, which the target also sees and logs in place of the user's id."""
     return short_hash(json.dumps(_fields(row)))
 
 
@@ -159,6 +167,7 @@ def _rotations(row: Row) -> list[Row]:
 
 
 def _ask(transport: Transport, key: str, row: Row, *, again: bool) -> JournalEntry:
+    """Scores one row. A failure is final if the row is at fault or this is its second try."""
     started = time.monotonic()
     try:
         result = client.decide(transport, {"id": key, **_fields(row)})
@@ -168,7 +177,7 @@ def _ask(transport: Transport, key: str, row: Row, *, again: bool) -> JournalEnt
         if about_rows(error):
             return JournalEntry(error=code)
         try:
-            client.decide(transport, PROBES[0])  # Is it this row, or the target?
+            client.decide(transport, PROBES[0])  # If a probe fails too, the target is down.
         except LogitgateError:
             fix = "The same command resumes from here."
             raise LogitgateError(
@@ -178,7 +187,7 @@ def _ask(transport: Transport, key: str, row: Row, *, again: bool) -> JournalEnt
     model = _identity(result)
     return JournalEntry(
         logits=logits,
-        # Down, so that it stays on its side of the limit. Later digits differ between machines.
+        # Later digits differ between machines. Rounding down keeps it on its side of the limit.
         letter_mass=math.floor(result.get("allowed_token_mass", 1) * 1e4) / 1e4,
         unknown_share=result.get("unknown_share", 0),
         seconds=seconds,
@@ -224,7 +233,10 @@ def _scored(case: Case, answer: JournalEntry, turned: Sequence[tuple[Row, Journa
 
 
 def _seen(origin: ScorerIdentity, answers: Sequence[JournalEntry]) -> ScorerIdentity:
-    """An endpoint with several pools, or in an update, answers as more than one scorer."""
+    """Returns `origin` with every fingerprint and hardware name that the answers reported.
+
+    There may be several if the endpoint has several pools or is being updated.
+    """
     changes = {}
     for key in ("fingerprint", "hardware"):
         values = {getattr(item, key) for item in (origin, *answers)} - {None}

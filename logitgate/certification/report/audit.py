@@ -1,4 +1,4 @@
-"""An audit as text and as JSON."""
+"""Formats an audit as text and as JSON."""
 
 from dataclasses import asdict
 from typing import Any

@@ -15,7 +15,7 @@ _RISK_CEILINGS = (0.02, 0.04, 0.08, 0.2, 0.4, 0.6, 0.8, 1)
 
 @dataclass(frozen=True)
 class Point:
-    """From 0 to 1 across the plot, and up it."""
+    """A point of a chart. `x` runs from 0 to 1 across the plot, and `y` from 0 to 1 up it."""
 
     x: float
     y: float
@@ -26,7 +26,7 @@ class Point:
 @dataclass(frozen=True, kw_only=True)
 class Chart:
     lines: Sequence[Sequence[Point]]
-    """One for each side. A point with a size is also a dot."""
+    """One line for each side of the report. A point that has a size is also drawn as a dot."""
     guide: Sequence[Point] = ()
     y_most: float = 1
 
@@ -36,6 +36,7 @@ class Chart:
 
 
 def reliability_chart(sides: Sequence[Side]) -> Chart:
+    """Plots accuracy against confidence. A calibrated model lies on the diagonal."""
     lines = [
         [
             Point(
@@ -52,9 +53,10 @@ def reliability_chart(sides: Sequence[Side]) -> Chart:
 
 
 def risk_chart(sides: Sequence[Side]) -> Chart:
+    """Plots the error rate of the automated cases against the share of cases that are automated."""
     terms = sides[-1].run.header.terms
     bound = terms.max_error if terms else 0
-    # One early mistake is a risk of 100% at next to no coverage, which should not set the scale.
+    # The scale ignores coverage under 10%, where a single mistake can be a risk of 100%.
     risks = [side.curve.risk[side.curve.coverage >= 0.1].max(initial=0) for side in sides]
     most = next(top for top in _RISK_CEILINGS if top >= min(1, 1.1 * max(bound, *risks)))
     return Chart(

@@ -1,4 +1,4 @@
-"""Findings as rows of words for people, and as JSON for programs."""
+"""Formats a `Report` as text for people, and as JSON for programs."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -10,19 +10,19 @@ from logitgate.evidence.runs import Scored
 from logitgate.terminal import aligned, printable
 
 MAX_OPTIONS = 16
-"""In a table. Only rows with options of their own can have more between them."""
+"""The most options that a table shows. Only rows that bring their own options can exceed it."""
 CHANGES_SHOWN = 20
 
 
 def figure_rows(sides: Sequence[Side]) -> list[list[str]]:
-    """A name, then each side's value. A figure that no side has is left out."""
+    """Returns a row for each figure that any side has: its name, then each side's value."""
     columns = list(map(_figures, sides))
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
     return [[cell or "-" for cell in row] for row in rows if any(row[1:])]
 
 
 def common_options(side: Side) -> list[str]:
-    """In the decision's order."""
+    """Returns the options that are most often the label, in the decision's order."""
     recall = side.metrics.recall
     most = sorted(recall, key=lambda name: -recall[name].total)[:MAX_OPTIONS]
     return [name for name in recall if name in most]
@@ -32,7 +32,7 @@ def as_text(findings: Report) -> str:
     sides = findings.sides
     scorers, *rest = figure_rows(sides)
     if sides[1:]:  # Two scorers' names would be wider than a terminal.
-        names = [side.name for side in sides]
+        names = ["old run", "new run"]
         blocks = [
             aligned(list(zip(names, scorers[1:], strict=True))),
             aligned([["", *names], *rest]),
@@ -45,7 +45,7 @@ def as_text(findings: Report) -> str:
             for old, new in changed[:CHANGES_SHOWN]
         ]
         more = len(changed) - len(rows)
-        blocks.append(aligned([["changed", "label", "baseline", "candidate", ""], *rows]))
+        blocks.append(aligned([["changed", "label", "old run", "new run", ""], *rows]))
         blocks[-1] += [f"and {more:,} more, which --json lists"] if more else []
     verdict = f"{findings.verdict}: " if findings.verdict else ""
     blocks += [[f"note: {note}" for note in findings.notes], [verdict + findings.sentence]]

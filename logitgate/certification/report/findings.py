@@ -1,4 +1,4 @@
-"""What eval, certify and compare found, in one shape for the terminal, JSON and the report."""
+"""Gathers the results of eval, certify and compare in a `Report`, for text, JSON or HTML."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +24,7 @@ from logitgate.evidence.verdict import Conclusion
 
 @dataclass(frozen=True, kw_only=True)
 class Side:
-    """One run, measured on some of its cases."""
+    """One run in a report, with the cases on which it is measured. A comparison has two sides."""
 
     name: str
     run: Run
@@ -37,12 +37,16 @@ class Side:
 
     @cached_property
     def curve(self) -> Curve:
-        """Under a certificate, of the held-out cases that the server could automate."""
+        """Returns risk against coverage, as the server would automate if there is a certificate.
+
+        With a certificate, only the held-out cases are used.
+        """
         source = self.certificate.held_part if self.certificate else self.metrics
         return risk_curve(source.confidence, source.wrong)
 
     @property
     def automated_flips(self) -> Rate:
+        """Returns how often rotating the options changed the choice of an automated case."""
         if not self.certificate or (threshold := self.certificate.policy.threshold) is None:
             return Rate(0, 0)
         held = zip(self.certificate.held_out, self.certificate.held_part.confidence, strict=True)
@@ -51,17 +55,21 @@ class Side:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """The results of one command, ready to be formatted."""
+
     title: str
     verdict: Conclusion | None
-    """None where nothing was put to a test."""
+    """None if the command tests nothing, as with eval."""
     sentence: str
     sides: Sequence[Side]
     notes: Sequence[str]
     changed: Sequence[Pair] = ()
     fields: Mapping[str, Any] = field(default_factory=dict)
-    """What JSON holds besides."""
+    """Further keys for the JSON output."""
 
     def without_text(self) -> "Report":
+        """Returns a copy without the cases' text, for `--no-text`."""
+
         def bare(cases: Iterable[Scored]) -> list[Scored]:
             return [replace(case, text=None) for case in cases]
 
@@ -103,7 +111,7 @@ def of_certification(certification: Certification) -> Report:
     assert run.header.terms
     known = {*certificate.policy.tested, *run.header.terms.abstain}
     if untested := [option for option in run.header.option_ids if option not in known]:
-        notes.append(f"Never automated, for want of fitted cases: {', '.join(untested)}.")
+        notes.append(f"Never automated, as no fitted case has the label: {', '.join(untested)}.")
     return Report(
         title=run.header.title,
         verdict=certification.verdict,
@@ -124,18 +132,19 @@ def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Repo
         )
         for index, (name, run) in enumerate([("baseline", baseline), ("candidate", candidate)])
     ]
-    notes = [f"In the {side.name}: {note}" for side in sides for note in _notes(side.run, 0)]
+    runs = {"old run": baseline, "new run": candidate}
+    notes = [f"In the {name}: {note}" for name, run in runs.items() for note in _notes(run, 0)]
     if alone := len(baseline.sample) + len(candidate.sample) - 2 * len(comparison.pairs):
         notes.append(f"Left out, as the runs do not share them or their labels: {alone:,} cases.")
     if (own := sides[1].certificate) and own.verdict is not Conclusion.PASS:
-        notes.append(f"The candidate has no certificate of its own. {own.sentence}")
+        notes.append(f"The new run has no certificate of its own. {own.sentence}")
     if sides[0].metrics.failed:
-        notes.append("A row that failed in the baseline alone is taken to have been right there.")
+        notes.append("A row that failed only in the old run is taken to have been right there.")
     figures = ("margin", "lost", "gained", "change", "p_pass", "p_fail")
     return Report(
         title=" and ".join(dict.fromkeys(run.header.title for run in (baseline, candidate))),
         verdict=comparison.verdict,
-        sentence=comparison.sentence,
+        sentence=comparison.sentence_against("the old run"),
         sides=sides,
         notes=notes,
         changed=comparison.changed,

@@ -1,4 +1,4 @@
-"""The gate's report as a table, as Markdown for a pull request, and as JSON."""
+"""Formats the gate's report as a table, as Markdown for a pull request, and as JSON."""
 
 import re
 from typing import Any
@@ -47,28 +47,26 @@ def _headline(report: GateReport) -> str:
     }[report.verdict]
 
 
-def _cells(slot: Requirement, outcome: GateResult) -> list[str]:
+def _cells(requirement: Requirement, result: GateResult) -> list[str]:
     automates = wrong = baseline = "-"
-    if certificate := outcome.certificate:
+    if certificate := result.certificate:
         tally = certificate.step.automated
         automates, wrong = f"{certificate.coverage:.1%}", f"{tally.errors:,} of {tally.cases:,}"
-        baseline = (
-            f"{outcome.comparison.change * 100:+.1f} points" if outcome.comparison else "none"
-        )
-    place = [slot.decision, slot.endpoint, slot.instance_type]
-    return [*place, automates, wrong, baseline, outcome.status]
+        baseline = f"{result.comparison.change * 100:+.1f} points" if result.comparison else "none"
+    place = [requirement.decision, requirement.endpoint, requirement.instance_type]
+    return [*place, automates, wrong, baseline, result.status]
 
 
-def _fields(slot: Requirement, outcome: GateResult) -> dict[str, Any]:
-    certificate, comparison = outcome.certificate, outcome.comparison
+def _fields(requirement: Requirement, result: GateResult) -> dict[str, Any]:
+    certificate, comparison = result.certificate, result.comparison
     return {
-        "decision": slot.decision,
-        "endpoint": slot.endpoint,
-        "instance_type": slot.instance_type,
-        "hardware": outcome.hardware,
-        "verdict": outcome.verdict.value,
-        "status": outcome.status,
-        "causes": list(outcome.causes),
+        "decision": requirement.decision,
+        "endpoint": requirement.endpoint,
+        "instance_type": requirement.instance_type,
+        "hardware": result.hardware,
+        "verdict": result.verdict.value,
+        "status": result.status,
+        "causes": list(result.causes),
         "policy_version": certificate and certificate.policy.version,
         "threshold": certificate and certificate.policy.threshold,
         "coverage": certificate and certificate.coverage,
@@ -83,5 +81,5 @@ def _fields(slot: Requirement, outcome: GateResult) -> dict[str, Any]:
 
 
 def _escaped(text: str) -> str:
-    """Option ids and paths are the user's: no markup, and no mention that would notify someone."""
+    """Escapes Markdown and @-mentions, since option ids and paths are the user's own text."""
     return re.sub(r"[\\`*_\[\]<>|~&!#$]", r"\\\g<0>", printable(text)).replace("@", "@&#8203;")

@@ -1,4 +1,4 @@
-"""Findings as one HTML file, with no script and nothing to fetch. Its size has a bound."""
+"""Renders a `Report` as one HTML file of bounded size, with no script and nothing to fetch."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ def render(findings: Report) -> str:
 
 
 def _confusion(side: Side, options: list[str]) -> tuple[list[str], list[list[int]]]:
-    """The headings, and a row for each of `options`."""
+    """Returns the confusion matrix's column headings, and a row of counts for each of `options`."""
     places = {option: at for at, option in enumerate(options)}
     counts: Counter[tuple[str, int]] = Counter()
     for (label, choice), count in side.metrics.confusion.items():
@@ -64,6 +64,7 @@ def _confusion(side: Side, options: list[str]) -> tuple[list[str], list[list[int
 
 
 def _mistakes(side: Side) -> list[Mistake]:
+    """Returns the wrong answers of which the model was most confident."""
     confidence, certificate = side.metrics.confidence, side.certificate
     automated = set()
     if certificate and (threshold := certificate.policy.threshold) is not None:

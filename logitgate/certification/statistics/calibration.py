@@ -9,11 +9,15 @@ MAX_TEMPERATURE = 20
 
 
 def is_separable(logits: NDArray[np.float64], labels: NDArray[np.intp]) -> bool:
+    """Says whether there are cases, and every one of them has its highest logit on its label."""
     return bool(len(labels)) and bool((logits.argmax(axis=1) == labels).all())
 
 
 def fit_temperature(logits: NDArray[np.float64], labels: NDArray[np.intp]) -> float:
-    """Minimises the negative log likelihood, which is convex in the temperature's inverse."""
+    """Returns the temperature that minimises the negative log likelihood of the labels.
+
+    The search is over the temperature's inverse, in which that loss is convex.
+    """
     count, options = logits.shape
     if not count:
         return 1.0

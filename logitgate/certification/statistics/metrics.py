@@ -1,4 +1,4 @@
-"""What scored cases say of a scorer: how often it is right, and whether it knows when."""
+"""Measures how often a model is right on scored cases, and how well its confidence shows that."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ class Rate:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Clopper and Pearson's, with two sides."""
+        """Returns the two-sided Clopper-Pearson confidence interval of the share."""
         count, rest = self.count, self.total - self.count
         low = float(betaincinv(count, rest + 1, DELTA / 2)) if count else 0.0
         return low, float(betaincinv(count + 1, rest, 1 - DELTA / 2)) if rest else 1.0
@@ -44,6 +44,8 @@ class Rate:
 
 @dataclass(frozen=True)
 class Bin:
+    """The cases in one band of confidence, with their mean confidence and their accuracy."""
+
     cases: int
     confidence: float
     accuracy: float
@@ -51,7 +53,10 @@ class Bin:
 
 @dataclass(frozen=True)
 class Curve:
-    """One point for each distinct confidence, from the highest down, so that ties move together."""
+    """The error rate (risk) against the share of cases that a threshold automates (coverage).
+
+    It has one point for each distinct confidence, from the highest down, so ties move together.
+    """
 
     coverage: Floats
     risk: Floats
@@ -63,22 +68,25 @@ class Curve:
 
 @dataclass(frozen=True, kw_only=True)
 class Metrics:
-    """A row that failed is wrong. It has no probabilities, so their scores leave it out."""
+    """The accuracy and calibration of a set of cases.
+
+    A row that failed counts as wrong. It has no probabilities, so NLL, Brier and ECE leave it out.
+    """
 
     accuracy: Rate
     failed: Mapping[str, int]
-    """By error code."""
+    """The number of failed rows for each error code."""
     confusion: Counter[tuple[str, str | None]]
-    """By label and choice."""
+    """The number of cases for each pair of label and choice."""
     precision: Mapping[str, Rate]
     recall: Mapping[str, Rate]
     nll: float | None
     brier: float | None
     ece: float | None
     bins: Sequence[Bin]
-    """Those that hold a case."""
+    """The bands of confidence that hold at least one case."""
     confidence: Floats
-    """Of each case; `NEVER` for a failed one."""
+    """Each case's confidence, which is `NEVER` if its row failed."""
     wrong: NDArray[np.bool_]
 
 
@@ -124,20 +132,20 @@ def reliability(confidence: Floats, wrong: NDArray[np.bool_]) -> list[Bin]:
 
 
 def risk_curve(confidence: Floats, wrong: NDArray[np.bool_]) -> Curve:
-    """A case at `NEVER` counts among all cases, but is covered at no threshold."""
+    """Returns risk against coverage. A case at `NEVER` counts in the total but is not covered."""
     order = np.argsort(-confidence, kind="stable")[: int((confidence > NEVER).sum())]
     ends = np.flatnonzero(np.diff(confidence[order], append=NEVER))
     return Curve((ends + 1) / max(len(confidence), 1), np.cumsum(wrong[order])[ends] / (ends + 1))
 
 
 def flips(cases: Sequence[Scored]) -> Rate:
-    """Among the cases that were also scored with their options rotated."""
+    """Returns how often rotating the options changed the choice, among the cases that tried it."""
     tried = [case.flipped for case in cases if case.flipped is not None]
     return Rate(sum(tried), len(tried))
 
 
 def latency_ms(cases: Sequence[Scored]) -> dict[str, float]:
-    """Of the answered rows, as the caller saw it."""
+    """Returns the p50, p95 and p99 latency of the answered rows, as the caller measured it."""
     seconds = [case.seconds for case in cases if case.seconds is not None]
     return {
         f"p{rank}": 1000 * float(np.quantile(seconds, rank / 100, method="inverted_cdf"))
@@ -147,7 +155,7 @@ def latency_ms(cases: Sequence[Scored]) -> dict[str, float]:
 
 
 def _log_shares(cases: Sequence[Scored], temperature: float) -> Floats:
-    """Cases with fewer options are padded with impossible ones."""
+    """Returns each case's log probabilities, padded with minus infinity if it has fewer options."""
     width = max((len(case.logits) for case in cases), default=1)
     padded = [case.logits + (-np.inf,) * (width - len(case.logits)) for case in cases]
     logits = np.array(padded, dtype=np.float64).reshape(-1, width)

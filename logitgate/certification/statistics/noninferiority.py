@@ -15,6 +15,7 @@ _TAIL_DEVIATIONS = 9
 
 
 def tango_score(n: int, lost: ArrayLike, gained: ArrayLike, change: float) -> NDArray[np.float64]:
+    """Returns Tango's score for `n` pairs, against a true change in accuracy of `change`."""
     lost, gained = np.asarray(lost, np.float64), np.asarray(gained, np.float64)
     linear = (2 * n - gained + lost) * change - (lost + gained)
     constant = -lost * change * (1 - change)
@@ -24,7 +25,7 @@ def tango_score(n: int, lost: ArrayLike, gained: ArrayLike, change: float) -> ND
 
 
 def p_value(n: int, lost: int, gained: int, change: float) -> float:
-    """The greatest chance of an outcome this good, were the true change in accuracy `change`."""
+    """Returns the greatest chance of an outcome this good if accuracy truly changed by `change`."""
     if not n:
         return 1.0
     most_lost = _most_lost(n, float(tango_score(n, lost, gained, change)) - 1e-9, change)
@@ -44,7 +45,7 @@ def p_value(n: int, lost: int, gained: int, change: float) -> float:
 
 
 def _most_lost(n: int, score: float, change: float) -> NDArray[np.int64]:
-    """For each number gained, the most lost that still reach the score, or -1. By bisection."""
+    """Finds, for each number of cases gained, the most lost that still reach `score`, or -1."""
     gains = np.arange(n + 1)
     low, high = np.full(n + 1, -1), n - gains
     while (open_ := low < high).any():

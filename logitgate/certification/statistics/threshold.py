@@ -1,8 +1,8 @@
 """Certifies a threshold by fixed-sequence testing (Learn then Test, Angelopoulos et al. 2021).
 
-The fit part fixes the candidates and their order. The held-out part only says where to stop, so a
-false certificate needs the first bad candidate to pass, which has a chance of at most `DELTA`.
-Several bounds must all pass at each step, which needs no correction.
+The fitting cases fix the thresholds to try and their order. The held-out cases only say where to
+stop, so a false certificate needs the first bad threshold to pass, which has a chance of at most
+`DELTA`. A threshold must pass all of its bounds, so having several needs no correction.
 """
 
 import math
@@ -17,14 +17,17 @@ from scipy.special import bdtr, bdtrc, betaincinv
 from logitgate.evidence.verdict import DELTA
 
 CANDIDATES = 20
+"""The most thresholds that are tried."""
 NEVER = -1.0
 """The confidence of a case that no threshold automates."""
 GRAIN = Decimal("1e-9")
-"""Of a threshold. Later digits of a confidence depend on the machine's arithmetic."""
+"""The precision of a threshold. Later digits of a confidence depend on the machine's arithmetic."""
 
 
 @dataclass(frozen=True)
 class Split:
+    """The fitting cases or the held-out cases, as arrays with one item for each case."""
+
     confidence: NDArray[np.float64]
     wrong: NDArray[np.bool_]
     labels: NDArray[np.str_]
@@ -35,7 +38,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Tally:
-    """`errors` among `cases`, against a bound on their share."""
+    """A count of errors among some cases, and the bound that their true share must stay under."""
 
     errors: int
     cases: int
@@ -43,7 +46,7 @@ class Tally:
 
     @property
     def p_value(self) -> float:
-        """The chance of so few errors, were the true share at the bound."""
+        """Returns the chance of this few errors if their true share were at the bound."""
         return float(bdtr(self.errors, self.cases, self.bound)) if self.cases else 1.0
 
     @property
@@ -52,16 +55,20 @@ class Tally:
 
     @property
     def refuted(self) -> bool:
+        """Says whether there are significantly more errors than the bound allows."""
         return self.errors > 0 and bool(bdtrc(self.errors - 1, self.cases, self.bound) <= DELTA)
 
     @property
     def upper_limit(self) -> float:
-        """Clopper and Pearson's, which holds only for a threshold that was fixed beforehand."""
+        """Returns the Clopper-Pearson upper limit, which is valid only for a preset threshold."""
         rest = self.cases - self.errors
         return float(betaincinv(self.errors + 1, rest, 1 - DELTA)) if rest else 1.0
 
     def cases_needed(self) -> int:
-        """To pass at this share of errors, or, if that is too high, with no further error."""
+        """Returns how many cases in all would pass at the present share of errors.
+
+        If that share is not under the bound, it assumes that no further case is wrong.
+        """
         share = self.errors / self.cases if self.errors < self.bound * self.cases else 0
         start = self.cases
         while True:
@@ -74,10 +81,12 @@ class Tally:
 
 @dataclass(frozen=True)
 class Trial:
+    """The errors that one threshold makes on a split."""
+
     threshold: float
     automated: Tally
     misses: Mapping[str, Tally]
-    """By option: those of its cases that are automated as another."""
+    """For each option with a `max_miss`, the cases with that label that are automated wrongly."""
 
     @property
     def passes(self) -> bool:
@@ -85,27 +94,31 @@ class Trial:
 
 
 def fewest_cases(bound: float) -> int:
-    """With which a bound can pass at all."""
+    """Returns the fewest cases with which a bound can pass, even if none of them is wrong."""
     return math.ceil(math.log(DELTA) / math.log1p(-bound))
 
 
 def find_threshold(
     fit: Split, held: Split, max_error: float, max_miss: Mapping[str, float]
 ) -> Trial:
-    """The last step that passes, or else the first, which failed."""
+    """Lowers the threshold until it fails on `held`, and returns the last trial that passed.
+
+    If the first threshold already fails, it returns that trial.
+    """
     first, *looser = _order(fit, len(held), max_error, max_miss)
     best = measure(held, first, max_error, max_miss)
     if best.passes:
         for threshold in looser:
-            if not (step := measure(held, threshold, max_error, max_miss)).passes:
+            if not (trial := measure(held, threshold, max_error, max_miss)).passes:
                 break
-            best = step
+            best = trial
     return best
 
 
 def measure(
     part: Split, threshold: float, max_error: float, max_miss: Mapping[str, float]
 ) -> Trial:
+    """Counts the errors and misses among the cases that a threshold automates."""
     automated = part.confidence >= threshold
     errors = automated & part.wrong
     misses = {}
@@ -116,17 +129,17 @@ def measure(
 
 
 def _rounded_down(confidence: float) -> float:
-    """Before the walk, so that the threshold which is stored is the very one that was tested."""
+    """Rounds a threshold before it is tested, so that the stored one is exactly the tested one."""
     return float(Decimal(str(confidence)).quantize(GRAIN, ROUND_FLOOR))
 
 
 def _order(fit: Split, held: int, max_error: float, max_miss: Mapping[str, float]) -> list[float]:
-    """From the candidate that is likeliest to pass, toward automating everything."""
+    """Returns the thresholds to try, from the likeliest to pass down to 0, which automates most."""
     ranked = np.sort(fit.confidence[fit.confidence >= 0])[::-1]
     if not len(ranked):
         return [0.0]
     ranks = [-(-j * len(ranked) // CANDIDATES) for j in range(1, CANDIDATES)]
-    candidates = list(dict.fromkeys([*(_rounded_down(ranked[rank - 1]) for rank in ranks), 0.0]))
+    thresholds = list(dict.fromkeys([*(_rounded_down(ranked[rank - 1]) for rank in ranks), 0.0]))
 
     def headroom(share: float, cases: int, bound: float) -> float:
         return (bound - share) * math.sqrt(cases / (bound * (1 - bound)))
@@ -143,5 +156,5 @@ def _order(fit: Split, held: int, max_error: float, max_miss: Mapping[str, float
                 scores.append(headroom(miss.errors / miss.cases, cases, miss.bound))
         return min(scores)
 
-    promises = list(map(promise, candidates))
-    return candidates[promises.index(max(promises)) :] if max(promises) > -math.inf else [0.0]
+    promises = list(map(promise, thresholds))
+    return thresholds[promises.index(max(promises)) :] if max(promises) > -math.inf else [0.0]
