@@ -1,1 +1,1 @@
-"""What the commands learn from an AWS account, before and after a deploy. Nothing here writes."""
+"""Inspects an AWS account before and after a deploy. Nothing here changes the account."""

@@ -7,7 +7,7 @@ from logitgate.manifest import Endpoint
 
 
 def monthly_range(endpoints: Iterable[Endpoint]) -> Range | None:
-    """Returns their least and greatest cost together, or None if a price is not on record."""
+    """Returns the endpoints' least and greatest total cost, or None if a price is not on record."""
     low = high = 0.0
     for entry in endpoints:
         if not (cost := monthly_fleet(entry.instances, entry.scaling.min, entry.scaling.most)):

@@ -5,7 +5,7 @@ from logitgate.manifest import Environment
 
 
 def connect(name: str, environment: Environment) -> Aws:
-    """Refuses credentials for an account other than the one that the environment names."""
+    """Connects to the environment's region, refusing credentials for any account but its own."""
     aws = Aws(environment.region)
     if environment.account not in (None, aws.account):
         raise AccountError(

@@ -12,7 +12,7 @@ from logitgate.operations.credentials import connect
 from logitgate.operations.findings import Check, CheckResult, CheckStatus, Finding, ok, run_checks
 
 TIME_LIMIT_SECONDS = 60
-"""SageMaker's quotas alone are some twenty pages, which Service Quotas hands out slowly."""
+"""It is this long because SageMaker's quotas fill some twenty pages, which arrive slowly."""
 
 _ALWAYS = {
     "bootstrap": stacks.check_bootstrap,
@@ -73,6 +73,7 @@ def doctor_endpoint(
 
 
 def fleet_limits(aws: Aws, live: LiveEndpoint) -> tuple[int, int]:
+    """Returns a fleet's least and greatest size. Without scaling, both are its present size."""
     count = max(1, live.count)
     return scaling_limits(aws, live.name) or (count, count)
 

@@ -1,4 +1,4 @@
-"""What a check found, and how checks run side by side."""
+"""The results of checks, and a runner that runs checks side by side."""
 
 import threading
 import time
@@ -20,6 +20,8 @@ class CheckStatus(StrEnum):
 
 @dataclass(frozen=True)
 class CheckResult:
+    """One result that a check yields."""
+
     state: CheckStatus
     message: str
     fix: str | None = None
@@ -27,11 +29,13 @@ class CheckResult:
 
 @dataclass(frozen=True)
 class Finding:
+    """A `CheckResult` together with the name of the check that gave it."""
+
     check: str
     state: CheckStatus
     message: str
     fix: str | None = None
-    """Every finding but `ok` has one."""
+    """What to do about it. Every finding has a fix unless its state is `ok`."""
 
     def __str__(self) -> str:
         return f"{self.check}: {self.message}" + (f"; {self.fix}" if self.fix else "")
@@ -57,12 +61,16 @@ def unknown(message: str, fix: str) -> CheckResult:
 
 
 def exit_status(findings: Iterable[Finding]) -> int:
+    """Returns 1 if any check failed, 3 if none did but one is unknown, and otherwise 0."""
     states = {finding.state for finding in findings}
     return 1 if CheckStatus.FAILED in states else 3 if CheckStatus.UNKNOWN in states else 0
 
 
 def run_checks(checks: Mapping[str, Check], *, seconds: float) -> list[Finding]:
-    """In the order given. A check that AWS refuses, or that takes too long, is unknown."""
+    """Runs the checks side by side, and returns their findings in the order given.
+
+    A check that AWS refuses, or that takes longer than `seconds`, is unknown.
+    """
     runs = {name: _Run(check) for name, check in checks.items()}
     deadline = time.monotonic() + seconds
     findings = []
@@ -76,7 +84,7 @@ def run_checks(checks: Mapping[str, Check], *, seconds: float) -> list[Finding]:
 
 
 class _Run(threading.Thread):
-    """A daemon, unlike an executor's threads, so that a check that hangs holds up no exit."""
+    """A daemon thread for one check. Unlike an executor's thread, it cannot hold up the exit."""
 
     def __init__(self, check: Check) -> None:
         super().__init__(daemon=True)
@@ -87,8 +95,8 @@ class _Run(threading.Thread):
 
     def run(self) -> None:
         try:
-            for outcome in self._check():
-                self.outcomes.append(outcome)
+            for result in self._check():
+                self.outcomes.append(result)
         except AwsError as error:
             self.outcomes.append(unknown(error.cause, error.fix))
         except Exception as error:

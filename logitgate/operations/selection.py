@@ -1,4 +1,4 @@
-"""From ENV, ENV/NAME or a SageMaker name to endpoints, with or without a manifest."""
+"""Finds the endpoints that ENV, ENV/NAME or a SageMaker name means, with or without a manifest."""
 
 import re
 from dataclasses import dataclass
@@ -16,13 +16,15 @@ from logitgate.releases import release_of
 
 @dataclass(frozen=True, kw_only=True)
 class Selected:
+    """An endpoint as it runs, if it does, beside what the manifest expects of it."""
+
     label: str
     """ENV/NAME, or the SageMaker name of an endpoint that the manifest lacks."""
     live: LiveEndpoint | None
     release: str | None = None
-    """What the manifest expects."""
+    """The id of the release that the manifest expects."""
     instances: tuple[str, ...] | None = None
-    """What the manifest expects."""
+    """The instance types that the manifest expects."""
 
 
 def select(folder: Path, reference: str) -> tuple[Aws, list[Selected]]:
@@ -33,11 +35,12 @@ def select(folder: Path, reference: str) -> tuple[Aws, list[Selected]]:
 
 
 def in_manifest(folder: Path, reference: str) -> bool:
-    """A bare name is an environment's if the folder has its file, and otherwise SageMaker's."""
+    """Says whether a reference is ENV/NAME or an environment's name, and not a SageMaker name."""
     return "/" in reference or reference in _environments(folder)
 
 
 def select_by_name(folder: Path, name: str) -> tuple[Aws, LiveEndpoint]:
+    """Finds a live endpoint by its SageMaker name. `folder` is used only to suggest a fix."""
     known = _environments(folder)
     fix = suggest(name, known) if known else "check the region, or pass --manifests"
     if not re.fullmatch("[a-zA-Z0-9][a-zA-Z0-9-]{0,62}", name):
@@ -73,6 +76,6 @@ def select_environment(
 
 
 def _environments(folder: Path) -> list[str]:
-    """Without reading them, so that a faulty manifest hides no endpoint that is not in it."""
+    """Lists environments by file name, so that a faulty manifest blocks no endpoint outside it."""
     paths = sorted(folder.glob("environments/[!.]*"))
     return [path.stem for path in paths if path.suffix.lower() in (".yaml", ".yml")]

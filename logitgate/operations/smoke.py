@@ -1,4 +1,4 @@
-"""Checks on a live endpoint what no offline test can."""
+"""Checks live endpoints for faults that no offline test can find."""
 
 import json
 import uuid
@@ -27,7 +27,7 @@ from logitgate.operations.selection import Selected
 from logitgate.operations.traces import Traces
 
 _ANSWER_SECONDS = 180
-"""A request's own limit, and the pauses of a busy server."""
+"""The time allowed for an answer: a request's own limit, plus the pauses of a busy server."""
 _ROW = {
     "state": "I was charged twice for my subscription this month.",
     "question": "Which team should handle this ticket?",
@@ -57,7 +57,7 @@ def smoke(aws: Aws, endpoints: Sequence[Selected], *, wait_seconds: float) -> li
 
 
 class _Probe:
-    """Each step gives the checks that the step before has made possible."""
+    """The smoke test of one endpoint. Each step returns checks that build on the step before."""
 
     def __init__(self, aws: Aws, selected: Selected, wait_seconds: float) -> None:
         self.label = selected.label
@@ -125,6 +125,7 @@ class _Probe:
 
 
 def complete_chat(transport: SageMakerTransport) -> Json:
+    """Sends a short chat request, and raises unless the answer is a chat completion."""
     reply = transport.send(json.dumps(_CHAT).encode())
     answer = reply.json()
     if reply.status != 200:
@@ -143,7 +144,9 @@ def _check_release(selected: Selected) -> Iterator[CheckResult]:
     elif not live.release:
         yield failed("its model has no release tag", "name an endpoint that logitgate made")
     elif selected.release not in (None, live.release):
-        yield failed(f"it serves {live.release}, and the manifest {selected.release}", _REDEPLOY)
+        yield failed(
+            f"it serves {live.release}, and the manifest has {selected.release}", _REDEPLOY
+        )
     elif selected.instances not in (None, live.instances):
         cause = f"it has the types {', '.join(live.instances)}, which are not the manifest's"
         yield failed(cause, _REDEPLOY)
@@ -152,7 +155,10 @@ def _check_release(selected: Selected) -> Iterator[CheckResult]:
 
 
 def _check_identity(live: LiveEndpoint, model: Json | None) -> Iterator[CheckResult]:
-    """`model` is what the adapter says of itself. The stock container says nothing."""
+    """Checks that the endpoint runs the release and image with which it was deployed.
+
+    `model` is what the adapter reports about itself. It is None for AWS's stock container.
+    """
     pairs: dict[str, tuple[object, object]] = {
         "SageMaker pulled the image": (live.digest, (live.image or "").partition("@")[2])
     }

@@ -1,4 +1,4 @@
-"""What each endpoint serves, on what, and at what cost."""
+"""Reports which release each endpoint serves, on which instances, and at what cost."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ NOT_DEPLOYED, UNKNOWN = "NotDeployed", "Unknown"
 class EndpointStatus:
     endpoint: str
     status: str
-    """SageMaker's, or one of the two above."""
+    """SageMaker's status for the endpoint, or else `NOT_DEPLOYED` or `UNKNOWN`."""
     release: str | None = None
     expected_release: str | None = None
     image: str | None = None
@@ -32,7 +32,10 @@ class EndpointStatus:
 
 
 def status(folder: Path, reference: str | None = None) -> list[EndpointStatus]:
-    """Without `reference`, every environment, of which some may be in other accounts."""
+    """Describes the endpoints that `reference` names, or else those of every environment.
+
+    In the second case, an environment that is out of reach, as in another account, is `UNKNOWN`.
+    """
     if reference is not None:
         aws, selected = select(folder, reference)
         rows = [_describe(item) for item in selected]
@@ -73,7 +76,7 @@ def _describe(item: Selected, *notes: str) -> EndpointStatus:
 
 
 def _strays(aws: Aws, manifest: Manifest, environment: str) -> list[EndpointStatus]:
-    """Endpoints that bear the environment's name and bill, but are not in its file."""
+    """Returns the endpoints that bear the environment's name, and bill, but are not in its file."""
     prefixes = [names.endpoint_name(name, "") for name in manifest.environments]
     prefix = names.endpoint_name(environment, "")
     listed = {

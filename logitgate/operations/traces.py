@@ -1,4 +1,4 @@
-"""Waits for what a request leaves in CloudWatch."""
+"""Waits for a request's log line and metrics to appear in CloudWatch."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -9,13 +9,15 @@ from logitgate.aws.account import Aws
 from logitgate.operations.findings import CheckResult, failed, ok, unknown
 
 OVERDUE_SECONDS = 300
-"""What has not arrived by then will not. After a shorter wait, its absence proves nothing."""
+"""After this long, a missing trace is a failure. After a shorter wait, it proves nothing."""
 POLL_SECONDS = 10
 LEAST_GPU_MEMORY_PERCENT = 1
 _CLOCK_SKEW = timedelta(minutes=1)
 
 
 class Traces:
+    """The checks that one request has left its traces in CloudWatch. They share one deadline."""
+
     def __init__(self, aws: Aws, endpoint: str, sent: datetime, wait_seconds: float) -> None:
         self._aws, self._endpoint, self._wait_seconds = aws, endpoint, wait_seconds
         self._since = sent.replace(second=0, microsecond=0) - _CLOCK_SKEW
@@ -23,7 +25,7 @@ class Traces:
         self._variant = {"EndpointName": endpoint, "VariantName": names.VARIANT}
 
     def log_line(self, row_id: str | None) -> Iterator[CheckResult]:
-        """That decision's line, or without an id any line since the request."""
+        """Waits for the log line of this row or, without an id, for any line since the request."""
         group = names.endpoint_log_group(self._endpoint)
         query = {"logGroupName": group, "startTime": int(self._since.timestamp() * 1000)}
         if row_id:

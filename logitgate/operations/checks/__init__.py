@@ -1,1 +1,1 @@
-"""What `doctor` checks. Each check takes a `Deploy` and yields outcomes."""
+"""The checks that `doctor` runs. Each takes a `Deploy` and yields `CheckResult`s."""

@@ -1,8 +1,8 @@
-"""Whether the region has the instance types, and the account may start enough of them.
+"""Checks that the region has the instance types, and that the account may start enough of them.
 
 Any pool may have to supply a whole fleet, and a stack updates its endpoints side by side, each with
-its old fleet still running. So a type needs what the account holds now plus every new fleet that
-lists it.
+its old fleet still running. So a type's quota must cover the instances that the account runs now,
+plus every new fleet that lists the type.
 """
 
 import json
@@ -32,11 +32,13 @@ def type_quota(instance_type: str) -> str:
 
 @dataclass(frozen=True)
 class _Need:
+    """The instances that count against one quota. `held` are those that run already."""
+
     held: int
     now: int
-    """During this deploy."""
+    """The most that run during this deploy."""
     later: int
-    """During an update of every fleet at its greatest size."""
+    """The most that would run during an update of every fleet at its greatest size."""
 
 
 def check_instance_quotas(deploy: Deploy) -> Iterator[CheckResult]:
@@ -44,11 +46,12 @@ def check_instance_quotas(deploy: Deploy) -> Iterator[CheckResult]:
 
 
 def check_room(aws: Aws, fleets: Sequence[QuotaDemand]) -> Iterator[CheckResult]:
+    """Checks the quota of each instance type, and the account's total, against these fleets."""
     types = dict.fromkeys(name for fleet in fleets for name in fleet.instances)
     quotas = service_quotas(aws, "sagemaker", [*map(type_quota, types), TOTAL_QUOTA])
     try:
         held, hidden = _account_instances(aws), None
-    except AwsError as error:  # A quota that is too small for ours alone is too small.
+    except AwsError as error:  # Counting only our own fleets may still show a shortfall.
         held, hidden = sum((Counter(fleet.serving) for fleet in fleets), Counter()), error
 
     def judge(label: str, quota: Quota | None, need: _Need, other_fix: str = "") -> CheckResult:
@@ -72,6 +75,7 @@ def check_room(aws: Aws, fleets: Sequence[QuotaDemand]) -> Iterator[CheckResult]
 
 
 def check_region(deploy: Deploy) -> Iterator[CheckResult]:
+    """Checks in AWS's Price List that the region hosts every instance type."""
     region = deploy.aws.region
     types = list(dict.fromkeys(name for it in deploy.endpoints.values() for name in it.instances))
     if deploy.aws.partition != "aws":
@@ -97,6 +101,7 @@ def check_build_quotas(deploy: Deploy) -> Iterator[CheckResult]:
 
 
 def check_builds(aws: Aws, hardware: Collection[Hardware | None]) -> Iterator[CheckResult]:
+    """Checks that CodeBuild may run a build on Linux, and also on ARM if Graviton is needed."""
     platforms = ["Linux", "ARM"] if Hardware.GRAVITON in hardware else ["Linux"]
     quotas = service_quotas(aws, "codebuild", [*map(BUILD_QUOTA.format, platforms)])
     for platform in platforms:
@@ -116,7 +121,7 @@ def _account_instances(aws: Aws) -> Counter[str]:
 
 
 def _need(fleets: Sequence[QuotaDemand], held: Counter[str], only: str | None = None) -> _Need:
-    """Of one instance type, or of all together."""
+    """Counts the instances needed of the type `only`, or of all types together."""
 
     def count(pools: Mapping[str, int]) -> int:
         return pools.get(only, 0) if only else sum(pools.values())
@@ -132,7 +137,7 @@ def _need(fleets: Sequence[QuotaDemand], held: Counter[str], only: str | None = 
 def _alternative_types(
     name: str, fleets: Sequence[QuotaDemand], quotas: Mapping[str, Quota], held: Counter[str]
 ) -> str:
-    """The start of a fix: how these fleets can do without the type, if they can."""
+    """Returns the start of a fix, which says how to do without this type. It may be empty."""
     roomy = {
         other
         for other in INSTANCE_TYPES.keys() - {name}
@@ -143,7 +148,7 @@ def _alternative_types(
     fix = "take it out of instances, or " * all(roomy & set(it.instances) for it in fleets)
     if listed - INSTANCE_TYPES.keys():
         return fix
-    # A model fits the smallest type that its endpoint lists.
+    # A model is known to fit the smallest type that its endpoint lists, so require that memory.
     least_gib = max(min(INSTANCE_TYPES[pool].memory_gib for pool in it.instances) for it in fleets)
     suitable = [
         (hourly_price(other) or math.inf, kind.memory_gib, other)

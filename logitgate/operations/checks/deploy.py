@@ -20,11 +20,14 @@ class QuotaDemand:
     instances: tuple[str, ...]
     serving: Mapping[str, int]
     starting: int
-    """The instances that the deploy starts beside those that serve."""
+    """How many instances the deploy starts while the old ones still serve."""
     most: int
+    """The greatest size to which the fleet may scale."""
 
 
 class Deploy:
+    """One environment's next deploy, with a cache of its live endpoints that the checks share."""
+
     def __init__(self, manifest: Manifest, name: str, aws: Aws) -> None:
         self.manifest, self.name, self.aws = manifest, name, aws
         self.environment = manifest.environments[name]
@@ -41,7 +44,7 @@ class Deploy:
             return self._live[endpoint]
 
     def built_here(self) -> Mapping[str, Endpoint]:
-        """The endpoints whose model and image are not copied from upstream."""
+        """Returns the endpoints whose model and image are not copied from upstream."""
         return {
             name: entry
             for name, entry in self.endpoints.items()
@@ -49,8 +52,9 @@ class Deploy:
         }
 
     def fleet(self, endpoint: str) -> QuotaDemand:
+        """Returns an endpoint's demand on the quotas. An unchanged endpoint starts no instance."""
         entry, live = self.endpoints[endpoint], self.live(endpoint)
-        # One that scales keeps its live count.
+        # An endpoint that scales automatically keeps its present number of instances.
         size = max(entry.scaling.min, live.count if live and entry.scaling.automatic else 0)
         settings = Settings(**entry.server.model_dump())
         variables = (entry.chat if entry.kind == "chat" else settings).to_environment()

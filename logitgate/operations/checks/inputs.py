@@ -1,7 +1,7 @@
-"""Whether the builds will find the pinned images and models.
+"""Checks that the builds will find the pinned images and models.
 
-This machine's network is not CodeBuild's, so only an answer counts against a source. What the
-environment holds already is not asked for again, as the builds will not.
+This machine's network is not CodeBuild's, so a source that cannot be reached is unknown, not
+failed. An image or model that the environment holds already is skipped, as the builds skip it too.
 """
 
 import os
@@ -72,7 +72,7 @@ def _has_image(deploy: Deploy, endpoint: str) -> bool:
 
 
 def _holds(deploy: Deploy, service: str, method: str, **parameters: object) -> bool:
-    """False where we may not look, since a source that answers settles the matter too."""
+    """Says whether the call finds something. A refusal counts as no, so the source is tried."""
     try:
         return bool(deploy.aws.call(service, method, **parameters))
     except AwsError:
@@ -80,7 +80,7 @@ def _holds(deploy: Deploy, service: str, method: str, **parameters: object) -> b
 
 
 def _ask(deploy: Deploy, source: HubSource | UrlSource, pin: Pin | None) -> CheckResult:
-    """Reads the first bytes as CodeBuild will: with a token only if the environment has one."""
+    """Reads a source's first bytes as CodeBuild will: with a token only if one is configured."""
     on_hub = isinstance(source, HubSource)
     has_secret = on_hub and deploy.environment.hub_token_secret
     headers = {"Accept-Encoding": "identity", **(hub_headers() if has_secret else {})}

@@ -1,4 +1,4 @@
-"""Whether instances in the environment's VPC can fetch their model, which comes from S3."""
+"""Checks that instances in the environment's VPC can fetch their model from S3."""
 
 from collections.abc import Iterator, Sequence
 
@@ -54,7 +54,7 @@ def _lets_https_out(rule: Json) -> bool:
 
 
 def _route_table(subnet: str, tables: list[Json]) -> Json:
-    """The subnet's own, or else the VPC's main one."""
+    """Returns the subnet's own route table, or else the VPC's main one."""
     links = [(link, table) for table in tables for link in table["Associations"]]
     own = [table for link, table in links if link.get("SubnetId") == subnet]
     return (own or [table for link, table in links if link.get("Main")])[0]

@@ -1,4 +1,4 @@
-"""Whether what the environment's file names, and no stack makes, exists."""
+"""Checks the resources that an environment's file names but that no stack creates."""
 
 from collections.abc import Iterator
 
@@ -37,7 +37,7 @@ def check_permissions_boundary(deploy: Deploy) -> Iterator[CheckResult]:
 
 
 def check_hub_token_secret(deploy: Deploy) -> Iterator[CheckResult]:
-    """Never reads the secret's value."""
+    """Checks that the secret exists, without reading its value."""
     secret = secret_id(deploy.environment.hub_token_secret or "")
     found = deploy.aws.find("secretsmanager", "describe_secret", SecretId=secret)
     if not found:

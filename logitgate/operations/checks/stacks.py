@@ -1,4 +1,4 @@
-"""Whether CloudFormation and SageMaker will accept the deploy at all."""
+"""Checks that CloudFormation and SageMaker are in a state to accept the deploy."""
 
 import json
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from logitgate.operations.checks.deploy import Deploy
 from logitgate.operations.findings import CheckResult, failed, ok, warning
 
 BOOTSTRAP_VERSION = 6
-"""The least that the CDK's templates accept."""
+"""The oldest version of the bootstrap stack that the CDK's templates accept."""
 DEFAULT_QUALIFIER = "hnb659fds"
 _PARTS = ("storage", "endpoints")
 
@@ -49,24 +49,27 @@ def check_stacks(deploy: Deploy) -> Iterator[CheckResult]:
 
 
 def check_leftovers(deploy: Deploy) -> Iterator[CheckResult]:
-    """A name that exists outside its stack fails the stack's creation."""
-    outcomes = []
+    """Looks for resources that already have a name which a new stack needs for its own."""
+    results = []
     if _state(deploy, "storage") in EMPTY_STATES and (kept := _storage(deploy)):
         fix = (
             "name the account and region in the environment's file and run npx cdk deploy "
             f"'{deploy.name}/*' --import-existing-resources, or delete what is left"
         )
-        outcomes.append(failed(f"an earlier {deploy.name} left {', '.join(kept)}", fix))
+        results.append(failed(f"an earlier {deploy.name} left {', '.join(kept)}", fix))
     if _state(deploy, "endpoints") in EMPTY_STATES:
-        outcomes += [
+        results += [
             failed(f"the endpoint {live.name} belongs to no stack", "delete it, or rename yours")
             for live in filter(None, map(deploy.live, deploy.endpoints))
         ]
-    yield from outcomes or [ok("no name is taken")]
+    yield from results or [ok("no name is taken")]
 
 
 def check_encryption(deploy: Deploy) -> Iterator[CheckResult]:
-    """Another key replaces a repository, which CloudFormation refuses for one that has a name."""
+    """Checks that `kms_key` is the key with which the image repositories were made.
+
+    Another key would replace them, which CloudFormation refuses for a repository that has a name.
+    """
     name, wanted = names.repository_name(deploy.name, Hardware.CPU), deploy.environment.kms_key
     if not (found := deploy.aws.find("ecr", "describe_repositories", repositoryNames=[name])):
         yield ok("the repositories will be created")
@@ -98,7 +101,7 @@ def check_endpoints(deploy: Deploy) -> Iterator[CheckResult]:
 
 
 def out_of_service(name: str, live: LiveEndpoint) -> CheckResult:
-    """SageMaker updates only an endpoint that is in service."""
+    """Returns the failure for an endpoint that is not in service, and so cannot be updated."""
     if live.status.endswith("ing") or live.status == "RollingBack":
         return failed(f"{name} is {live.status}", "wait until SageMaker has finished")
     cause = f"{name} is {live.status} ({live.failure or 'no reason is given'})"
@@ -106,7 +109,7 @@ def out_of_service(name: str, live: LiveEndpoint) -> CheckResult:
 
 
 def _qualifier() -> str:
-    """From where the CDK reads it."""
+    """Returns the bootstrap qualifier that the CDK reads from cdk.json, or else the default."""
     try:
         context = json.loads(Path("cdk.json").read_bytes())["context"]
         return str(context["@aws-cdk/core:bootstrapQualifier"])
@@ -119,6 +122,7 @@ def _state(deploy: Deploy, part: str) -> str | None:
 
 
 def _storage(deploy: Deploy) -> list[str]:
+    """Lists the environment's bucket and repositories that exist."""
     kept = [
         f"the repository {name}"
         for name in (names.repository_name(deploy.name, hardware) for hardware in Hardware)
