@@ -1,4 +1,4 @@
-"""What a deploy would change, sorted into infrastructure, image, model and policy."""
+"""Lists what a deploy would change, sorted into infrastructure, image, model and policy."""
 
 import json
 from collections.abc import Iterator
@@ -15,11 +15,12 @@ _LISTED = 6
 class Change:
     kind: str
     where: str
-    """An endpoint, or a stack."""
+    """The name of the endpoint or stack that changes."""
     what: str
 
 
 def release_changes(live: Endpoints, wanted: Endpoints) -> Iterator[Change]:
+    """Yields the endpoints that are removed, and each change of model, image or policy."""
     for name in sorted(live.keys() - wanted.keys()):
         yield Change("infrastructure", name, "the endpoint is removed")
     for name, new in wanted.items():
@@ -34,7 +35,7 @@ def release_changes(live: Endpoints, wanted: Endpoints) -> Iterator[Change]:
 def stack_changes(
     stack: str, deployed: Json | None, template: Json, live: Endpoints, wanted: Endpoints
 ) -> Iterator[Change]:
-    """Beyond what follows from a new release."""
+    """Yields the changes to a stack's resources, other than those that any new release causes."""
     if deployed is None:
         yield Change("infrastructure", stack, "the stack is created")
         return
@@ -45,6 +46,7 @@ def stack_changes(
 
 
 def _resources(template: Json, endpoints: Endpoints) -> dict[str, str]:
+    """Returns each resource as text without release ids, so that only other changes show."""
     texts = {}
     for name, resource in template["Resources"].items():
         if resource["Type"] not in _FOLLOW_THE_RELEASE and "ReadSource" not in name:

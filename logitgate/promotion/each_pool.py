@@ -27,15 +27,17 @@ from logitgate_build.progress import Progress, silent
 
 @dataclass(frozen=True, kw_only=True)
 class PoolResult:
+    """The result of certifying one decision on one instance type."""
+
     decision: str
     model: str
     instance_type: str
     certification: Certification | None = None
     path: Path | None = None
     comparison: Comparison | None = None
-    """With the first type that ran the same model."""
+    """The comparison with the first instance type that ran the same model."""
     untested: str | None = None
-    """Why, if so."""
+    """Why the instance type could not be tested, if it could not."""
 
     @property
     def verdict(self) -> Conclusion:
@@ -43,7 +45,10 @@ class PoolResult:
 
 
 def candidates(manifest: Manifest, host: str, environments: Sequence[str] = ()) -> list[Candidate]:
-    """Without `environments`: the host, and the gated ones downstream of it."""
+    """Plans one candidate for each distinct fingerprint and instance type in `environments`.
+
+    These default to `host`, where the candidates run, and the gated environments downstream of it.
+    """
     downstream = downstream_of(manifest, known_environment(manifest, host))
     gated = [name for name in downstream if manifest.environments[name].gate]
     found: dict[tuple[str, str], Candidate] = {}
@@ -75,10 +80,13 @@ def certify_each_pool(
     concurrency: int = 1,
     progress: Progress = silent,
 ) -> Iterator[PoolResult]:
-    """One type at a time, so that a quota of one will do. Each result is saved as it comes."""
+    """Deploys each candidate, certifies the decisions on it, and saves the evidence at once.
+
+    It runs one candidate at a time, so a quota of one instance is enough.
+    """
     folder, host = manifest.folder, pools[0].host
     assert folder
-    # Before anything bills.
+    # Read the cases first, so that a bad file fails before any instance is paid for.
     cases = {name: decision_cases(folder, name, manifest.decisions[name]) for name in decisions}
     aws = connect(host, manifest.environments[host])
     throwaway.sweep(aws, host, say)

@@ -1,4 +1,4 @@
-"""What SageMaker says of an environment's endpoints, before and after a change."""
+"""Asks SageMaker about an environment's endpoints, before and after a change."""
 
 import time
 
@@ -13,7 +13,10 @@ POLL_SECONDS = 10
 
 
 def description_fault(aws: Aws, environment: str, name: str, due: DeployedRelease) -> str | None:
-    """SageMaker reports an update that it has rolled back as in service."""
+    """Returns how SageMaker's description of an endpoint differs from `due`, or None.
+
+    The status alone is not enough, because an endpoint whose update was rolled back is in service.
+    """
     live = live_endpoint(aws, names.endpoint_name(environment, name))
     if not (live and (live.in_service or live.changing)):
         return f"{name} is {live.status if live else 'missing'}"
@@ -25,7 +28,11 @@ def description_fault(aws: Aws, environment: str, name: str, due: DeployedReleas
 
 
 def wait_until_updatable(aws: Aws, environment: str, coming: Endpoints, say: Say) -> None:
-    """SageMaker refuses an update while it scales, and new types for a variant that may."""
+    """Waits until no endpoint is changing, since SageMaker refuses an update while one scales.
+
+    It raises if an endpoint with automatic scaling would get other instance types, which SageMaker
+    also refuses.
+    """
     for name, served in coming.items():
         endpoint = names.endpoint_name(environment, name)
         live = live_endpoint(aws, endpoint)

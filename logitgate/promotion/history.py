@@ -1,4 +1,4 @@
-"""Who released what, on which evidence, and the templates that bring each state back."""
+"""An environment's history: who released what, on which evidence, and the templates to restore."""
 
 import json
 from datetime import UTC, datetime
@@ -20,23 +20,25 @@ R = TypeVar("R", bound=StoredRecord)
 
 
 class StackRecord(StoredRecord):
-    """What the stack itself last recorded."""
+    """The releases and gate override that the endpoints stack recorded at its last deploy."""
 
     endpoints: dict[str, DeployedRelease] = Field(default_factory=dict)
     override: str | None = None
 
 
 class HistoryEntry(StoredRecord):
+    """One deployed state of an environment, with the template and parameters that restore it."""
+
     number: int
     time: str
     action: str
-    """promote, rollback, or found: a state that a plain cdk deploy made."""
+    """"promote", "rollback", or "found" for a state that a plain `cdk deploy` made."""
     by: str | None = None
     endpoints: dict[str, DeployedRelease]
     template_id: str
     parameters: dict[str, str]
     evidence: dict[str, str] = Field(default_factory=dict)
-    """Each file's sha256."""
+    """The sha256 of each evidence file, by its path in the manifest folder."""
     commit: str | None = None
     override: str | None = None
     reason: str | None = None
@@ -47,35 +49,37 @@ class HistoryEntry(StoredRecord):
         return deployment_id(self.endpoints)
 
     def repeats(self, other: "HistoryEntry") -> bool:
+        """Says whether both entries record the same change, whoever made it and when."""
         same = ("action", "template_id", "parameters", "holds")
         return all(getattr(self, key) == getattr(other, key) for key in same)
 
     def is_of(self, snapshot: Snapshot) -> bool:
+        """Says whether this entry has the snapshot's template and parameters."""
         return (self.template_id, self.parameters) == (snapshot.template_id, snapshot.parameters)
 
 
 class Pending(StoredRecord):
-    """Written before a change and removed after it, so that whoever comes next can finish it."""
+    """A promotion or rollback that has begun, recorded so that the next command can finish it."""
 
     action: str
     by: str
     endpoints: dict[str, DeployedRelease] = Field(default_factory=dict)
-    """Of a promotion: what it brings."""
+    """For a promotion, the releases that it deploys."""
     target: int | None = None
-    """Of a rollback: the entry that it restores."""
+    """For a rollback, the number of the history entry that it restores."""
     reason: str | None = None
     holds: tuple[Hold, ...] = ()
 
 
 class History:
-    """Writing needs the environment's lock."""
+    """The history in an environment's bucket. Hold the environment's lock to write to it."""
 
     def __init__(self, bucket: Bucket) -> None:
         self.bucket = bucket
 
     @cached_property
     def entries(self) -> list[HistoryEntry]:
-        """Oldest first."""
+        """Returns every entry, oldest first."""
         found = [self._read(key, HistoryEntry) for key in sorted(self.bucket.keys(_ENTRIES))]
         return [entry for entry in found if entry]
 
@@ -93,7 +97,10 @@ class History:
         return self._read(_PENDING, Pending)
 
     def holds(self) -> list[tuple[HistoryEntry, Hold]]:
-        """With the rollback that made each. Serving a held release again lifts its hold."""
+        """Returns the holds in force, each with the rollback that placed it.
+
+        A hold is lifted once a release that it covers is served again.
+        """
         active: list[tuple[HistoryEntry, Hold]] = []
         for entry in self.entries:
             active = [(made, hold) for made, hold in active if not hold.covers(entry.endpoints)]
@@ -110,7 +117,7 @@ class History:
         self.bucket.delete(_PENDING)
 
     def archive(self, snapshot: Snapshot) -> dict[str, Any]:
-        """Returns the fields by which an entry names it."""
+        """Stores a snapshot's template, and returns the fields by which an entry refers to it."""
         self.bucket.write_text(_template_key(snapshot.template_id), json.dumps(snapshot.template))
         return {"template_id": snapshot.template_id, "parameters": snapshot.parameters}
 
@@ -123,7 +130,7 @@ class History:
         return entry
 
     def adopt(self, snapshot: Snapshot | None) -> None:
-        """Records what a plain cdk deploy has left, so that a rollback can return to it."""
+        """Records a state that a plain `cdk deploy` made, so that a rollback can return to it."""
         if snapshot and not self.ends_with(snapshot):
             self.append(action="found", **dict(self.live()), **self.archive(snapshot))
 

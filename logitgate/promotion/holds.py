@@ -1,4 +1,4 @@
-"""What a rollback took out of service, so that the next merge does not bring it back."""
+"""Holds, which keep the next promotion from bringing back what a rollback took out of service."""
 
 from typing import Self
 
@@ -8,11 +8,14 @@ from logitgate.releases.served import DeployedRelease, Endpoints, StoredRecord
 class Hold(StoredRecord):
     endpoint: str
     marks: dict[str, str]
-    """A release that has all of these is held."""
+    """Values of `DeployedRelease` fields. A release that matches all of them is held."""
 
     @classmethod
     def against(cls, endpoint: str, bad: DeployedRelease, good: DeployedRelease | None) -> Self:
-        """On the model or image that came in, since any edit to a decision makes a new release."""
+        """Returns a hold on the model, prompt or image that `bad` changed, or else on its id.
+
+        A hold on the id alone is easily escaped, since any edit to a decision makes a new release.
+        """
         keys = [
             key
             for key in ("sha256", "prompt", "image_tag")
@@ -21,11 +24,13 @@ class Hold(StoredRecord):
         return cls(endpoint=endpoint, marks={key: getattr(bad, key) for key in keys or ["release"]})
 
     def covers(self, endpoints: Endpoints) -> bool:
+        """Says whether these endpoints include a release that is held."""
         served = endpoints.get(self.endpoint)
         return bool(served) and all(getattr(served, key) == it for key, it in self.marks.items())
 
 
 def holds_for(bad: Endpoints, good: Endpoints) -> tuple[Hold, ...]:
+    """Returns a hold for each endpoint whose release a rollback from `bad` to `good` removes."""
     return tuple(
         Hold.against(name, served, good.get(name))
         for name, served in bad.items()

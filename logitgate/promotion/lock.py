@@ -1,7 +1,7 @@
-"""One writer at a time in an environment, by conditional writes to its bucket.
+"""Allows one writer at a time in an environment, by conditional writes to its bucket.
 
-The holder rewrites the lock every few seconds. Whoever sees it unchanged for a lease may take it,
-so no clocks are compared and no dead process blocks anyone for long.
+The holder rewrites the lock every few seconds. Anyone who sees it unchanged for `LEASE_SECONDS` may
+take it, so no clocks are compared and a dead process blocks nobody for long.
 """
 
 import tempfile
@@ -31,8 +31,9 @@ class LockError(LogitgateError):
 
 
 class Lock:
+    """An environment's lock. A rollback takes it at once from a promotion, even a running one."""
+
     def __init__(self, bucket: Bucket, action: str, say: Say) -> None:
-        """A rollback takes the lock from a promotion at once, be that alive or dead."""
         self._bucket, self._action, self._say = bucket, action, say
         self._token = uuid.uuid4().hex
         self._alive = FileLock(_sign_of_life(self._token))
@@ -53,14 +54,14 @@ class Lock:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._mutex, suppress(AwsError):  # It then expires.
+        with self._mutex, suppress(AwsError):  # If this write fails, the lock expires.
             self._done.set()
             if not self.lost:
                 self._bucket.swap(LOCK, {"token": None}, self._etag)
         self._forget()
 
     def confirm(self) -> None:
-        """Call it before each change."""
+        """Renews the lock, or raises if another command took it. Call it before each change."""
         with self._mutex:
             if not (self.lost or self._done.is_set()):
                 self.lost = not self._write(self._etag)
@@ -70,13 +71,13 @@ class Lock:
             )
 
     def _vacancy(self) -> str | None:
-        """The ETag to write over."""
+        """Returns the ETag to write over once the lock is free. Raises if its holder is alive."""
         holder, etag = self._bucket.read_tagged(LOCK)
         if not (holder and holder.get("token")):
             return etag
         if (self._action, holder["action"]) == ("rollback", "promote"):
             return etag
-        if (sign := _sign_of_life(holder["token"])).exists():  # It started on this machine.
+        if (sign := _sign_of_life(holder["token"])).exists():  # The holder is on this machine.
             try:
                 with FileLock(sign, timeout=0):
                     return etag
@@ -110,7 +111,7 @@ class Lock:
 
 
 def _sign_of_life(token: str) -> Path:
-    """The system frees this file's lock when the process dies."""
+    """Returns the file that a holder keeps locked. The system frees it when the process dies."""
     return Path(tempfile.gettempdir(), f"logitgate-{uuid.UUID(token).hex}.lock")
 
 

@@ -1,4 +1,4 @@
-"""What must hold before a promotion touches anything. Each check raises with its cause."""
+"""The checks that must pass before a promotion changes anything. Each raises if it fails."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,12 +20,14 @@ from logitgate.terminal import Say
 
 @dataclass(frozen=True)
 class Override:
+    """Permission for one set of releases, named by its deployment id, to pass a shut gate."""
+
     releases: str
     reason: str
 
 
 def check_doctor(manifest: Manifest, name: str, say: Say) -> None:
-    """A check that may not run is reported, and stops nothing."""
+    """Raises if `doctor` finds a failure. Warnings and checks that could not run are only shown."""
     findings = doctor(manifest, name)
     for finding in findings:
         if finding.state in (CheckStatus.WARNING, CheckStatus.UNKNOWN):
@@ -43,12 +45,15 @@ def check_gate(
     override: Override | None,
     say: Say,
 ) -> Override | None:
-    """Returns the override that the deploy needs, if it needs one."""
+    """Raises if the gate is shut and not overridden. Returns the override if the deploy needs one.
+
+    Releases that are in service already get an override automatically.
+    """
     releases = deployment_id(wanted)
     if override and override.releases != releases:
         raise InputError(
             f"the override names {override.releases}, but {name} would get {releases}",
-            "look at what has changed, and name that",
+            "check what has changed, and pass the new id to --override",
         )
     if not manifest.environments[name].gate:
         say(f"gate: {name} has none")
@@ -69,6 +74,7 @@ def check_gate(
 
 
 def check_holds(holds: Sequence[tuple[HistoryEntry, Hold]], wanted: Endpoints) -> None:
+    """Raises if the deploy would bring back something that a rollback has placed a hold on."""
     held = [
         f"{hold.endpoint}: {wanted[hold.endpoint]}, by {entry.by} at {entry.time}"
         + (f" ({entry.reason})" if entry.reason else "")
@@ -90,7 +96,10 @@ def check_upstream(
     profile: str | None,
     say: Say,
 ) -> None:
-    """What is in service here already is not asked for again: upstream may have moved on."""
+    """Raises unless upstream already serves each new release.
+
+    A release that is in service here already is not checked, since upstream may have moved on.
+    """
     faults = []
     for endpoint, ours in wanted.items():
         current = live.endpoints.get(endpoint)
@@ -120,7 +129,7 @@ def _served_upstream(
     ours: DeployedRelease,
     profile: str | None,
 ) -> DeployedRelease | str:
-    """Or why it is not what we would get."""
+    """Returns upstream's release if it matches `ours`, or else a message that says why not."""
     entry = manifest.environments[name]
     region = entry.region or aws.region
     bucket = names.bucket_name(name, entry.account or aws.account, region)
@@ -132,7 +141,7 @@ def _served_upstream(
         return f"the history of {name} is out of reach: {error.cause}; {fix}"
     if pending:
         return f"a {pending.action} of {name} by {pending.by} has not finished; finish it first"
-    # Two environments differ in their policies where they mark other types review_only.
+    # Upstream's release id may differ from ours: marking other types review_only changes policies.
     due = planned(manifest, name)[endpoint]
     if _build(due) != _build(ours):
         return f"{name}/{endpoint} has another model or runtime in the manifest; give both the same"

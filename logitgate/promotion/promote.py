@@ -28,13 +28,17 @@ from logitgate.terminal import Say
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """The deployment id that a promotion leads to, and what it changes."""
+
     releases: str
     changes: list[Change]
     entry: HistoryEntry | None = None
-    """None after a dry run."""
+    """The promotion's entry in the history, or None after a dry run."""
 
 
 class Promotion:
+    """One promotion of an environment. With `again`, it may deploy a release that is on hold."""
+
     def __init__(
         self,
         manifest: Manifest,
@@ -45,7 +49,6 @@ class Promotion:
         again: bool = False,
         upstream_profile: str | None = None,
     ) -> None:
-        """`again` lets a release through that was rolled back here."""
         assert manifest.folder
         self._manifest, self._folder, self._say = manifest, manifest.folder, say
         self._name = name = known_environment(manifest, environment)
@@ -60,13 +63,14 @@ class Promotion:
         self._storage, self._endpoints = self._stacks
 
     def dry_run(self) -> Result:
-        """Writes nothing, not even the lock."""
+        """Runs the checks and lists the changes. It writes nothing to AWS, not even the lock."""
         self._check()
         with tempfile.TemporaryDirectory() as folder:
             changes = self._changes(Assembly(self._folder, Path(folder)))
         return Result(releases=deployment_id(self._wanted), changes=changes)
 
     def run(self) -> Result:
+        """Checks, deploys and verifies the environment, and rolls back if verification fails."""
         history, lock = self._history, Lock(self._history.bucket, "promote", self._say)
         with ExitStack() as held:
             # Until the first deploy has made the bucket, CloudFormation alone keeps two runs apart.
@@ -87,7 +91,7 @@ class Promotion:
         return Result(releases=entry.releases, changes=changes, entry=entry)
 
     def _resume(self, lock: Lock) -> None:
-        """What a killed run has left."""
+        """Waits for any stack that a killed run left busy, and finishes an interrupted rollback."""
         for stack in self._stacks.values():
             if stack.busy():
                 self._say(f"Waiting for {stack.name}, which is {stack.status()}")
@@ -118,6 +122,7 @@ class Promotion:
         return changes
 
     def _release(self, assembly: Assembly, override: Override | None, lock: Lock) -> HistoryEntry:
+        """Deploys the endpoints stack, verifies the endpoints, and records them in the history."""
         history, stack = self._history, self._stacks[self._endpoints]
         template = assembly.template(self._endpoints)
         parameters = {}
@@ -178,18 +183,22 @@ class Promotion:
             raise CdkError(f"the deploy of {path} failed: {stack.failure(mark)}") from None
 
     def _abandon(self, lock: Lock) -> None:
-        """The promotion is over if CloudFormation has gone back to a state on record."""
+        """Clears the pending promotion if a failed deploy left the stack empty or on record."""
         lock.confirm()
         stack = self._stacks[self._endpoints]
         if stack.empty() or self._history.ends_with(stack.snapshot()):
             self._history.end()
 
     def _undo(self, fault: str, lock: Lock) -> LogitgateError:
+        """Rolls back after a failed verification, if it can, and returns the error to raise."""
         history, cause = self._history, f"verification failed: {fault}"
         if not history.pending():
             return LogitgateError(f"{cause}. This run changed nothing", "see logitgate rollback")
         if not (last := history.last):
-            return LogitgateError(f"{cause}. {self._name} has no earlier release to go back to")
+            return LogitgateError(
+                f"{cause}. {self._name} has no earlier release to go back to",
+                "fix the cause, and promote again",
+            )
         pending = rollback.plan(self._aws, self._wanted, last, cause)
         self._say(cause)
         rollback.restore(
@@ -199,7 +208,9 @@ class Promotion:
 
     def _evidence(self) -> dict[str, str]:
         paths = {
-            it.path for slot in requirements(self._manifest, self._name) for it in slot.evidence
+            it.path
+            for requirement in requirements(self._manifest, self._name)
+            for it in requirement.evidence
         }
         return {
             path.relative_to(self._folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
@@ -214,7 +225,7 @@ def _is_deployed(stack: Stack, template: dict[str, object], parameters: dict[str
 
 
 def _commit(folder: Path) -> str | None:
-    """With -dirty after it if the checkout has changes."""
+    """Returns the checkout's git commit, followed by -dirty if it has changes, or else None."""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)

@@ -1,4 +1,4 @@
-"""Puts an archived template back. It needs no manifest, no CDK and no build."""
+"""Rolls back by deploying an archived template. It needs no manifest, no CDK and no build."""
 
 from logitgate.aws import names
 from logitgate.aws.account import Aws
@@ -27,9 +27,12 @@ def open_history(aws: Aws, environment: str) -> History:
 def rollback(
     aws: Aws, environment: str, say: Say, *, to: str | None = None, reason: str | None = None
 ) -> HistoryEntry:
-    """Without `to`, it goes to the last other releases that were not themselves rolled back."""
+    """Restores the releases that `to` names, and returns the new history entry.
+
+    Without `to`, it restores the latest releases that differ from the live ones and are not held.
+    """
     bucket = open_history(aws, environment).bucket
-    if to:  # A slip of the finger must not stop a promotion.
+    if to:  # Check it before taking the lock, so that a typing mistake stops no promotion.
         _named(History(bucket), to)
     stack = Stack(aws, names.stack_name(environment, "endpoints"))
     with Lock(bucket, "rollback", say) as lock:
@@ -61,6 +64,7 @@ def rollback(
 
 
 def plan(aws: Aws, bad: Endpoints, target: HistoryEntry, reason: str | None) -> Pending:
+    """Returns the record of a rollback to `target`, with holds on what it removes."""
     holds = holds_for(bad, target.endpoints)
     return Pending(
         action="rollback", by=aws.caller, target=target.number, reason=reason, holds=holds
@@ -70,7 +74,7 @@ def plan(aws: Aws, bad: Endpoints, target: HistoryEntry, reason: str | None) -> 
 def restore(
     history: History, stack: Stack, lock: Lock, environment: str, pending: Pending, say: Say
 ) -> HistoryEntry:
-    """Safe to repeat from any point."""
+    """Carries out a pending rollback. It is safe to call again after any interruption."""
     [target] = [entry for entry in history.entries if entry.number == pending.target]
     say(f"Rolling {environment} back to {target.releases}, of {target.time}")
     lock.confirm()
@@ -81,7 +85,7 @@ def restore(
         stack.update(history.template_url(target), target.parameters)
         for name, due in target.endpoints.items():
             if fault := description_fault(stack.aws, environment, name, due):
-                raise UpdateError(f"{fault}", f"see logitgate status {environment}")
+                raise UpdateError(fault, f"see logitgate status {environment}")
     except UpdateError:
         lock.confirm()
         _give_up(history, stack, pending)
@@ -96,7 +100,11 @@ def restore(
 
 
 def _give_up(history: History, stack: Stack, pending: Pending) -> None:
-    """So that a fix can be promoted. What was never verified stays marked, for downstream."""
+    """Drops a failed rollback, so that a fix can be promoted.
+
+    A state that was never verified stays marked as a pending promotion, so that no downstream
+    environment promotes from it.
+    """
     if stack.empty() or history.ends_with(stack.snapshot()):
         history.end()
     else:
@@ -104,6 +112,8 @@ def _give_up(history: History, stack: Stack, pending: Pending) -> None:
 
 
 def _previous(history: History, live: Endpoints) -> HistoryEntry | None:
+    """Returns the latest entry whose releases are neither the live ones nor held."""
+
     def releases(endpoints: Endpoints) -> dict[str, str]:
         return {name: served.release for name, served in endpoints.items()}
 
@@ -116,7 +126,7 @@ def _previous(history: History, live: Endpoints) -> HistoryEntry | None:
 
 
 def _named(history: History, start: str) -> HistoryEntry:
-    """The latest entry with those releases, or in which an endpoint had that release."""
+    """Returns the latest entry with a deployment id or release id that begins with `start`."""
     found = {
         name: entry
         for entry in history.entries

@@ -1,4 +1,4 @@
-"""Candidate stacks: deployed for one use, and removed whatever happens."""
+"""Deploys a candidate's stack for one use, and removes it whatever happens."""
 
 import re
 import signal
@@ -19,7 +19,7 @@ from logitgate.releases.candidate import CONTEXT_KEY, Candidate
 from logitgate.terminal import Say
 
 ABANDONED_AFTER = timedelta(hours=6)
-"""A younger candidate may be another run's."""
+"""The age at which `sweep` removes a candidate. A younger one may belong to another run."""
 
 _NO_ROOM = re.compile("InsufficientInstanceCapacity|compute capacity|LimitExceeded|service limit")
 _SIGNALS = [getattr(signal, it) for it in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, it)]
@@ -33,6 +33,7 @@ class NoCapacityError(LogitgateError):
 
 @contextmanager
 def deployed(aws: Aws, manifests: Path, candidate: Candidate, say: Say) -> Iterator[None]:
+    """Keeps a candidate deployed for the block, and removes it even after an error or a signal."""
     stack, host = Stack(aws, candidate.name), candidate.host
     with _on_signals(signal.default_int_handler), tempfile.TemporaryDirectory() as folder:
         assembly = Assembly(manifests, Path(folder), {CONTEXT_KEY: candidate.model_dump_json()})
@@ -53,7 +54,7 @@ def deployed(aws: Aws, manifests: Path, candidate: Candidate, say: Say) -> Itera
 
 
 def sweep(aws: Aws, host: str, say: Say) -> None:
-    """Removes what a run has left that was killed outright."""
+    """Removes old candidates that were left behind by runs that were killed outright."""
     ours = re.compile(names.stack_name(host, names.candidate("[0-9a-f]{8}")))
     for summary in aws.pages("cloudformation", "list_stacks", "StackSummaries"):
         name = summary["StackName"]
@@ -65,7 +66,8 @@ def sweep(aws: Aws, host: str, say: Say) -> None:
 
 
 def _remove(stack: Stack, say: Say) -> None:
-    with _on_signals(signal.SIG_IGN):  # Once asked, CloudFormation needs this process no longer.
+    # Ignore signals until the request is sent. CloudFormation then finishes without this process.
+    with _on_signals(signal.SIG_IGN):
         stack.start_delete()
     say(f"Removing {stack.name}")
     if stack.wait():  # SageMaker refuses to delete an endpoint that is still being created.

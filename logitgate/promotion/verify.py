@@ -1,4 +1,4 @@
-"""Whether the live endpoints are what was deployed, and still give the evidence's scores."""
+"""Checks that the live endpoints are what was deployed, and still give the evidence's scores."""
 
 import threading
 from collections.abc import Iterator
@@ -23,7 +23,10 @@ PROBE_PAUSE_SECONDS = 2
 
 
 def verify(aws: Aws, manifest: Manifest, environment: str, due: Endpoints, say: Say) -> str | None:
-    """The first fault. Raises if an endpoint is busy or out of reach, which proves no fault."""
+    """Returns the first fault that it finds in the endpoints, or None.
+
+    It raises if an endpoint is busy or out of reach, because that does not prove a fault.
+    """
     for name, served in due.items():
         if fault := description_fault(aws, environment, name, served):
             return fault
@@ -42,12 +45,12 @@ def verify(aws: Aws, manifest: Manifest, environment: str, due: Endpoints, say: 
 
 @contextmanager
 def probing(aws: Aws, environment: str, live: Endpoints) -> Iterator[None]:
-    """Keeps a little traffic going, since the alarms of an idle new fleet would pass anything."""
+    """Sends a little traffic during a deploy, since an idle new fleet would never trip an alarm."""
     done = threading.Event()
 
     def send(transport: SageMakerTransport, kind: str) -> None:
         while not done.wait(PROBE_PAUSE_SECONDS):
-            with suppress(LogitgateError, RuntimeError):  # The alarms do the judging.
+            with suppress(LogitgateError, RuntimeError):  # Errors are for the alarms to judge.
                 if kind == "chat":
                     complete_chat(transport)
                 else:
@@ -68,7 +71,7 @@ def _ask(
     name: str,
     due: DeployedRelease,
 ) -> str:
-    """Returns what there is to add about the scores."""
+    """Probes one endpoint and raises on a mismatch. Returns the end of the progress line."""
     if due.kind == "chat":
         complete_chat(transport)
         return ", and answers"
