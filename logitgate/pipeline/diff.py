@@ -1,4 +1,4 @@
-"""What changes between two synthesized apps, found without credentials."""
+"""Shows what changes between two synthesized CDK apps. It needs no credentials."""
 
 import os
 import re
@@ -9,11 +9,11 @@ from logitgate.aws.cdk import stack_templates
 from logitgate.errors import LogitgateError
 
 MAX_CHARS = 50_000
-"""For each stack. GitHub drops a step's whole summary if it is over 1 MiB."""
+"""The most text shown for one stack. GitHub drops a step's whole summary if it is over 1 MiB."""
 
 
 def diff_markdown(base: Path, head: Path) -> str:
-    """Both are folders that `cdk synth` wrote."""
+    """Returns, as Markdown, how the stacks differ between two folders that `cdk synth` wrote."""
     old, new = stack_templates(base), stack_templates(head)
     parts = []
     for stack in sorted(old | new):
@@ -34,7 +34,9 @@ def _cdk_diff(assembly: Path, stack: str, template: Path) -> str:
     done = subprocess.run(command, capture_output=True, encoding="utf-8", env=offline)
     if done.returncode:
         said = (done.stderr or done.stdout).strip()[-500:]
-        raise LogitgateError(f"cdk diff failed on {stack} ({said})", "has npm ci run here?")
+        raise LogitgateError(
+            f"cdk diff failed on {stack} ({said})", "run npm ci here, if you have not"
+        )
     return done.stdout.strip()
 
 

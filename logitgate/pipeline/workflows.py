@@ -20,7 +20,7 @@ HEADER = "# Written by logitgate workflows. Change the manifests and run it agai
 
 
 def write_workflows(manifest: Manifest, folder: Path) -> list[Path]:
-    """`folder` is the repository's .github/workflows. Returns the files that changed."""
+    """Updates the workflows in `folder`, which is .github/workflows. Returns the changed files."""
     changes = _changes(manifest, folder)
     for path in changes:
         if path.exists() and not _read(path).startswith(HEADER):
@@ -35,7 +35,7 @@ def write_workflows(manifest: Manifest, folder: Path) -> list[Path]:
 
 
 def stale_workflows(manifest: Manifest, folder: Path) -> list[Path]:
-    """The files that `write_workflows` would change."""
+    """Returns the files that `write_workflows` would change."""
     return list(_changes(manifest, folder))
 
 
@@ -62,8 +62,8 @@ def _relative_manifests(manifest: Manifest, folder: Path) -> str:
 
 
 def _render(manifest: Manifest, manifests: str) -> dict[str, str]:
-    """A workflow that has no use is empty."""
-    import jinja2  # Synthesis reads the settings, and need not load this.
+    """Returns each workflow's text by name. The text is empty if the workflow is not needed."""
+    import jinja2  # Imported late, so that reading the pipeline's settings does not load it.
 
     if not manifest.environments:
         raise InputError("there is nothing to deploy", f"add {manifests}/environments/dev.yaml")
@@ -74,7 +74,7 @@ def _render(manifest: Manifest, manifests: str) -> dict[str, str]:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         undefined=jinja2.StrictUndefined,
-        variable_start_string="<<",  # Braces are GitHub's.
+        variable_start_string="<<",  # GitHub's own expressions use the braces.
         variable_end_string=">>",
         trim_blocks=True,
         lstrip_blocks=True,
