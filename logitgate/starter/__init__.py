@@ -12,18 +12,18 @@ from logitgate.starter.requirement import Requirement
 
 _HERE = Path(__file__).parent
 _CHECKOUT = _HERE / "checkout" if (_HERE / "checkout").is_dir() else _HERE.parents[1]
-"""A wheel carries a copy of the files that an editable installation reads in place."""
+"""Where the files to copy are: a copy inside a wheel, or the checkout of an editable install."""
 _COPIED = ("app.py", "package.json", "package-lock.json")
 _OPTIONAL = {
     "README.md": "readme.txt",
     ".gitignore": "gitignore.txt",
     ".gitattributes": "gitattributes.txt",
 }
-"""A repository may have these already. Each is named with its template."""
+"""Files that the user may have already, and then keeps. Each maps to the name of its template."""
 
 
 def write_repository(folder: Path, requirement: Requirement) -> tuple[list[str], list[str]]:
-    """The files written, and those of the user's that were kept. It overwrites nothing."""
+    """Writes the repository, overwriting nothing. Returns the files written and those kept."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file", "name a folder")
     with tempfile.TemporaryDirectory() as temporary:

@@ -1,4 +1,4 @@
-"""Names the installed logitgate in a requirements.txt, so that CI installs the very same."""
+"""Names the installed logitgate in a requirements.txt, so that CI installs the same version."""
 
 import json
 import shutil
@@ -11,13 +11,15 @@ from urllib.request import url2pathname
 
 @dataclass(frozen=True)
 class Requirement:
+    """The line of requirements.txt that installs logitgate."""
+
     line: str
     wheel: Path | None = None
-    """A file on this machine, which the repository gets a copy of."""
+    """A wheel on this machine, which is copied into the repository."""
 
     @property
     def is_local(self) -> bool:
-        """Whether only this machine can install it."""
+        """Says whether only this machine can install it."""
         return self.line.startswith(("file:", "git+file:"))
 
     def write(self, folder: Path) -> None:
@@ -33,7 +35,10 @@ def installed_requirement() -> Requirement:
 
 
 def requirement_for(version: str, direct_url: str | None) -> Requirement:
-    """`direct_url` is the installer's record of PEP 610, which a package from an index lacks."""
+    """Returns the requirement that installs logitgate from where this copy came.
+
+    `direct_url` is the installer's PEP 610 record, which a package from an index does not have.
+    """
     if not direct_url:
         return Requirement(f"logitgate=={version}")
     origin = json.loads(direct_url)
@@ -44,5 +49,5 @@ def requirement_for(version: str, direct_url: str | None) -> Requirement:
     elif parts.scheme == "file" and path.suffix == ".whl" and path.is_file():
         return Requirement(f"./vendor/{path.name}", path)
     inner = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
-    name = "" if parts.scheme == "file" else "logitgate @ "  # Older pips then want a host.
+    name = "" if parts.scheme == "file" else "logitgate @ "  # With a name, old pips need a host.
     return Requirement(f"{name}{url}{inner}")
