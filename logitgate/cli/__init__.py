@@ -72,8 +72,9 @@ def _options(
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # Python's last collections are a tenth of a short command's time.
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe's encoding may lack a user's letters.
+    # Skip Python's garbage collection at exit, which takes a tenth of a short command's time.
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe's encoding may lack some characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="logitgate")

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 def batch(
     endpoint: Annotated[
-        str, Option(metavar="ENV/NAME", help="Run this endpoint's release. It gets no traffic.")
+        str,
+        Option(metavar="ENV/NAME", help="Run this endpoint's release. The endpoint is not called."),
     ],
     out: Annotated[str, Option(metavar="FILE", help="Write .jsonl or .csv, here or to s3://.")],
     source: Annotated[
@@ -31,9 +32,10 @@ def batch(
     option: options.Options = None,
     layout: options.PromptLayout = None,
     instance: Annotated[
-        str | None, Option(metavar="TYPE", help="[default: the endpoint's first]")
+        str | None,
+        Option(metavar="TYPE", help="The instance type. [default: the endpoint's first]"),
     ] = None,
-    instances: Annotated[int, Option(min=1, help="How many to run at most.")] = 1,
+    instances: Annotated[int, Option(min=1, help="The most instances to run.")] = 1,
     wait: Annotated[bool, Option(help="Whether to wait for the results.")] = True,
     job: Annotated[
         str | None, Option(metavar="NAME", help="Fetch an earlier job's results instead.")
@@ -53,10 +55,10 @@ def batch(
     address = locate(endpoint, manifests)
     aws = Aws(address.region)
     if source:
-        check_unused(aws, out)  # Now, and not once the job has been paid for.
+        check_unused(aws, out)  # Check it before the job is paid for.
         job = _start(aws, plan_job(aws, address.name, instance), source, defaults, instances)
         again = shlex.join(["--job", job, "--endpoint", endpoint, "--out", out])
-        say(f"It runs on if you leave. To fetch its results later: logitgate batch {again}")
+        say(f"The job runs on if you leave. To fetch its results later: logitgate batch {again}")
     assert job
     if not wait:
         print(json.dumps({"job": job}) if as_json else job)
@@ -67,7 +69,8 @@ def batch(
     if described["TransformJobStatus"] != "Completed":
         cause = described.get("FailureReason", "it was stopped")
         raise LogitgateError(
-            f"the job did not complete ({cause})", "rows with the code not_scored need another"
+            f"the job did not complete ({cause})",
+            "run another job for the rows with the code not_scored",
         )
     raise typer.Exit(status)
 

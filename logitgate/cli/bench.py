@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from logitgate.bulk.bench import Step
 
 MAX_RATE = 2000
-"""One Python process cannot offer more."""
+"""The most calls a second that one Python process can send."""
 _COLUMNS = "offered/s answered/s p50_ms p95_ms p99_ms calls rejected failed sent/call reused"
 
 
@@ -32,11 +32,12 @@ def bench(
         str | None,
         Option(metavar="1,2,4", help="Calls a second. Without it, they rise until p95 is missed."),
     ] = None,
-    seconds: Annotated[float, Option(min=0.1, max=3600, help="At each rate.")] = 20,
+    seconds: Annotated[float, Option(min=0.1, max=3600, help="How long to run at each rate.")] = 20,
     p95_ms: Annotated[
-        float | None, Option(min=0, help="The latency to hold. [default: 5 times a lone call's]")
+        float | None,
+        Option(min=0, help="The p95 latency to stay within. [default: 5 times a lone call's]"),
     ] = None,
-    retries: Annotated[int, Option(min=0, max=6, help="After a retryable refusal.")] = 2,
+    retries: Annotated[int, Option(min=0, max=6, help="Retries after a retryable refusal.")] = 2,
     model: options.Model = None,
     gguf: options.Gguf = None,
     prompt: options.Prompt = None,
@@ -51,7 +52,8 @@ def bench(
     from logitgate.bulk.sample_rows import sample_row
     from logitgate.cli.targets import CommandTarget
 
-    chosen, run = _parse_rates(rates), secrets.token_hex(4)  # No run finds another's rows cached.
+    # A random id goes into the sample rows, so that no run finds an earlier run's rows cached.
+    chosen, run = _parse_rates(rates), secrets.token_hex(4)
     rows = cycle(read_rows(file, {})) if file else (sample_row(f"{run}-{n}") for n in count())
     target = CommandTarget(
         manifests=manifests, model=model, gguf=gguf, prompt=prompt, url=url, endpoint=endpoint

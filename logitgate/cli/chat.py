@@ -14,8 +14,10 @@ from logitgate.errors import InputError
 def chat(
     message: Annotated[str, Argument(help="What to say; - for standard input.")],
     system: Annotated[str | None, Option(metavar="TEXT", help="A system message.")] = None,
-    max_tokens: Annotated[int, Option(min=1, help="The longest answer.")] = 1024,
-    temperature: Annotated[float | None, Option(min=0, help="[default: the server's]")] = None,
+    max_tokens: Annotated[int, Option(min=1, help="The longest answer, in tokens.")] = 1024,
+    temperature: Annotated[
+        float | None, Option(min=0, help="The sampling temperature. [default: the server's]")
+    ] = None,
     url: options.Url = None,
     endpoint: options.Endpoint = None,
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
@@ -30,7 +32,7 @@ def chat(
         raise InputError("give one target: --url or --endpoint")
     text = decode(sys.stdin.buffer.read(), "stdin") if message == "-" else message
     if not text.strip():
-        raise InputError("the message is empty", "say something")
+        raise InputError("the message is empty", "give some text")
     turns = {"system": system, "user": text}
     request: dict[str, Any] = {
         "messages": [{"role": role, "content": said} for role, said in turns.items() if said],

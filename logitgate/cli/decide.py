@@ -25,7 +25,7 @@ def decide(
         Path | None,
         Argument(metavar="FILE", help="Rows as JSON Lines or JSON, - for stdin, or a table."),
     ] = None,
-    state: Annotated[str | None, Option(help="What the decision is about.")] = None,
+    state: Annotated[str | None, Option(help="The text to decide on.")] = None,
     question: options.Question = None,
     option: options.Options = None,
     layout: options.PromptLayout = None,

@@ -14,11 +14,11 @@ from logitgate_build.progress import LineProgress, Progress
 
 BAR_COLUMNS = 30
 LOW_LETTER_MASS = MIN_LETTER_MASS
-"""Below it, a result gets a note."""
+"""A result gets a note if less of the model's probability than this falls on the letters."""
 
 
 def say(line: str) -> None:
-    """On standard error, which leaves standard output to the report."""
+    """Prints a line on standard error, which leaves standard output to the report."""
     print(line, file=sys.stderr, flush=True)
 
 
@@ -28,7 +28,7 @@ def note(text: str) -> None:
 
 @contextmanager
 def progress_display(*, unit: str | None = None) -> Iterator[Progress]:
-    """`unit` names what is counted, unless that is bytes."""
+    """Shows progress as a bar on a terminal, or else as lines. Without `unit`, it counts bytes."""
     if not sys.stderr.isatty():
         counted = ""
         log = LineProgress(lambda line: say(line + counted))
@@ -83,7 +83,7 @@ def show_result(row: Mapping[str, Any], result: Mapping[str, Any]) -> None:
 
 
 def report_counts(counts: Mapping[str, int], out: object, *, as_json: bool) -> int:
-    """Says what a file of results holds, and gives the exit status."""
+    """Prints how many rows a file of results answers and refuses, and returns the exit status."""
     if as_json:
         print(json.dumps({"out": str(out), **counts}))
     else:
@@ -92,11 +92,11 @@ def report_counts(counts: Mapping[str, int], out: object, *, as_json: bool) -> i
 
 
 def inert(text: str) -> str:
-    """A model's text, with its lines and tabs but no other control character."""
+    """Removes every control character but newlines and tabs from a model's text."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
 def one_line(text: str, width: int = 100) -> str:
-    """A user's text, printable and cut to that width."""
+    """Makes a user's text printable, and cuts it to `width` characters."""
     clean = printable(text[: width + 1])
     return clean if len(text) <= width else clean[: width - 3] + "..."

@@ -12,7 +12,7 @@ from logitgate.cli.display import note
 
 
 def init(
-    folder: Annotated[Path, Argument(metavar="DIR", help="It is made if it does not exist.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder, made if it does not exist.")],
     as_json: options.Json = False,
 ) -> None:
     """Write a new deployment repository: the CDK app, manifests and workflows."""

@@ -28,13 +28,15 @@ Decision = Annotated[
 ]
 Question = Annotated[str | None, Option(help="What to decide.")]
 Options = Annotated[list[str] | None, Option(metavar="ID=TEXT", help="An option; give 2 to 16.")]
-PromptLayout = Annotated[Layout | None, Option(help="[default: state-first]")]
+PromptLayout = Annotated[
+    Layout | None, Option(help="The order of the prompt's parts. [default: state-first]")
+]
 
 
 def row_defaults(
     decision: str | None, question: str | None, options: list[str] | None, layout: Layout | None
 ) -> dict[str, Any]:
-    """The fields of a row that these flags give."""
+    """Returns the fields of a row that these flags give."""
     fields = {"question": question, "options": _options(options), "layout": layout}
     given = {key: value for key, value in fields.items() if value is not None}
     if decision is not None and given:
@@ -43,7 +45,7 @@ def row_defaults(
 
 
 def _options(flags: list[str] | None) -> list[dict[str, str]] | None:
-    """A flag that does not start with an id and "=" is both the id and the text."""
+    """Parses each --option as ID=TEXT. One that is not in that form is both the id and the text."""
     pairs = [re.fullmatch(r"([\w .:/-]+)=(.+)", flag, re.DOTALL) or flag for flag in flags or []]
     named = [(pair, pair) if isinstance(pair, str) else pair.groups() for pair in pairs]
     return [{"id": name, "description": text} for name, text in named] or None

@@ -16,15 +16,19 @@ def pin(
         str | None,
         Argument(
             help="hf://OWNER/REPO[@REVISION][/FILE], an https:// or s3:// address, a path, or "
-            "REGISTRY/REPOSITORY:TAG. Without it, what the entry names already."
+            "REGISTRY/REPOSITORY:TAG. Without it, the entry's present source."
         ),
     ] = None,
     licence: Annotated[
         str | None, Option("--license", help="A model's licence, if the hub declares none.")
     ] = None,
     prompt: Annotated[str | None, Option(help="A model's prompt version.")] = None,
-    quantization: Annotated[str | None, Option(help="For a model that is converted.")] = None,
-    hardware: Annotated[str | None, Option(help="A runtime's: cpu, cuda or graviton.")] = None,
+    quantization: Annotated[
+        str | None, Option(help="The quantization of a model that is converted.")
+    ] = None,
+    hardware: Annotated[
+        str | None, Option(help="A runtime's hardware: cpu, cuda or graviton.")
+    ] = None,
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:

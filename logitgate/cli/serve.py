@@ -14,10 +14,14 @@ def serve(
     model: options.Model = None,
     gguf: options.Gguf = None,
     prompt: options.Prompt = None,
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    port: Annotated[int, Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8080,
     cpu: Annotated[bool, Option("--cpu", help="Leave the GPU unused.")] = False,
-    threads: Annotated[int | None, Option(min=1, help="[default: one per core]")] = None,
-    max_tokens: Annotated[int, Option(min=256, help="The longest prompt.")] = Settings.max_tokens,
+    threads: Annotated[
+        int | None, Option(min=1, help="CPU threads. [default: one per core]")
+    ] = None,
+    max_tokens: Annotated[
+        int, Option(min=256, help="The longest prompt, in tokens.")
+    ] = Settings.max_tokens,
     cache_mb: Annotated[int, Option(min=0, help="Memory for saved prefixes.")] = Settings.cache_mb,
     max_wait_ms: Annotated[
         int, Option(min=0, help="Refuse a request that would wait longer.")

@@ -14,11 +14,13 @@ from logitgate_build.progress import Progress
 
 @dataclass(frozen=True, kw_only=True)
 class CommandTarget(targets.Target):
-    """Checks that the flags name one target, and shows the progress of a download."""
+    """A target that checks its flags, and shows the progress of a download."""
 
     def __post_init__(self) -> None:
         if self.prompt and not self.gguf:
-            raise InputError("--prompt goes with --gguf", "a pinned model has its own")
+            raise InputError(
+                "--prompt goes with --gguf, as a pinned model has its own", "leave --prompt out"
+            )
         if self.prompt and self.prompt not in PROMPT_VERSIONS:
             fix = suggest(self.prompt, PROMPT_VERSIONS)
             raise InputError(f'"{self.prompt}" is not a prompt version', fix)

@@ -20,7 +20,8 @@ _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 def audit(
     name: Annotated[str, Argument(metavar="DECISION")],
     outcomes: Annotated[
-        Path | None, Argument(help="Ids with their right options. Without it, drift alone.")
+        Path | None,
+        Argument(help="A file of ids and their right options. Without it, only drift is checked."),
     ] = None,
     endpoint: Annotated[
         str | None, Option(metavar="ENV/NAME", help="Read this endpoint's log in CloudWatch.")
@@ -30,7 +31,7 @@ def audit(
     ] = None,
     since: Annotated[
         str | None,
-        Option(metavar="TIME", help="Like 12h, 30d or 2026-01-31. [default: 7d of an endpoint]"),
+        Option(metavar="TIME", help="Like 12h, 30d or 2026-01-31. [default: 7d with --endpoint]"),
     ] = None,
     id_column: flags.IdColumn = None,
     label_column: flags.LabelColumn = None,
@@ -73,7 +74,7 @@ def audit(
 
 
 def _start(text: str) -> datetime:
-    """A date or time without a zone is in UTC, as the log is."""
+    """Parses --since. A date or time without a zone is taken to be in UTC, as the log is."""
     try:
         if span := re.fullmatch(r"(\d+) ?([mhdw])", text.strip()):
             return datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: int(span[1])})

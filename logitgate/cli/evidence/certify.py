@@ -15,14 +15,19 @@ from logitgate.errors import InputError
 def certify(
     name: Annotated[str | None, Argument(metavar="[DECISION]")] = None,
     each_pool: Annotated[
-        bool, Option("--each-pool", help="On a temporary endpoint for each instance type.")
+        bool, Option("--each-pool", help="Certify on a temporary endpoint of each instance type.")
     ] = False,
     host: Annotated[
-        str | None, Option("--in", metavar="ENV", help="Where --each-pool deploys them.")
+        str | None,
+        Option("--in", metavar="ENV", help="The environment in which --each-pool deploys."),
     ] = None,
     environments: Annotated[
         list[str] | None,
-        Option("--for", metavar="ENV", help="Whose pools. [default: --in, and gates after it]"),
+        Option(
+            "--for",
+            metavar="ENV",
+            help="Certify this environment's pools. [default: --in, and gated ones downstream]",
+        ),
     ] = None,
     everything: Annotated[bool, Option("--all", help="With --each-pool, every decision.")] = False,
     accept: Annotated[
@@ -57,7 +62,10 @@ def certify(
         asked = {"accept": accept, "as_json": as_json}
         raise typer.Exit(run(manifests, name, host, environments or (), concurrency, **asked))
     if not name or host or environments or everything:
-        raise InputError("name one DECISION. --in, --for and --all go with --each-pool")
+        raise InputError(
+            "without --each-pool, certify takes one DECISION and no --in, --for or --all",
+            "name one DECISION, or add --each-pool",
+        )
 
     from logitgate.certification.cases import case_files, decision_cases
     from logitgate.certification.certify import certify
@@ -76,13 +84,13 @@ def certify(
         manifests=manifests, model=model, gguf=gguf, prompt=prompt, url=url, endpoint=endpoint
     )
     with closing(target.connect()) as transport, progress_display(unit="rows") as progress:
-        fleet = fleet_of(target, instance_type, hourly_price, certain=True)
+        machines = fleet_of(target, instance_type, hourly_price, certain=True)
         result = certify(
             transport,
             manifests,
             name,
             decision,
-            **vars(fleet),
+            **vars(machines),
             concurrency=concurrency,
             flip_cases=flip_cases,
             cases=cases,

@@ -1,4 +1,4 @@
-"""From the flags of eval and compare to the cases that they mean."""
+"""Reads the cases that the arguments of eval and compare name."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,8 @@ from logitgate.manifest.decision import DECISIONS_FOLDER
 
 @dataclass(frozen=True)
 class Chosen:
+    """The cases to score, a title for their report, and the files that must not be overwritten."""
+
     title: str
     cases: CaseSet
     files: Sequence[Path]
@@ -29,7 +31,7 @@ def choose_cases(
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> Chosen:
-    """`source` is a file, or a decision's name for its own cases. Flags win over the decision."""
+    """Reads the cases in a file, or those of a named decision. Flags override its settings."""
     if not source.strip():
         raise InputError("give a file of cases, or the name of a decision")
     owner = _owner(source, manifests)
@@ -38,7 +40,9 @@ def choose_cases(
     if owner:
         entry = load_decision(manifests, owner)
         if not entry.cases:
-            raise InputError(f"{owner} has no cases", f"give a file, and --decision {owner}")
+            raise InputError(
+                f"{owner} has no cases", f"give a file of cases, and --decision {owner}"
+            )
         spec, base, files = entry.cases, manifests / DECISIONS_FOLDER, case_files(manifests, entry)
     if name:
         fields = {**row_fields(load_decision(manifests, name).named(name)), **fields}
@@ -53,7 +57,7 @@ def choose_cases(
 
 
 def _owner(source: str, manifests: Path) -> str | None:
-    """The decision that `source` names, or else the only one whose cases that file is."""
+    """Returns the decision that `source` names, or else the only one that has it as its cases."""
     if "/" not in source and not os.path.isfile(source):
         return source if "." not in source or source in load_decisions(manifests) else None
     if not (path := Path(source).resolve()).is_relative_to(manifests.resolve()):

@@ -12,8 +12,10 @@ from logitgate.errors import InputError
 
 
 def compare(
-    baseline: Annotated[str, Argument(metavar="BASELINE", help="A saved run, or evidence.")],
-    candidate: Annotated[str, Argument(metavar="CANDIDATE", help="The run to judge.")],
+    baseline: Annotated[
+        str, Argument(metavar="OLD", help="The old run: a saved run, or evidence.")
+    ],
+    candidate: Annotated[str, Argument(metavar="NEW", help="The new run, which is judged.")],
     margin: Annotated[
         str, Option(metavar="SHARE", help="The loss of accuracy that is too much.")
     ] = "5%",
@@ -31,7 +33,7 @@ def compare(
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:
-    """Test whether CANDIDATE is worse than BASELINE by a margin, on the same cases.
+    """Test whether the NEW run is worse than the OLD run by a margin, on the same cases.
 
     With --cases, either may be a target: a model's name, ENV/NAME or a URL.
     """

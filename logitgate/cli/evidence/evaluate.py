@@ -41,7 +41,7 @@ def eval(
     """Score labelled CASES on any target: accuracy, calibration, latency and cost.
 
     The question, options and layout are those of the flags, or else of --decision, or else each
-    row's own. After an interruption, the same command goes on from there.
+    row's own. After an interruption, the same command resumes the run.
     """
     from logitgate.certification.report.findings import of_run
     from logitgate.cli.evidence.chosen import choose_cases

@@ -10,11 +10,14 @@ FlipCases = Annotated[
     int, Option(min=0, metavar="N", help="Also score this many cases with their options rotated.")
 ]
 InstanceType = Annotated[
-    str | None, Option(metavar="TYPE", help="What the target runs on. An endpoint says so itself.")
+    str | None,
+    Option(metavar="TYPE", help="The target's instance type. An endpoint reports its own."),
 ]
 HourlyPrice = Annotated[
     float | None,
-    Option(min=0, max=1e6, metavar="USD", help="Of one instance, in place of the price on record."),
+    Option(
+        min=0, max=1e6, metavar="USD", help="One instance's price, instead of the one on record."
+    ),
 ]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Save the run, for compare.")]
 Report = Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report.")]
@@ -31,5 +34,6 @@ IdColumn = Annotated[str | None, _column("the id")]
 GroupColumn = Annotated[str | None, _column("a customer or thread, which then counts once")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="Of a text file that is not UTF-8, such as cp1252.")
+    str | None,
+    Option(metavar="NAME", help="The file's encoding if it is not UTF-8, such as cp1252."),
 ]

@@ -1,4 +1,4 @@
-"""Which machines are behind a target, for the cost of a run and the pool that evidence is for."""
+"""Finds the machines behind a target, which decide a run's cost and the pool of its evidence."""
 
 import math
 
@@ -16,7 +16,10 @@ def fleet_of(
     *,
     certain: bool = False,
 ) -> Machines:
-    """With `certain`, refuses an endpoint whose answers could come from another type."""
+    """Returns the instance type, count and price behind a target, as far as they are known.
+
+    With `certain`, it refuses an endpoint whose answers could come from more than one type.
+    """
     try:
         stated = instance_type and check_instance_type(instance_type)
     except ValueError as error:
@@ -37,6 +40,7 @@ def fleet_of(
 
 
 def _pools(target: CommandTarget, *, needed: bool) -> dict[str, int]:
+    """Counts an endpoint's instances by type. Unless `needed`, a refusal by AWS is only a note."""
     from logitgate.aws.account import AccountError, Aws, AwsError
     from logitgate.aws.live import live_endpoint
 

@@ -1,4 +1,4 @@
-"""Where findings go: the terminal or JSON, and the files that were asked for."""
+"""Sends a report to the terminal, as text or JSON, and to the files that were asked for."""
 
 import json
 import os
@@ -21,7 +21,7 @@ class Output:
     as_json: bool = False
 
     def check(self, inputs: Iterable[Path] = ()) -> None:
-        """Before the scoring, which may take an hour."""
+        """Checks that the files can be written. Call it before scoring, which may take an hour."""
         taken = {path.resolve() for path in inputs}
         for path in filter(None, (self.out, self.report)):
             if (place := path.resolve()) in taken:
@@ -34,7 +34,7 @@ class Output:
                 raise InputError(f"cannot write {path}", "name a file in a folder of yours")
 
     def write(self, findings: Report, saved: Mapping[str, Path] | None = None) -> None:
-        """`saved` are other files that the command wrote, by what they are."""
+        """Prints the report and writes its files. `saved` lists other files written, by kind."""
         findings = findings.without_text() if self.no_text else findings
         files = dict(saved or {})
         if self.out:

@@ -20,8 +20,8 @@ def score_target(
     hourly_price: float | None = None,
 ) -> Scoring:
     with closing(target.connect()) as transport, progress_display(unit="rows") as progress:
-        fleet = fleet_of(target, instance_type, hourly_price)
-        header = identify(transport, chosen.title, fleet)
+        machines = fleet_of(target, instance_type, hourly_price)
+        header = identify(transport, chosen.title, machines)
         if not header.origin.model:
             origin = header.origin.model_copy(update={"model": urlsplit(target.url or "").hostname})
             header = header.model_copy(update={"origin": origin})
@@ -29,7 +29,7 @@ def score_target(
             transport,
             header,
             chosen.cases.cases,
-            fleet,
+            machines,
             concurrency=concurrency,
             flip_cases=flip_cases,
             progress=progress,

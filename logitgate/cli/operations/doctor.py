@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from logitgate.operations.findings import Finding
 
     Examined = tuple[list[Finding], dict[str, Range | None], Range | None]
-    """The findings, each endpoint's monthly cost, and that of all."""
+    """The findings, each endpoint's monthly cost, and the total monthly cost."""
 
 
 def doctor(
@@ -62,7 +62,7 @@ def _endpoint(folder: Path, name: str) -> "Examined":
 
     aws, live = select_by_name(folder, name)
     costs = {}
-    with suppress(AwsError):  # The quota's finding reports it.
+    with suppress(AwsError):  # The quota check reports the same error.
         costs[name] = monthly_fleet(live.instances, *fleet_limits(aws, live))
     return doctor_endpoint(aws, live), costs, costs.get(name)
 

@@ -12,7 +12,7 @@ from logitgate.errors import LogitgateError
 
 def workflows(
     check: Annotated[bool, Option("--check", help="Write nothing; fail if one is stale.")] = False,
-    folder: Annotated[Path, Option(metavar="DIR", help="Where they go.")] = Path(
+    folder: Annotated[Path, Option(metavar="DIR", help="The folder for the workflows.")] = Path(
         ".github/workflows"
     ),
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
@@ -33,10 +33,10 @@ def workflows(
     if not changed:
         print(f"{folder} is up to date.")
     if not load_pipeline(manifest):
-        note(f"their roles need a {manifests / 'pipeline.yaml'} that names the repository")
+        note(f"the workflows' roles need a {manifests / 'pipeline.yaml'} that names the repository")
     for name in ("requirements.txt", "package-lock.json"):
         if not (folder.resolve().parent.parent / name).exists():
-            note(f"they install from {name}, which the repository lacks")
+            note(f"the workflows install from {name}, which the repository lacks")
 
 
 def diff(

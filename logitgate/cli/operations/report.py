@@ -1,4 +1,4 @@
-"""How findings are shown."""
+"""Prints the findings of doctor and smoke."""
 
 import json
 from collections import Counter
@@ -15,7 +15,7 @@ _WHOLE = 4000
 
 
 def show_findings(findings: Sequence["Finding"]) -> None:
-    """Lines are never wrapped, so that a command in a fix can be copied."""
+    """Prints each finding and its fix. No line is wrapped, so a command in a fix can be copied."""
     width = max(len(finding.check) for finding in findings)
     for finding in findings:
         print(f"{finding.state:<8} {finding.check:<{width}}  {one_line(finding.message, _WHOLE)}")

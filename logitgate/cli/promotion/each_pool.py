@@ -25,7 +25,7 @@ def run(
     accept: bool,
     as_json: bool,
 ) -> int:
-    """Without `name`, every decision. Returns the exit status."""
+    """Certifies the named decision, or else every one, on each pool. Returns the exit status."""
     manifest = load_manifest(folder)
     decisions = [name] if name else list(manifest.decisions)
     if not decisions or decisions[0] not in manifest.decisions:
@@ -83,5 +83,5 @@ def _note(result: PoolResult) -> str | None:
     if result.verdict is not Conclusion.PASS:
         return f"{place}: {result.certification.sentence}"
     if result.comparison and result.comparison.verdict is not Conclusion.PASS:
-        return f"{place}, against the first type: {result.comparison.sentence}"
+        return f"{place}, against the first type: {result.comparison.sentence_against('the first')}"
     return None

@@ -15,10 +15,15 @@ def promote(
     environment: Annotated[str, Argument(metavar="ENV")],
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would change.")] = False,
     override: Annotated[
-        str | None, Option(metavar="RELEASES", help="Let these releases past the gate.")
+        str | None,
+        Option(metavar="RELEASES", help="Let the releases with this id past a shut gate."),
     ] = None,
-    reason: Annotated[str, Option(metavar="TEXT", help="Why, for the history.")] = "",
-    again: Annotated[bool, Option("--again", help="Release what was rolled back.")] = False,
+    reason: Annotated[
+        str, Option(metavar="TEXT", help="The override's reason, for the history.")
+    ] = "",
+    again: Annotated[
+        bool, Option("--again", help="Deploy a release even if it was rolled back.")
+    ] = False,
     upstream_profile: Annotated[
         str | None, Option(metavar="PROFILE", help="Read upstream's history with this profile.")
     ] = None,
@@ -61,4 +66,4 @@ def promote(
     if dry_run and cost:
         print(f"Instances: {describe_range(cost)} a month at {PRICE_NOTE}.")
     elif dry_run:
-        print("A price is unknown.")
+        print("The cost is unknown, as an instance type has no price on record.")

@@ -1,4 +1,4 @@
-"""How a history entry is shown."""
+"""Prints an entry of an environment's history."""
 
 from typing import TYPE_CHECKING
 

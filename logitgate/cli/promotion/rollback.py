@@ -1,4 +1,4 @@
-"""`logitgate rollback` and `logitgate history`. A broken manifest stops neither."""
+"""`logitgate rollback` and `logitgate history`. Both work even if the manifest is broken."""
 
 import json
 import re
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 _Environment = Annotated[str, Argument(metavar="ENV")]
 _Region = Annotated[
-    str | None, Option(metavar="NAME", help="Without it, the environment file's, or else yours.")
+    str | None,
+    Option(metavar="NAME", help="The region. [default: the environment's, or else yours]"),
 ]
 
 
@@ -27,7 +28,9 @@ def rollback(
     to: Annotated[
         str | None, Option(metavar="RELEASE", help="An id from logitgate history, or its start.")
     ] = None,
-    reason: Annotated[str | None, Option(metavar="TEXT", help="Why, for the history.")] = None,
+    reason: Annotated[
+        str | None, Option(metavar="TEXT", help="The reason, for the history.")
+    ] = None,
     region: _Region = None,
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
     as_json: options.Json = False,
@@ -70,7 +73,10 @@ def history(
 
 
 def _connect(environment: str, region: str | None, manifests: Path) -> "Aws":
-    """Takes one line from the environment's file, whatever state the rest is in."""
+    """Connects to `region`, or else to the one in the environment's file.
+
+    It searches the file for that one line, so the rest of the file may be broken.
+    """
     from logitgate.aws.account import Aws
 
     if not re.fullmatch("[a-z0-9-]+", environment):
