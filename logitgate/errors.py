@@ -7,7 +7,7 @@ from difflib import get_close_matches
 __all__ = ["FileError", "InputError", "LogitgateError", "Problem"]
 
 MAX_PROBLEMS = 20
-"""The reading of a file of rows or cases stops at so many."""
+"""Reading a file of rows or cases stops after this many problems."""
 
 
 class LogitgateError(Exception):
@@ -18,7 +18,7 @@ class LogitgateError(Exception):
 
     exit_status = 1
     code: str | None = "failed"
-    """Names the kind of failure. If a server or AWS refused, it is the code that they gave."""
+    """The kind of failure. If a server or AWS refused the request, this is their error code."""
 
     def __init__(self, cause: str = "", fix: str | None = None, code: str | None = None) -> None:
         separator = "\n" if "\n" in str(cause) else "; "  # After a list, the fix has its own line.
@@ -27,7 +27,7 @@ class LogitgateError(Exception):
 
 
 class InputError(LogitgateError):
-    """What the user gave cannot be used."""
+    """An argument, a file or another input from the user cannot be used."""
 
     exit_status = 2
     code: str | None = "bad_input"
@@ -35,6 +35,8 @@ class InputError(LogitgateError):
 
 @dataclass(frozen=True, order=True)
 class Problem:
+    """One fault in a file, with the line on which it was found."""
+
     file: str
     line: int
     message: str
@@ -44,7 +46,7 @@ class Problem:
 
 
 class FileError(InputError):
-    """Everything that is wrong with some files, by file and line."""
+    """One or more files have faults. `problems` lists them all, sorted by file and line."""
 
     code = "bad_file"
 
@@ -54,14 +56,17 @@ class FileError(InputError):
 
 
 def nearest_name(given: str, known: Iterable[str]) -> str | None:
-    """Returns the known name of which `given` looks like a misspelling, if there is one."""
+    """Returns the known name that `given` is probably a misspelling of, or None."""
     names = {name.lower(): name for name in known}
     matches = get_close_matches(given.lower(), names, n=1, cutoff=0.7)
     return names[matches[0]] if matches else None
 
 
 def suggest(given: str, known: Iterable[str], *, otherwise: str | None = None) -> str:
-    """Returns the fix for an unknown name: the nearest one, or else `otherwise` or all of them."""
+    """Returns the fix for an unknown name.
+
+    It offers the nearest known name. If none is near, it is `otherwise`, or a list of them all.
+    """
     names = list(known)
     if nearest := nearest_name(given, names):
         return f'did you mean "{nearest}"?'

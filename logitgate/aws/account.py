@@ -1,4 +1,4 @@
-"""One account and region, with botocore's failures put as a cause and a fix."""
+"""Calls AWS in one account and region, and turns botocore's errors into a cause and a fix."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _SIGN_IN = "sign in (aws sso login, or aws configure) and check AWS_PROFILE"
 _BAD_CREDENTIALS = re.compile("ExpiredToken|InvalidClientTokenId|UnrecognizedClient|Signature")
 _DENIED = re.compile("AccessDenied|Unauthorized|AuthorizationError|^403$")
 _ABSENT = re.compile("NotFound|NoSuch|^404$")
-# For these two, SageMaker and CloudFormation give no code of their own, so we read their words.
+# SageMaker and CloudFormation have no error codes for these two cases, so we match the message.
 _ABSENT_WORDS = re.compile("could not find|does not exist", re.IGNORECASE)
 _UNCHANGED_WORDS = "No updates are to be performed"
 
@@ -42,20 +42,23 @@ class AwsError(LogitgateError):
 
 
 class AbsentError(AwsError):
-    """What the call names does not exist."""
+    """The resource that the call names does not exist."""
 
 
 class UnchangedError(AwsError):
-    """The stack is already as the update would leave it."""
+    """CloudFormation refused an update because it would change nothing in the stack."""
 
 
 class AccountError(AwsError):
-    """There are no usable credentials or no region, or they are not the environment's."""
+    """The credentials or the region are missing, unusable, or wrong for the environment."""
 
 
 @contextmanager
 def aws_errors(doing: str) -> Iterator[None]:
-    """`doing` completes "cannot ...", as "read the history" does."""
+    """Turns botocore's errors within the block into `AwsError`s.
+
+    `doing` completes the message "cannot ...", so it is a phrase such as "read the history".
+    """
     try:
         yield
     except exceptions.ClientError as error:
@@ -65,7 +68,7 @@ def aws_errors(doing: str) -> Iterator[None]:
         if _BAD_CREDENTIALS.search(code):
             raise AccountError(cause, _SIGN_IN, code) from None
         if _DENIED.search(code):
-            raise AwsError(cause, "have your role allowed to do so", code) from None
+            raise AwsError(cause, "ask for your role to be given this permission", code) from None
         if _ABSENT.search(code) or (code.startswith("Validation") and _ABSENT_WORDS.search(words)):
             raise AbsentError(cause, "check the name, and that it is deployed", code) from None
         if code == "ValidationError" and _UNCHANGED_WORDS in words:
@@ -82,10 +85,13 @@ def aws_errors(doing: str) -> Iterator[None]:
 
 
 class Aws:
-    """Safe to share between threads. Every failure is an `AwsError`."""
+    """A connection to one AWS account and region, which is safe to share between threads.
+
+    Every failed call raises an `AwsError`.
+    """
 
     def __init__(self, region: str | None = None, *, profile: str | None = None) -> None:
-        """Asks who the caller is. Without `region`, it is the caller's."""
+        """Asks AWS who the caller is. `region` defaults to the one in the caller's settings."""
         self._lock = threading.Lock()
         self._clients: dict[tuple[str, str | None], Any] = {}
         with aws_errors("load your AWS settings"):
@@ -103,7 +109,7 @@ class Aws:
         self.partition = self.caller.split(":")[1]
 
     def client(self, service: str, region: str | None = None) -> Any:
-        """A plain client with short timeouts. Use it within `aws_errors`."""
+        """Returns a boto3 client with short timeouts. Call it within `aws_errors`."""
         with self._lock:  # A session is not thread-safe, though its clients are.
             if (key := (service, region)) not in self._clients:
                 self._clients[key] = self._session.client(service, region, config=_CONFIG)
@@ -114,7 +120,7 @@ class Aws:
             return dict(getattr(self.client(service), method)(**parameters))
 
     def find(self, service: str, method: str, **parameters: Any) -> Json | None:
-        """Like `call`, but None if what it names does not exist."""
+        """Works like `call`, but returns None if the resource does not exist."""
         try:
             return self.call(service, method, **parameters)
         except AbsentError:
@@ -123,7 +129,7 @@ class Aws:
     def pages(
         self, service: str, method: str, key: str, *, region: str | None = None, **parameters: Any
     ) -> list[Any]:
-        """The items under `key` on every page."""
+        """Makes a paginated call, and returns the items under `key` from all of its pages."""
         with aws_errors(self._doing(service, method)):
             pages = self.client(service, region).get_paginator(method).paginate(**parameters)
             return [item for page in pages for item in page.get(key, [])]

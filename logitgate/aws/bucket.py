@@ -14,6 +14,8 @@ _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 
 @dataclass(frozen=True)
 class Bucket:
+    """An environment's S3 bucket, used as a store of JSON documents."""
+
     aws: Aws
     name: str
 
@@ -35,7 +37,7 @@ class Bucket:
         return self.read_tagged(key)[0]
 
     def read_tagged(self, key: str) -> tuple[Json | None, str | None]:
-        """With its ETag."""
+        """Returns a document and its ETag, or two Nones if the key does not exist."""
         if not (found := self.aws.find("s3", "get_object", Bucket=self.name, Key=key)):
             return None, None
         with aws_errors(f"read s3://{self.name}/{key}"):
@@ -49,18 +51,23 @@ class Bucket:
         self.write_text(key, _versioned(document))
 
     def write_text(self, key: str, text: str, **conditions: Any) -> str:
+        """Writes the text if S3's `conditions` hold, and returns the new ETag."""
         place = {"Bucket": self.name, "Key": key, "ContentType": "application/json"}
         return str(self.aws.call("s3", "put_object", **place, Body=text, **conditions)["ETag"])
 
     def swap(self, key: str, document: Json, etag: str | None) -> str | None:
-        """Writes only over that ETag, or over nothing. Returns the new one, or None if it lost."""
+        """Writes the document only if the key still has `etag`, or is absent if that is None.
+
+        Returns the new ETag, or None if another writer changed the key first.
+        """
         condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
         try:
             return self.write_text(key, _versioned(document), **condition)
         except AwsError as error:
             if error.code not in (*_LOST_RACE, "NoSuchKey"):
                 raise
-        # A retry loses to its own first attempt, if only the reply to that went missing.
+        # If our write succeeded but its reply was lost, botocore's retry fails the condition.
+        # Finding our own document there therefore counts as success.
         found, current = self.read_tagged(key)
         return current if found == json.loads(_versioned(document)) else None
 

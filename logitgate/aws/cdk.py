@@ -1,4 +1,4 @@
-"""The CDK's command line, run on the user's own app."""
+"""Runs the CDK's command line on the user's own CDK app."""
 
 import json
 import os
@@ -16,13 +16,13 @@ from logitgate.errors import InputError, LogitgateError
 
 
 class CdkError(LogitgateError):
-    """The CDK has said why, on standard error."""
+    """A CDK command failed, and has already printed the reason on standard error."""
 
     code = "cdk_failed"
 
 
 def stack_templates(assembly: Path) -> dict[str, Path]:
-    """By the CDK's name for each stack, such as dev/Storage."""
+    """Returns the path of each template in a synthesized app, by stack name (dev/Storage)."""
     try:
         artifacts = json.loads((assembly / "manifest.json").read_bytes()).get("artifacts", {})
     except (OSError, ValueError):
@@ -40,14 +40,14 @@ def stack_templates(assembly: Path) -> dict[str, Path]:
 
 
 class Assembly:
-    """Synthesized once, so that what is checked is what is deployed."""
+    """The CDK app, synthesized once so that the same templates are checked and deployed."""
 
     def __init__(self, manifests: Path, folder: Path, context: Mapping[str, str] = {}) -> None:
         manifests = manifests.resolve()
         self._project, self._folder = _project(manifests), folder
         pairs = {"manifests": str(manifests), **context}
         settings = [f"--context={key}={value}" for key, value in pairs.items()]
-        with tempfile.TemporaryFile() as said:  # It is shown only if it matters.
+        with tempfile.TemporaryFile() as said:  # The output is shown only if synthesis fails.
             if self._run(["synth", "--quiet", f"--output={folder}", *settings], said):
                 said.seek(0)
                 raise LogitgateError(f"cdk synth failed:\n{said.read().decode(errors='replace')}")
@@ -64,17 +64,20 @@ class Assembly:
         *,
         stop: Callable[[], bool] = lambda: False,
     ) -> None:
-        """That stack alone. If `stop` says so, the CDK ends and CloudFormation carries on."""
+        """Deploys one stack, without the stacks that it depends on.
+
+        If `stop` returns true, the CDK is terminated, but CloudFormation carries on with its work.
+        """
         given = [f"--parameters={key}={value}" for key, value in parameters.items()]
         quietly = ["--require-approval=never", "--progress=events"]
         arguments = ["deploy", stack, "--exclusively", f"--app={self._folder}", *quietly, *given]
         if self._run(arguments, sys.stderr, stop):
-            raise CdkError(f"cdk deploy {stack} failed", "its output says why")
+            raise CdkError(f"cdk deploy {stack} failed", "see its output for the reason")
 
     def _run(
         self, arguments: Sequence[str], output: IO[Any], stop: Callable[[], bool] = lambda: False
     ) -> int:
-        # An app that is run as "python app.py" gets the Python that has logitgate.
+        # Put this Python first on PATH, so that "python app.py" can import logitgate.
         path = [os.path.dirname(sys.executable), *os.get_exec_path()]
         try:
             child = subprocess.Popen(
@@ -98,6 +101,7 @@ class Assembly:
 
 
 def _project(manifests: Path) -> Path:
+    """Returns the folder with cdk.json: the current one, or else a parent of the manifests."""
     for folder in (Path.cwd(), *manifests.parents):
         if (folder / "cdk.json").is_file():
             return folder
@@ -105,7 +109,10 @@ def _project(manifests: Path) -> Path:
 
 
 def _command(project: Path) -> list[str]:
-    """Not through npx, which would leave the CDK running after a signal."""
+    """Returns the command that starts the CDK.
+
+    It avoids npx, which would leave the CDK running after a signal.
+    """
     local = (folder / "node_modules/aws-cdk/bin/cdk" for folder in (project, *project.parents))
     found = next(filter(os.path.isfile, local), None)
     return ["node", str(found)] if found else ["cdk"]

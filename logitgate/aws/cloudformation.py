@@ -1,4 +1,4 @@
-"""One CloudFormation stack, reached without the CDK."""
+"""Reads and updates a CloudFormation stack directly, without the CDK."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from logitgate_adapter.decisions import short_hash
 _UNDONE = "UPDATE_ROLLBACK_COMPLETE"
 _WHOLE = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "IMPORT_COMPLETE", _UNDONE)
 EMPTY_STATES = (None, "REVIEW_IN_PROGRESS", "ROLLBACK_COMPLETE")
-"""Those in which a stack owns nothing."""
+"""The statuses in which a stack owns no resources. None means that there is no stack."""
 
 
 class UpdateError(LogitgateError):
@@ -25,25 +25,30 @@ class UpdateError(LogitgateError):
 
 @dataclass(frozen=True)
 class Snapshot:
-    """All that it takes to put a stack back."""
+    """A stack's template and parameters, which are all that is needed to restore it."""
 
     template: Json
     parameters: Mapping[str, str]
 
     @property
     def template_id(self) -> str:
-        """CloudFormation hands a template back with a question mark for what is not ASCII."""
+        """A hash of the template that is the same before and after it is deployed.
+
+        CloudFormation returns "?" for each non-ASCII character, so the hash treats them as "?" too.
+        """
         text = json.dumps(self.template, sort_keys=True, ensure_ascii=False)
         return short_hash(re.sub(r"[^\x00-\x7f]", "?", text))
 
 
 @dataclass(frozen=True)
 class Stack:
+    """A CloudFormation stack, which need not exist yet."""
+
     aws: Aws
     name: str
 
     def status(self) -> str | None:
-        """None if there is no such stack."""
+        """Returns the stack's status, or None if there is no such stack."""
         return self._describe().get("StackStatus")
 
     def busy(self) -> bool:
@@ -53,7 +58,7 @@ class Stack:
         return self.status() in EMPTY_STATES
 
     def wait(self) -> str | None:
-        """Until no operation is running."""
+        """Waits until no operation is running on the stack, and returns its status."""
         pause = 0.2
         while _busy(status := self.status()):
             time.sleep(pause)
@@ -61,20 +66,23 @@ class Stack:
         return status
 
     def halt(self) -> bool:
-        """Cancels a running update, or takes up its stalled rollback. Says if it undid one."""
+        """Cancels a running update, or resumes a rollback that failed, and waits for the end.
+
+        Returns whether an update was rolled back during this call.
+        """
         found = self.status()
         if found == "UPDATE_IN_PROGRESS":
             try:
                 self._call("cancel_update_stack")
             except AwsError as error:
-                if error.code != "ValidationError":  # It has ended meanwhile.
+                if error.code != "ValidationError":  # That code means the update has just ended.
                     raise
         if self.wait() == "UPDATE_ROLLBACK_FAILED":
             self._call("continue_update_rollback")
         return self.wait() == _UNDONE != found
 
     def snapshot(self) -> Snapshot | None:
-        """None unless the stack exists and is whole."""
+        """Returns the template and parameters, or None unless the stack is deployed and stable."""
         stack = self._describe()
         if stack.get("StackStatus") not in _WHOLE:
             return None
@@ -82,7 +90,7 @@ class Stack:
         return Snapshot(self._call("get_template")["TemplateBody"], given)
 
     def update(self, template_url: str, parameters: Mapping[str, str]) -> None:
-        """In the role that the stack was last deployed with."""
+        """Updates the stack and waits, using the role that it was last deployed with."""
         given = [{"ParameterKey": key, "ParameterValue": it} for key, it in parameters.items()]
         mark = self.latest_event()
         try:
@@ -105,16 +113,17 @@ class Stack:
         self._call("delete_stack")
 
     def latest_event(self) -> str | None:
+        """Returns the id of the stack's newest event, which `failure` takes as `since`."""
         return next((event["EventId"] for event in self._events()), None)
 
     def failure(self, since: str | None = None) -> str:
-        """The first thing that went wrong after that event."""
+        """Returns the reason for the first failure after the event whose id is `since`."""
         events = takewhile(lambda event: event["EventId"] != since, self._events())
         failed = [event for event in events if event["ResourceStatus"].endswith("_FAILED")]
         return str(failed[-1].get("ResourceStatusReason")) if failed else "see the output above"
 
     def _events(self) -> Iterator[Json]:
-        """Newest first, a page at a time."""
+        """Yields the stack's events, newest first, fetching each page only when it is needed."""
         more: Json = {}
         while page := self.aws.find(
             "cloudformation", "describe_stack_events", StackName=self.name, **more
@@ -133,5 +142,8 @@ class Stack:
 
 
 def _busy(status: str | None) -> bool:
-    """A stack under review waits for a change set that may never run."""
+    """Returns whether an operation is running.
+
+    A stack under review does not count, because it waits for a change set that may never run.
+    """
     return status not in (None, "REVIEW_IN_PROGRESS") and str(status).endswith("_IN_PROGRESS")

@@ -16,7 +16,7 @@ class Hardware(StrEnum):
 class InstanceType:
     hardware: Hardware
     memory_gib: float
-    """What a model must fit in: one GPU's memory, or else the host's."""
+    """The memory that a model must fit in: that of one GPU, or of the host if it has no GPU."""
 
 
 # Sizes are multiples of xlarge, which has 4 vCPUs.
@@ -32,7 +32,8 @@ _CPU_FAMILIES = [
     (Hardware.GRAVITON, "r7gd", (0.25, *_UP_TO_16)),
     (Hardware.GRAVITON, "c8g m8g r8g", (0.25, *_UP_TO_16, 24, 48)),
 ]
-# Those that have a host image with CUDA 13's driver. Memory is rounded down to what is usable.
+# The GPU families that have a host image with CUDA 13's driver. Each has its usable GiB per GPU,
+# rounded down, and its sizes.
 _GPU_FAMILIES = [
     ("g4dn", 14, (1, 2, 4, 8, 12, 16)),
     ("g5", 22, (1, 2, 4, 8, 12, 16, 24, 48)),
@@ -67,11 +68,15 @@ INSTANCE_TYPES = {
 
 
 def has_local_disk(name: str) -> bool:
-    """Such a type encrypts its disk itself, and SageMaker refuses a volume key for it."""
+    """Returns whether the type has its own disk.
+
+    Such a disk encrypts itself, so SageMaker refuses a volume key for it.
+    """
     return INSTANCE_TYPES[name].hardware is Hardware.CUDA or name.split(".")[1].endswith("d")
 
 
 def check_instance_type(name: str) -> str:
+    """Returns the name if logitgate supports the type, and raises `ValueError` otherwise."""
     if name in INSTANCE_TYPES:
         return name
     for prefixes, reason in _UNSUITABLE:

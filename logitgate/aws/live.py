@@ -11,24 +11,28 @@ from logitgate.aws.instances import INSTANCE_TYPES, Hardware
 
 @dataclass(frozen=True, kw_only=True)
 class LiveEndpoint:
-    """An update that SageMaker rolled back leaves `InService` with the old config and release."""
+    """The current state of a SageMaker endpoint.
+
+    After SageMaker rolls back an update, the status is `InService` again, but the config and the
+    release are the old ones.
+    """
 
     name: str
     status: str
     failure: str | None
     config: str
     release: str | None
-    """None if logitgate did not make the model."""
+    """The id of the release, or None if logitgate did not make the SageMaker model."""
     image: str | None
-    """As the model names it."""
+    """The image's URI, as it is written in the SageMaker model."""
     resolved_image: str | None
-    """By digest, as SageMaker pulled it. None until it has."""
+    """The URI, with a digest, of the image that SageMaker pulled. It is None until the pull."""
     environment: Mapping[str, str]
-    """The container's variables."""
+    """The container's environment variables."""
     instances: tuple[str, ...]
-    """The types that the config asks for, in order of preference."""
+    """The instance types that the config asks for, in order of preference."""
     pools: Mapping[str, int]
-    """The instances that serve, by type."""
+    """The number of running instances of each type."""
 
     @property
     def in_service(self) -> bool:
@@ -36,7 +40,7 @@ class LiveEndpoint:
 
     @property
     def changing(self) -> bool:
-        """It serves meanwhile. Scaling is such a change too."""
+        """Whether the endpoint is being updated or scaled. It keeps serving meanwhile."""
         return self.status in ("Updating", "SystemUpdating")
 
     @property
@@ -54,7 +58,7 @@ class LiveEndpoint:
 
 
 def live_endpoint(aws: Aws, name: str) -> LiveEndpoint | None:
-    """None if there is no endpoint of that SageMaker name."""
+    """Describes the endpoint with this SageMaker name, or returns None if there is none."""
     if not (endpoint := aws.find("sagemaker", "describe_endpoint", EndpointName=name)):
         return None
     asked = _configured_variants(aws, endpoint)
@@ -78,7 +82,10 @@ def live_endpoint(aws: Aws, name: str) -> LiveEndpoint | None:
 
 
 def instances_held(aws: Aws, name: str) -> Counter[str]:
-    """What any endpoint takes of the account's quotas, the new fleet of an update included."""
+    """Counts by type the instances that an endpoint holds against the account's quotas.
+
+    The endpoint need not be logitgate's. During an update, its new fleet counts too.
+    """
     endpoint = aws.find("sagemaker", "describe_endpoint", EndpointName=name) or {}
     coming = endpoint.get("PendingDeploymentSummary", {}).get("ProductionVariants", [])
     variants = [*endpoint.get("ProductionVariants", []), *coming]
@@ -86,7 +93,7 @@ def instances_held(aws: Aws, name: str) -> Counter[str]:
 
 
 def scaling_limits(aws: Aws, name: str) -> tuple[int, int] | None:
-    """The least and the greatest count. None unless the endpoint is registered for scaling."""
+    """Returns the minimum and maximum instance counts, or None if autoscaling is not set up."""
     targets = aws.call(
         "application-autoscaling",
         "describe_scalable_targets",
@@ -97,13 +104,16 @@ def scaling_limits(aws: Aws, name: str) -> tuple[int, int] | None:
 
 
 def instance_types(variant: Json) -> tuple[str, ...]:
-    """Of a config's variant, in order of preference."""
+    """Returns the instance types of an endpoint config's variant, in order of preference."""
     pools = sorted(variant.get("InstancePools", []), key=lambda pool: pool["Priority"])
     return tuple(item["InstanceType"] for item in pools or [variant] if "InstanceType" in item)
 
 
 def runs_adapter(variables: Mapping[str, str]) -> bool:
-    """Of the two kinds of container, only the adapter is told its image."""
+    """Returns whether a container with these environment variables runs the adapter.
+
+    Only the adapter is given `LOGITGATE_IMAGE`. A chat endpoint's container is not.
+    """
     return "LOGITGATE_IMAGE" in variables
 
 
@@ -112,7 +122,10 @@ def describe_pools(pools: Mapping[str, int]) -> str:
 
 
 def _configured_variants(aws: Aws, endpoint: Json) -> dict[str, Json]:
-    """Empty if the config has been deleted, which SageMaker allows."""
+    """Returns the config's variants by name, or none if the config has been deleted.
+
+    SageMaker allows a config to be deleted while an endpoint still uses it.
+    """
     name = endpoint.get("EndpointConfigName")
     config = name and aws.find("sagemaker", "describe_endpoint_config", EndpointConfigName=name)
     return {item["VariantName"]: item for item in config["ProductionVariants"]} if config else {}
@@ -128,7 +141,8 @@ def _model(aws: Aws, name: str | None) -> tuple[Json, dict[str, str]]:
 def _count(variants: list[Json], asked: Mapping[str, Json]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for variant in variants:
-        # A running variant without pools does not say its type. A serverless one has none.
+        # A running variant without pools does not report its type, so take it from the config.
+        # A serverless variant has no type at all.
         only = asked.get(variant["VariantName"], {}).get("InstanceType")
         for pool in variant.get("InstancePools") or [variant]:
             if instance_type := pool.get("InstanceType", only):

@@ -1,13 +1,13 @@
 """The names of what an environment deploys. They never change, so anything may rely on them."""
 
 VARIANT = "AllTraffic"
-"""Every endpoint's one variant."""
+"""The name of the single production variant that every endpoint has."""
 METRIC_NAMESPACE = "logitgate"
-"""Of the metrics that filters make from an endpoint's log: `logitgate/ENDPOINT_NAME`."""
+"""The metrics made from an endpoint's log are in the namespace `logitgate/ENDPOINT_NAME`."""
 RELEASE_TAG = "logitgate:release"
-"""On an endpoint's SageMaker model."""
+"""The tag on an endpoint's SageMaker model that holds the id of its release."""
 GATE_OVERRIDE, GATE_REASON = "GateOverride", "GateReason"
-"""The parameters of an endpoints stack whose gate is shut."""
+"""The names of the parameters that an endpoints stack has while its gate is shut."""
 
 
 def stack_name(environment: str, part: str) -> str:
@@ -27,12 +27,15 @@ def repository_name(environment: str, hardware: str) -> str:
 
 
 def endpoint_log_group(endpoint_name: str) -> str:
-    """SageMaker's choice."""
+    """Returns the name of an endpoint's log group, which SageMaker dictates."""
     return f"/aws/sagemaker/Endpoints/{endpoint_name}"
 
 
 def copy_role(environment: str, region: str) -> str:
-    """Upstream trusts it by this name, before it exists."""
+    """Returns the name of the role that copies models and images from upstream.
+
+    The upstream environment trusts the role by this name, even before the role exists.
+    """
     return f"logitgate-{environment}-copy-{region}"
 
 
@@ -45,10 +48,10 @@ def alarm_topic(environment: str) -> str:
 
 
 def parameter_name(environment: str, endpoint: str, key: str) -> str:
-    """In Parameter Store."""
+    """Returns the name of one of an endpoint's values in SSM Parameter Store."""
     return f"/logitgate/{environment}/{endpoint}/{key}"
 
 
 def candidate(run_id: str) -> str:
-    """Of both the stack and the endpoint that certify one instance type."""
+    """Returns the last part of a candidate's name, which its stack and its endpoint share."""
     return f"candidate-{run_id}"

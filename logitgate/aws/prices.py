@@ -1,4 +1,4 @@
-"""On-demand hosting prices, as a guide. An account's bill is the authority."""
+"""Estimates hosting costs from on-demand prices. An account's real bill may differ."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,12 +19,13 @@ _GPU = {
     "ml.g6e.xlarge": 2.6054,
     "ml.g6e.2xlarge": 2.8026,
 }
-# Only c7i's is a reading of the Price List. The others are EC2's prices at c7i's markup.
+# Only c7i's price was read from AWS's Price List. The others are EC2's prices, with the markup
+# that SageMaker charges on c7i.
 _CPU_8XLARGE = {"c6i": 1.632, "c7g": 1.392, "c7i": 1.714, "c8g": 1.531}
 
 
 def hourly_price(instance_type: str) -> float | None:
-    """In US dollars. None for a type whose price is not on record."""
+    """Returns the price of one instance in US dollars, or None if it is not on record."""
     _, family, size = instance_type.split(".")
     if family not in _CPU_8XLARGE:
         return _GPU.get(instance_type)
@@ -33,14 +34,17 @@ def hourly_price(instance_type: str) -> float | None:
 
 
 def daily_cost(pools: Mapping[str, int]) -> float | None:
-    """Of these counts of instances. None if a price is not on record."""
+    """Returns the dollars a day for these instance counts, or None if a price is not on record."""
     prices = [hourly_price(name) for name in pools]
     costs = [price * count for price, count in zip(prices, pools.values(), strict=True) if price]
     return round(24 * sum(costs), 2) if all(prices) else None
 
 
 def monthly_fleet(instances: Sequence[str], least: int, most: int) -> Range | None:
-    """From the least fleet on the cheapest type to the greatest on the dearest."""
+    """Returns a fleet's lowest and highest monthly cost, or None if a price is not on record.
+
+    The lowest is `least` instances of the cheapest type. The highest is `most` of the dearest.
+    """
     prices = [price for name in instances if (price := hourly_price(name))]
     if not prices or len(prices) < len(instances):
         return None

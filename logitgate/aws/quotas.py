@@ -14,7 +14,7 @@ class Quota:
     region: str
 
     def request(self, value: int) -> str:
-        """The command that asks AWS for more."""
+        """Returns the AWS CLI command that asks for this quota to be raised to `value`."""
         return (
             f"aws service-quotas request-service-quota-increase --region {self.region} "
             f"--service-code {self.service} --quota-code {self.code} --desired-value {value}"
@@ -22,7 +22,10 @@ class Quota:
 
 
 def service_quotas(aws: Aws, service: str, wanted: Collection[str]) -> dict[str, Quota]:
-    """The account's own, and AWS's defaults too if one that is wanted is not among those."""
+    """Returns the account's quotas for a service, by name.
+
+    If one of the `wanted` names is not among them, AWS's defaults fill the gaps.
+    """
     quotas: dict[str, Quota] = {}
     for method in ("list_service_quotas", "list_aws_default_service_quotas"):
         listed = aws.pages("service-quotas", method, "Quotas", ServiceCode=service, MaxResults=100)

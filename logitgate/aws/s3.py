@@ -10,6 +10,8 @@ from logitgate.errors import InputError
 
 @dataclass(frozen=True)
 class S3Location:
+    """A bucket with an object's key or a prefix, written as s3://BUCKET/KEY."""
+
     bucket: str
     key: str
 
@@ -31,7 +33,7 @@ class S3Location:
             return bytes(found["Body"].read())
 
     def keys(self, aws: Aws) -> Iterator[str]:
-        """Of everything that starts with this key, in order."""
+        """Yields, in order, every key in the bucket that starts with this one."""
         pages = aws.client("s3").get_paginator("list_objects_v2")
         with aws_errors(f"list {self}"):
             for page in pages.paginate(Bucket=self.bucket, Prefix=self.key):

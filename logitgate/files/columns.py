@@ -15,8 +15,10 @@ class ColumnNames:
     """For each field, the headings that it may have, best first."""
     required: Sequence[str]
     fix: str = "name the right one with --{field}-column"
+    """The advice to give when a required column is missing."""
 
     def find(self, headings: Sequence[str]) -> dict[str, list[int]]:
+        """Maps each field that is present to the indexes of the columns with its best heading."""
         folded = list(map(fold, headings))
         found = {}
         for field, names in self.names.items():
@@ -32,7 +34,10 @@ class ColumnNames:
         }
 
     def with_fields(self, item: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
-        """Puts each field under its own name. The order of keys is kept, since results hash it."""
+        """Returns the object with each field's value under the field's own name.
+
+        The order of keys is kept, because a results file hashes each row.
+        """
         others = {key: it for key, it in item.items() if key in keys or key not in self.names}
         return others | {field: item[key] for field, key in keys.items()}
 
@@ -40,7 +45,7 @@ class ColumnNames:
         return self.find(cells).keys() >= set(self.required)
 
     def complaint(self, rows: Iterable[Sequence[str]]) -> str:
-        """About the row that looks most like a header."""
+        """Returns the message for a missing column, quoting the row most like a header."""
         filled = [[cell.strip()[:40] for cell in row if cell.strip()] for row in rows]
         best = max(filled, key=lambda row: (len(self.find(row)), min(len(row), 2)), default=[])
         field = next(field for field in self.required if field not in self.find(best))
@@ -49,6 +54,6 @@ class ColumnNames:
 
 
 def fold(text: str) -> str:
-    """Letter case, spacing and the choice of separator make no difference to a name."""
+    """Normalizes a name, so that letter case, spacing and the choice of separator do not matter."""
     text = unicodedata.normalize("NFKC", text)
     return re.sub(r"[\s_\u200b\ufeff-]+", " ", text).strip().casefold()

@@ -11,7 +11,8 @@ from logitgate_adapter.wire import parse_json
 
 MAX_VALUE_CHARS = 256 << 20
 _CHUNK_CHARS = 1 << 16
-_NOT_SPACE = re.compile(r"[^\s\ufeff]")  # Files that were joined have a mark at each seam.
+# Concatenated files can have a byte order mark at each join, so it counts as space.
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _OPENS_LINES = re.compile(r"\[|.*[\[{]\s*\n")
 _FIX = "write one JSON object per line"
@@ -20,10 +21,11 @@ _FIX = "write one JSON object per line"
 def json_values(
     file: TextIO, name: str, *, unwrap_requests: bool = False
 ) -> Iterator[tuple[int, Any]]:
-    """Yields each value with its first line. A list yields its items.
+    """Yields each JSON value with the number of the line on which it starts.
 
-    With `unwrap_requests`, so does a request body. A broken line is yielded as a `RequestError`,
-    and reading goes on. A broken value that spans lines raises, since the next cannot be found.
+    A list yields its items, and with `unwrap_requests` a request body yields its rows. A broken
+    line is yielded as a `RequestError`, and reading goes on. A broken value that spans lines raises
+    `FileError`, because the start of the next value cannot be found.
     """
     extent = json.JSONDecoder()
     text, end, line, by_line = "", 0, 1, False
@@ -66,7 +68,7 @@ def _items(value: Any, unwrap_requests: bool) -> list[Any]:
 
 
 def _more(file: TextIO, chars: int) -> str:
-    """Ends with a line, where no string or number can be cut in two."""
+    """Reads about `chars` characters and finishes the line, so that no string or number is cut."""
     return file.read(min(chars, MAX_VALUE_CHARS)) + file.readline(MAX_VALUE_CHARS + 1)
 
 

@@ -1,4 +1,4 @@
-"""The one reader of rows, cases and outcomes. A file's content says which format it is in."""
+"""Reads files of rows, cases or outcomes, and detects each file's format from its content."""
 
 import io
 import re
@@ -22,7 +22,7 @@ _JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 
 
 def stream_records(path: Path, name: str, wanted: ColumnNames) -> Iterator[tuple[int, Any]]:
-    """Yields each row of a file with its line. JSON Lines takes constant memory.
+    """Yields each row of a file with its line number. JSON Lines is read in constant memory.
 
     A line that cannot be read is yielded as a `RequestError`, so that the caller can go on. The
     rows of a saved request body count as rows of the file.
@@ -39,7 +39,7 @@ def read_records(
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> list[tables.TableRow]:
-    """Returns every record of a file with its line, or raises at the first that cannot be read."""
+    """Returns every record with its line number, or raises at the first that cannot be read."""
     with open_bytes(data, name) as unpacked:
         whole = io.BufferedReader(io.BytesIO(_read_all(unpacked, name, "take a random sample")))
     records = []
@@ -78,7 +78,10 @@ def _records(
 
 
 def _is_json(head: bytes, name: str, wanted: ColumnNames, encoding: str | None) -> bool:
-    """An empty file counts as JSON with no values, and so does JSON whose first line is broken."""
+    """Guesses from its first bytes whether a file is JSON or a table.
+
+    An empty file counts as JSON with no values. JSON whose first line is broken counts too.
+    """
     if tables.is_binary(head):
         return False
     text = decode(head, name, encoding, errors="replace")

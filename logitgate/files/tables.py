@@ -29,6 +29,7 @@ class Cells(dict[str, Any]):
 
 
 def read_bytes(path: Path) -> bytes:
+    """Reads a whole file, and raises `InputError` if it is unreadable or too large."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB", "take a random sample")
@@ -46,6 +47,7 @@ def is_binary(data: bytes) -> bool:
 
 
 def has_header(text: str, wanted: ColumnNames) -> bool:
+    """Returns whether one of the first rows of the text has all the required headings."""
     heads = _heads(_with_plain_newlines(text)).values()
     return any(wanted.is_header(cells) for head in heads for _, cells in head)
 
@@ -58,6 +60,7 @@ def table_rows(
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> list[TableRow]:
+    """Returns the wanted columns of each row below the header, which may follow title rows."""
     if is_workbook(data):
         return _workbook(data, name, wanted, sheet)
     if data.startswith(_OLD_WORKBOOK_MARK):
@@ -72,7 +75,7 @@ def _with_plain_newlines(text: str) -> str:
 
 
 def _heads(text: str) -> dict[str, list[tuple[int, list[str]]]]:
-    """The rows among which the header must be, as each separator would split them."""
+    """Returns, for each possible separator, the first rows, among which the header must be."""
     csv.field_size_limit(MAX_FILE_BYTES)
     return {
         delimiter: list(islice(_csv_rows(text, delimiter, strict=False), MAX_TITLE_ROWS))
@@ -98,7 +101,7 @@ def _delimited(text: str, name: str, wanted: ColumnNames) -> list[TableRow]:
 
 
 def _csv_rows(text: str, delimiter: str, **options: Any) -> Iterator[tuple[int, list[str]]]:
-    """Raises `csv.Error` with the line on which the faulty row starts."""
+    """Yields each row with its line number. A `csv.Error` holds the faulty row's first line."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, **options)
     line = 1
     try:
@@ -122,7 +125,7 @@ def _workbook(data: bytes, name: str, wanted: ColumnNames, sheet: str | None) ->
         raise _problem(name, 1, wanted.complaint(row for head in heads.values() for row in head))
     if len(fitting) > 1:
         fix = "choose one with --sheet, or in a decision's cases.sheet"
-        raise InputError(f"{name} has such columns in sheets {' and '.join(fitting)}", fix)
+        raise InputError(f"{name} has the needed columns in sheets {' and '.join(fitting)}", fix)
     return _records(enumerate(sheets[fitting[0]], 1), name, wanted, ragged=True)
 
 
@@ -142,11 +145,11 @@ def _sheets(data: bytes, name: str) -> dict[str, list[list[str]]]:
                 raise InputError(
                     f"{name} unpacks to over {MAX_FILE_BYTES >> 20} MiB", "save as CSV"
                 )
-        with warnings.catch_warnings(action="ignore"):  # About styles and extensions.
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles and extensions.
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             with closing(book):
                 for page in book.worksheets:
-                    page.reset_dimensions()  # Some writers err here.
+                    page.reset_dimensions()  # Some programs record the wrong size.
                     sheets[page.title] = [list(map(text, row)) for row in page.values]
     except InputError:
         raise
@@ -158,7 +161,11 @@ def _sheets(data: bytes, name: str) -> dict[str, list[list[str]]]:
 def _records(
     rows: _Rows, name: str, wanted: ColumnNames, *, ragged: bool = False
 ) -> list[TableRow]:
-    """In a text file, a cell beyond the header means that an unquoted separator split one."""
+    """Finds the header, and returns the wanted cells of each row below it.
+
+    Unless `ragged`, a row with more cells than the header is refused: in a text file, it means that
+    an unquoted separator split a cell.
+    """
     rows = iter(rows)
     line, header = next(row for row in rows if wanted.is_header(row[1]))
     columns = wanted.find(header)
@@ -173,7 +180,7 @@ def _records(
             raise _problem(name, line, f"{message}; quote a cell that holds the separator")
         values = {key: "".join(cells[at[0] : at[0] + 1]).strip() for key, at in columns.items()}
         again = {key: value.lstrip("\ufeff") for key, value in values.items()} == headings
-        if any(values.values()) and not again:  # Files that were joined repeat their header.
+        if any(values.values()) and not again:  # Concatenated files repeat their header.
             records.append((line, Cells(values)))
     return records
 

@@ -36,17 +36,21 @@ def open_bytes(source: Path | bytes, name: str) -> Iterator[ByteStream]:
 
 
 def as_text(data: ByteStream, stated: str | None = None, errors: str = "surrogateescape") -> TextIO:
-    """By default a byte that cannot be decoded is kept, so that it spoils only its own line."""
+    """Wraps a byte stream as text.
+
+    By default, a byte that cannot be decoded is kept as a surrogate, so that it spoils only its own
+    line.
+    """
     return io.TextIOWrapper(data, _encoding(data.peek(4), stated)[1], errors)
 
 
 def encoding_of(data: bytes) -> tuple[bytes, str]:
-    """The byte order mark, which may be empty, and the encoding of what follows it."""
+    """Returns the byte order mark, which may be empty, and the encoding of what follows it."""
     return next((pair for pair in _MARKS.items() if data.startswith(pair[0])), (b"", "utf-8"))
 
 
 def decode(data: bytes, name: str, stated: str | None = None, *, errors: str = "strict") -> str:
-    """`stated` is the encoding of a file without a byte order mark, if that is not UTF-8."""
+    """Decodes a file by its byte order mark, or else as the `stated` encoding, or else as UTF-8."""
     mark, encoding = _encoding(data, stated)
     try:
         return data[len(mark) :].decode(encoding, errors)

@@ -1,4 +1,4 @@
-"""Replaces a file in one step, so that it is whole or as it was."""
+"""Replaces a file atomically, so that a crash leaves either the old content or the new."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """Keeps a link to the file, and the file's mode."""
+    """Writes a file atomically. It follows a symbolic link, and keeps the file's permissions."""
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.{os.getpid()}")
