@@ -1,4 +1,4 @@
-"""The manifest folder, read once into frozen, typed values."""
+"""Reads the manifest folder into immutable, typed values."""
 
 from logitgate.manifest.decision import Cases, Columns, Decision, DecisionOption, MustPass
 from logitgate.manifest.environment import (

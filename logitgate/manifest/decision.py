@@ -1,4 +1,4 @@
-"""The keys of a decision's file. Rules that span keys are in `decision_rules`."""
+"""The keys of a decision's file. Rules that involve several keys are in `decision_rules`."""
 
 from typing import Annotated, Any
 
@@ -14,6 +14,7 @@ DECISIONS_FOLDER = "decisions"
 
 
 def _share(value: Any) -> Any:
+    """Converts a percentage such as "5%" to a fraction, and leaves any other value alone."""
     if isinstance(value, str) and value.endswith("%"):
         try:
             return float(value[:-1].strip() + "e-2")
@@ -29,7 +30,11 @@ def _bound(share: float) -> float:
 
 
 def _text(text: str) -> str:
-    """A block scalar's last line break would change the prompt, and so the decision's version."""
+    """Checks a text and strips it.
+
+    Otherwise the final line break of a YAML block would change the prompt, and with it the
+    decision's version.
+    """
     if not text.strip():
         raise ValueError("this is blank; write some text")
     if text.encode(errors="replace").decode() != text:
@@ -52,37 +57,43 @@ Text = Annotated[
 
 
 class DecisionOption(Strict):
+    """One of the answers that a decision can give."""
+
     id: Annotated[Text, Field(max_length=MAX_ID_CHARS)]
-    """What callers get as the choice, and what cases give as their label."""
+    """The name that callers get as the choice, and that cases give as their label."""
     description: Text
-    """What the model reads."""
+    """The text that the model reads for this option."""
     abstain: bool = False
     """Whether this choice means that no option fits. It is never automated."""
     max_miss: Bound | None = None
-    """The share of this option's cases that may be automated as another option."""
+    """The largest share of this option's cases that may be automated as another option."""
 
 
 class Columns(Strict):
+    """The headings of the columns in a file of cases."""
+
     state: Text | None = None
-    """Without it, the column "state"."""
+    """The column that holds each case's state. The default is "state"."""
     label: Text | None = None
-    """Without it, the column "label"."""
+    """The column that holds each case's right label. The default is "label"."""
     id: Text | None = None
-    """Without it, the column "id" if there is one."""
+    """The column that identifies each case. The default is "id", if there is such a column."""
     group: Text | None = None
-    """Cases with one value here, such as a customer or a thread, count once."""
+    """A column such as a customer or a thread. Cases that share a value in it count once."""
 
 
 class Cases(Strict):
+    """Where a decision's labelled cases are, and how to read them."""
+
     source: Text
     """A CSV, TSV, JSONL or xlsx file beside this one, or an s3:// address."""
     sha256: values.Sha256 | None = None
     """The checksum of a file in S3."""
     columns: Columns = Field(default_factory=Columns)
     sheet: Text | None = None
-    """Of a workbook. Without it, the one sheet that has the columns."""
+    """The workbook's sheet to read. The default is the one sheet that has the columns."""
     encoding: Text | None = None
-    """Of a text file that is not UTF-8, such as cp1252."""
+    """The encoding of a text file that is not UTF-8, such as cp1252."""
 
     @property
     def remote(self) -> bool:
@@ -90,21 +101,25 @@ class Cases(Strict):
 
 
 class MustPass(Strict):
+    """A case that the model must never get wrong."""
+
     state: Text
-    """What the decision is about."""
+    """The text that is decided on."""
     label: Text
     """The id of the right option."""
 
 
 class Decision(Strict):
+    """A named decision: a question, its options, and the terms on which it may be automated."""
+
     version: values.Version = values.FORMAT_VERSION
     """The file's format, which is 1."""
     question: Text
-    """What to decide."""
+    """The question that the model answers about each state."""
     options: tuple[DecisionOption, ...] = Field(min_length=2, max_length=len(LETTERS))
-    """Their order is part of the prompt."""
+    """The possible answers. Their order is part of the prompt."""
     layout: Annotated[Layout, BeforeValidator(_layout)] = Layout.STATE_FIRST
-    """question-first reuses the question and options from one state to the next."""
+    """The prompt's order. question-first reuses the question and options between states."""
     cases: Annotated[
         Cases | None,
         BeforeValidator(
@@ -125,7 +140,7 @@ class Decision(Strict):
     """Cases that must never be wrong."""
 
     def named(self, name: str) -> NamedDecision:
-        """As a release ships it, but without policies."""
+        """Returns the decision in the form that a release ships, but without policies."""
         return NamedDecision(
             name=name,
             question=self.question,

@@ -1,4 +1,4 @@
-"""The rules that span a decision's keys. As in `rules`, faulty values are None."""
+"""The rules that involve several keys of a decision. As in `rules`, faulty values are None."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Changes one entry of a manifest file in place. Every other byte, comments included, stays."""
+"""Changes one entry of a manifest file in place, and keeps all other text, including comments."""
 
 import re
 from collections.abc import Mapping
@@ -14,14 +14,15 @@ from logitgate.manifest.values import FORMAT_VERSION
 from logitgate.manifest.yaml_file import YamlFile
 
 Changes = Mapping[str, Any]
-"""Keys to set. A mapping changes the keys below it, and None removes a key."""
+"""The keys to set. A nested mapping changes the keys below it, and None removes a key."""
 
 _COMMENT = re.compile(r"(?:^|\s)#[^\r\n]*")
-# What YAML 1.2 reads as a number and PyYAML, on 1.1, would leave unquoted.
+# YAML 1.2 reads these strings as numbers, but PyYAML follows 1.1 and would leave them unquoted.
 _NUMBER_LIKE = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|0o[0-7]+")
 
 
 def read_or_start(path: Path) -> YamlFile:
+    """Reads a manifest file, or returns one that holds only a version if it does not exist."""
     if not path.exists():
         return YamlFile(str(path), f"version: {FORMAT_VERSION}\n")
     file = YamlFile.read(path)
@@ -31,7 +32,10 @@ def read_or_start(path: Path) -> YamlFile:
 
 
 def apply_changes(path: Path, changes: Changes) -> bool:
-    """Replaces the file in one step, and says whether it changed."""
+    """Applies the changes to the file atomically, and returns whether it changed.
+
+    If the edit would lose a comment or alter another value, it raises and leaves the file alone.
+    """
     original = file = read_or_start(path)
     wanted = _as_text(_merged(file.data, changes))
     try:
@@ -44,10 +48,10 @@ def apply_changes(path: Path, changes: Changes) -> bool:
     ):
         gone = [keys[-1] for keys, value in _leaves(changes) if value is None]
         raise InputError(
-            f"{path} cannot be edited safely (an alias or a comment is in the way); write this "
-            "by hand:\n"
+            f"{path} cannot be edited safely (an alias or a comment is in the way)",
+            "write this by hand:\n"
             + _dump(_merged({}, changes), flow=False)
-            + (f"\nand remove any {' or '.join(gone)} from the entry" if gone else "")
+            + (f"\nand remove any {' or '.join(gone)} from the entry" if gone else ""),
         )
     if file.text == original.text:
         return False
@@ -57,7 +61,7 @@ def apply_changes(path: Path, changes: Changes) -> bool:
 
 
 def _set(file: YamlFile, keys: tuple[str, ...], value: Any) -> str:
-    """The file's text with one value set or removed."""
+    """Returns the file's text with one value set or removed."""
     text, node, data = file.text, file.root, file.data
     for depth, key in enumerate(keys):
         change, current = _nested(keys[depth + 1 :], value), data.get(key)
@@ -105,7 +109,7 @@ def _indented(text: str, block: str, indent: str) -> str:
 
 
 def _content_end(node: yaml.Node) -> int:
-    """A block's own end mark lies past the comments that follow it."""
+    """Returns where a node's last value ends. A block's own end mark lies past later comments."""
     while isinstance(node, yaml.CollectionNode) and not node.flow_style:
         node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
     return int(node.end_mark.index)
@@ -131,7 +135,7 @@ def _dump(value: Any, *, flow: bool) -> str:
 
 
 def _typed(node: yaml.Node, key: str = "") -> Any:
-    """A flow mapping's content, for writing it again. Sizes are its only numbers."""
+    """Returns a flow mapping's content so that it can be rewritten. Only `bytes` is a number."""
     if isinstance(node, yaml.MappingNode):
         return {name.value: _typed(value, name.value) for name, value in node.value}
     if isinstance(node, yaml.SequenceNode):
@@ -140,6 +144,7 @@ def _typed(node: yaml.Node, key: str = "") -> Any:
 
 
 def _leaves(changes: Changes, above: tuple[str, ...] = ()) -> list[tuple[tuple[str, ...], Any]]:
+    """Flattens nested changes into pairs of a path of keys and a value."""
     leaves = []
     for key, value in changes.items():
         keys = (*above, key)
@@ -162,7 +167,7 @@ def _merged(data: Any, changes: Changes) -> dict[str, Any]:
 
 
 def _as_text(value: Any) -> Any:
-    """As `YamlFile` would read it."""
+    """Turns integers into text, so that a value can be compared with what `YamlFile` reads."""
     if isinstance(value, Mapping):
         return {key: _as_text(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,7 @@
-"""The keys of an environment's file. Rules that span keys are in `rules`."""
+"""The keys of an environment's file.
+
+Rules that involve several keys are in `rules` and `environment_rules`.
+"""
 
 from typing import Self
 
@@ -10,6 +13,8 @@ from logitgate_adapter.settings import Settings
 
 
 class Scaling(Strict):
+    """How many instances an endpoint runs."""
+
     min: PositiveInt = 1
     """The least number of instances."""
     max: PositiveInt | None = None
@@ -33,27 +38,31 @@ class Scaling(Strict):
 
 
 class Server(Strict):
+    """The settings of the adapter on a decision endpoint."""
+
     max_tokens: int = Field(default=Settings.max_tokens, ge=256, le=32_768)
-    """The longest prompt."""
+    """The longest prompt that is accepted, in tokens."""
     cache_mb: int = Field(default=Settings.cache_mb, ge=0)
-    """Host memory for saved prefixes."""
+    """The host memory for saved prompt prefixes, in MiB."""
     max_wait_ms: int = Field(default=Settings.max_wait_ms, ge=0, le=Settings.time_limit_ms)
-    """A request that would wait longer for its turn is refused as retryable."""
+    """The longest wait in the queue. A request that would wait longer is refused as retryable."""
     threads: PositiveInt | None = None
-    """Without it, one per physical core."""
+    """The number of CPU threads. The default is one per physical core."""
     log_text: bool = False
     """Whether the log holds each row's state, question and options."""
 
 
 class Chat(Strict):
+    """The settings of llama-server on a chat endpoint."""
+
     ctx_size: int = Field(default=8192, ge=256)
-    """Tokens of context, for all slots together."""
+    """The tokens of context, for all of llama-server's slots together."""
     parallel: PositiveInt | None = None
-    """Requests served at once. Without it, llama-server chooses."""
+    """The number of requests that are served at once. By default, llama-server chooses."""
     n_predict: PositiveInt | None = None
     """The most tokens in an answer."""
     threads: PositiveInt | None = None
-    """Without it, llama-server chooses."""
+    """The number of CPU threads. By default, llama-server chooses."""
     embeddings: bool = False
     """Whether the server answers /v1/embeddings."""
     flags: dict[values.ServerFlag, values.FlagValue] = Field(default_factory=dict)
@@ -65,7 +74,7 @@ class Chat(Strict):
         return dict(sorted((named | self.flags).items()))
 
     def to_environment(self) -> dict[str, str]:
-        """What the stock container's entry point turns back into flags."""
+        """Returns the environment variables that AWS's container turns back into flags."""
         return {
             f"SM_LLAMA_CPP_{flag.upper().replace('-', '_')}": value
             for flag, value in self.as_flags().items()
@@ -73,30 +82,36 @@ class Chat(Strict):
 
 
 class Update(Strict):
+    """How traffic moves from an endpoint's old fleet to its new one."""
+
     strategy: values.Strategy = "blue-green"
     """blue-green moves all traffic to the new fleet at once; canary moves a part first."""
     canary_percent: int = Field(default=25, ge=1, le=50)
-    """The part of the new fleet that takes traffic first."""
+    """The percentage of the new fleet that takes traffic first."""
     bake_minutes: int = Field(default=5, ge=4, le=60)
-    """How long alarms watch the new fleet after each shift, and again before the old one goes."""
+    """How long alarms watch the new fleet after each move, and again before the old one goes."""
 
 
 class Alarms(Strict):
+    """The limits beyond which an endpoint's alarms go off."""
+
     latency_ms: int | None = Field(default=None, ge=1, le=60_000)
-    """The limit of the 95th percentile. Without it, 30 s for decisions and none for chat."""
+    """The limit on 95th-percentile latency. The default is 30 s, or no alarm for chat."""
     error_percent: float = Field(default=5, gt=0, le=100)
-    """The share of requests that may fail, time out, be shed or be malformed."""
+    """The percentage of requests that may fail, time out, be shed or be malformed."""
     automate_percent: float | None = Field(default=None, gt=0, le=100)
-    """The least share of named decisions that is automated. Without it, there is no alarm."""
+    """The least percentage of named decisions to be automated. By default, there is no alarm."""
     review_percent: float = Field(default=80, gt=0, le=100)
-    """The share of named decisions that may go to review."""
+    """The percentage of named decisions that may go to review."""
     abstain_percent: float = Field(default=30, gt=0, le=100)
-    """The share of named decisions that may abstain."""
+    """The percentage of named decisions that may abstain."""
     low_margin_percent: float = Field(default=30, gt=0, le=100)
-    """The share of named decisions whose two best options may be close."""
+    """The percentage of named decisions whose two best options may be close."""
 
 
 class Endpoint(Strict):
+    """A SageMaker endpoint: the model that it serves, and the instances that it runs on."""
+
     kind: values.Kind = "decision"
     """decision runs logitgate's adapter; chat runs AWS's container as it is."""
     model: str
@@ -106,7 +121,7 @@ class Endpoint(Strict):
     instances: tuple[values.InstanceName, ...]
     """One to five instance types. SageMaker takes the first that has capacity."""
     review_only: tuple[values.InstanceName, ...] = ()
-    """Types that the gate lets pass without evidence. They send named decisions to review."""
+    """Instance types that the gate passes without evidence. They send named decisions to review."""
     fallback: str | None = None
     """The endpoint that clients turn to when this one is down or overloaded."""
     scaling: Scaling = Field(default_factory=Scaling)
@@ -117,21 +132,27 @@ class Endpoint(Strict):
 
 
 class Vpc(Strict):
+    """The subnets and security groups of an existing VPC."""
+
     subnets: tuple[values.SubnetId, ...] = Field(min_length=2, max_length=16)
     """Subnets in two or more zones, each with a route to S3."""
     security_groups: tuple[values.SecurityGroupId, ...] = Field(min_length=1, max_length=5)
-    """They must let HTTPS out to S3."""
+    """Security groups, which must allow outbound HTTPS to S3."""
 
 
 class Hosting(Strict):
-    """What all endpoints of an environment share."""
+    """The settings that all endpoints of an environment share."""
 
     retain: bool | None = None
-    """Whether models and images survive cdk destroy. Without it, only in prod and prod-*."""
+    """Whether models and images survive cdk destroy.
+
+    By default they do only if the environment's name is prod or production, alone or before a
+    hyphen.
+    """
     hub_token_secret: values.SecretName | None = None
     """The Secrets Manager secret that holds a token for gated hub models."""
     alarm_topic: values.TopicArn | None = None
-    """An SNS topic of yours for alarms. Without it, the environment makes one."""
+    """An SNS topic of yours for alarms. By default, the environment makes its own."""
     alarm_emails: tuple[values.Email, ...] = ()
     """Addresses to subscribe to the topic."""
     network_isolation: bool = True
@@ -139,24 +160,27 @@ class Hosting(Strict):
     vpc: Vpc | None = None
     """An existing VPC for the instances."""
     kms_key: values.KeyArn | None = None
-    """A key of yours for the bucket, the repositories, logs, the topic and volumes."""
+    """A KMS key of yours that encrypts the bucket, repositories, logs, topic and volumes."""
     permissions_boundary: values.PolicyName | None = None
     """The managed policy, by name or ARN, that bounds every role."""
     tags: dict[values.TagKey, values.TagValue] = Field(default_factory=dict, max_length=40)
     """Tags for every resource that takes them."""
 
     def retains(self, environment: str) -> bool:
+        """Returns whether models and images survive cdk destroy in an environment of this name."""
         production = environment.partition("-")[0] in ("prod", "production")
         return production if self.retain is None else self.retain
 
 
 class Environment(Hosting):
+    """A set of SageMaker endpoints that are deployed together, such as dev or prod."""
+
     version: values.Version
     """The file's format, which is 1."""
     account: values.Account | None = None
-    """Without it, the caller's account."""
+    """The AWS account to deploy to. The default is the caller's."""
     region: values.Region | None = None
-    """Without it, the caller's region."""
+    """The AWS region to deploy to. The default is the caller's."""
     promote_from: str | None = None
     """The environment whose models and images this one copies, in place of building them."""
     gate: bool = False

@@ -1,6 +1,7 @@
 """The rules for how an environment's endpoints are run and promoted.
 
-As in `rules`, an endpoint's faulty values are None. A whole file's values are as it was written.
+As in `rules`, an endpoint's faulty values are None. An environment's own values are passed as
+they were written, so they may be faulty.
 """
 
 from collections.abc import Mapping
@@ -27,6 +28,11 @@ def check_environment(environment: Entry, endpoints: Entries) -> Faults:
 
 
 def check_promotion(name: str, environments: Mapping[str, Entry]) -> Faults:
+    """Checks that `promote_from` names an environment and forms no cycle.
+
+    The two environments must also both state their account or both omit it, and likewise their
+    region.
+    """
     upstream = environments[name].get("promote_from")
     if not isinstance(upstream, str):
         return
@@ -39,7 +45,10 @@ def check_promotion(name: str, environments: Mapping[str, Entry]) -> Faults:
         chain.append(step)
         step = str(environments[step].get("promote_from"))
     if step == name:
-        yield ("promote_from",), f"{' <- '.join([*chain, name])} is a circle; let one of them build"
+        yield (
+            ("promote_from",),
+            f"{' <- '.join([*chain, name])} is a circle; remove one promote_from",
+        )
     for key in ("account", "region"):
         here, there = environments[name].get(key), environments[upstream].get(key)
         if bool(here) != bool(there):
@@ -51,6 +60,7 @@ def check_promotion(name: str, environments: Mapping[str, Entry]) -> Faults:
 
 
 def canary_fault(update: Update, scaling: Scaling) -> str | None:
+    """Returns a message if the fleet is too small for a canary update, or else None."""
     if update.strategy == "canary" and scaling.min < 2:
         return (
             "a canary is at most half of a fleet; set scaling.min to 2 or more, or use blue-green"

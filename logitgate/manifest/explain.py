@@ -1,4 +1,4 @@
-"""Checks a file against its schema, and puts each fault as a cause and a fix."""
+"""Checks a file against its schema, and rewords each of pydantic's errors as a cause and a fix."""
 
 import copy
 from typing import Any, get_args
@@ -75,11 +75,12 @@ def _message(fault: ErrorDetails) -> str:
 
 
 def _schema_at(schema: type[BaseModel], location: Location) -> type[BaseModel]:
+    """Returns the model that describes the mapping at a location in the file."""
     steps = iter(location)
     for step in steps:
         annotation = schema.model_fields[str(step)].annotation
         if getattr(annotation, "__origin__", None) in (dict, tuple):
-            next(steps)  # The entry's name, or its place.
+            next(steps)  # Skip the entry's name or list index.
         schema = next(
             kind
             for kind in (annotation, *get_args(annotation))

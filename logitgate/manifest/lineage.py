@@ -1,4 +1,4 @@
-"""Which environment each endpoint's model and image come from."""
+"""Works out which environment each endpoint's model and image come from."""
 
 from collections.abc import Iterator
 
@@ -6,10 +6,11 @@ from logitgate.manifest import Endpoint, Manifest
 
 
 def counterpart(manifest: Manifest, environment: str, endpoint: str) -> tuple[str, str] | None:
-    """The nearest environment upstream that runs this endpoint, and its name there.
+    """Returns the nearest upstream environment that runs this endpoint, and its name there.
 
-    It runs the same model on the same runtime, or else has the same name: an endpoint cannot
-    escape promotion by differing from its namesake.
+    An upstream endpoint matches if it has the same kind, model and runtime. Failing that, one with
+    the same name matches, so that changing the model here alone cannot skip the upstream
+    environment. Returns None if nothing matches.
     """
     entry = manifest.environments[environment].endpoints[endpoint]
     for upstream in ancestors(manifest, environment):
@@ -23,13 +24,18 @@ def counterpart(manifest: Manifest, environment: str, endpoint: str) -> tuple[st
 
 
 def upstream_of(manifest: Manifest, environment: str, endpoint: str) -> str | None:
-    """None for an endpoint that this environment builds itself."""
+    """Returns the environment that an endpoint is promoted from, or None if it is built here."""
     found = counterpart(manifest, environment, endpoint)
     return found[0] if found else None
 
 
 def image_upstream_of(manifest: Manifest, environment: str, endpoint: str) -> str | None:
-    """Endpoints of one kind and runtime share an image, which is copied if upstream has it."""
+    """Returns the environment to copy an endpoint's image from, or None if it is built here.
+
+    Endpoints of the same kind and runtime share an image, so this is the nearest upstream
+    environment with such an endpoint. Failing that, it is the upstream of any endpoint here that
+    shares the image.
+    """
 
     def sharing(name: str) -> list[str]:
         entries = manifest.environments[name].endpoints
@@ -43,7 +49,7 @@ def image_upstream_of(manifest: Manifest, environment: str, endpoint: str) -> st
 
 
 def downstream_of(manifest: Manifest, environment: str) -> list[str]:
-    """The environments that may copy from this one."""
+    """Returns the environments that may copy from this one, directly or through others."""
     names = sorted(manifest.environments)
     return [name for name in names if environment in ancestors(manifest, name)]
 
@@ -53,6 +59,6 @@ def same_build(one: Endpoint, other: Endpoint) -> bool:
 
 
 def ancestors(manifest: Manifest, environment: str) -> Iterator[str]:
-    """Those that it is promoted from, nearest first."""
+    """Yields the environments upstream of this one, nearest first."""
     while upstream := manifest.environments[environment].promote_from:
         yield (environment := upstream)

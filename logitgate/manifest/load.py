@@ -26,12 +26,14 @@ _SUFFIXES = (".yaml", ".yml")
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
+    """The models, runtimes, environments and decisions of a manifest folder, each by name."""
+
     models: Mapping[str, Model]
     runtimes: Mapping[str, Runtime]
     environments: Mapping[str, Environment]
     decisions: Mapping[str, Decision] = field(default_factory=dict)
     folder: Path | None = field(default=None, compare=False)
-    """Where cases and evidence lie. Without it there is no evidence, so nothing is automated."""
+    """The folder that holds cases and evidence. If it is None, nothing is automated."""
 
     @property
     def endpoints(self) -> dict[str, Endpoint]:
@@ -43,16 +45,18 @@ class Manifest:
         }
 
     def hardware(self, runtime: str) -> Hardware:
+        """Returns the kind of hardware that the named runtime is for."""
         hardware = rules.hardware_of(runtime, self.runtimes[runtime].hardware)
         assert hardware
         return hardware
 
     def retains(self, environment: str) -> bool:
-        """Whether the environment's models and images survive its stacks."""
+        """Returns whether the environment's models and images outlive its stacks."""
         return self.environments[environment].retains(environment)
 
 
 def known_environment(manifest: Manifest, name: str) -> str:
+    """Returns the name, or raises if the manifest has no such environment."""
     if name not in manifest.environments:
         raise InputError(f'"{name}" is not an environment', suggest(name, manifest.environments))
     return name
@@ -68,7 +72,7 @@ def known_endpoint(manifest: Manifest, reference: str) -> tuple[str, str]:
 
 
 def load_manifest(folder: Path | str = "manifests") -> Manifest:
-    """Raises `FileError` with every problem."""
+    """Reads and checks a manifest folder. Raises a `FileError` that lists every problem."""
     folder = Path(folder)
     reader = _Reader()
     models = reader.models(section_path(folder, "models"))
@@ -87,7 +91,7 @@ def load_manifest(folder: Path | str = "manifests") -> Manifest:
 
 
 def load_decisions(folder: Path) -> dict[str, Decision]:
-    """Reads decisions/ alone, as `load_model` reads models.yaml."""
+    """Reads only the decisions of a manifest folder, ignoring any faults in its other files."""
     reader = _Reader()
     decisions = reader.decisions(folder / DECISIONS_FOLDER)
     reader.raise_problems()
@@ -95,6 +99,7 @@ def load_decisions(folder: Path) -> dict[str, Decision]:
 
 
 def load_decision(folder: Path, name: str) -> Decision:
+    """Returns one decision of a manifest folder, or raises `InputError` for an unknown name."""
     if name not in (decisions := load_decisions(folder)):
         place = folder / DECISIONS_FOLDER
         raise InputError(f'"{name}" is not a decision in {place}', suggest(name, decisions))
@@ -102,7 +107,10 @@ def load_decision(folder: Path, name: str) -> Decision:
 
 
 def load_model(folder: Path, name: str) -> Model:
-    """Reads models.yaml alone, so that a half-written environment blocks no work on a laptop."""
+    """Returns one model of a manifest folder.
+
+    It reads only models.yaml, so that a half-written environment blocks no work on a laptop.
+    """
     reader, path = _Reader(), section_path(folder, "models")
     models = reader.models(path) or {}
     reader.raise_problems()
@@ -112,7 +120,7 @@ def load_model(folder: Path, name: str) -> Model:
 
 
 def section_path(folder: Path, section: str) -> Path:
-    """The file of "models" or "runtimes", which need not exist."""
+    """Returns the path of a top-level file such as "models", which need not exist."""
     paths = [folder / f"{section}{suffix}" for suffix in _SUFFIXES]
     found = [path for path in paths if path.exists()]
     if len(found) > 1:
@@ -121,7 +129,7 @@ def section_path(folder: Path, section: str) -> Path:
 
 
 class _Reader:
-    """Reads on past every problem, and collects them."""
+    """Reads manifest files, and collects their problems instead of stopping at the first."""
 
     def __init__(self) -> None:
         self._files: list[YamlFile] = []
@@ -171,19 +179,21 @@ class _Reader:
         return files
 
     def decisions(self, folder: Path) -> dict[str, Decision]:
-        """Those without a fault."""
+        """Returns the decisions whose files have no fault."""
         files: dict[str, YamlFile] = {}
         for path in self._yaml_paths(folder):
             if not (file := self._open(path)):
                 continue
             _report(file, (), _check_file_name(path.stem, files, "decision", values.Name))
             files[path.stem] = file
-            if isinstance(source := file.data.get("cases"), str):  # So that faults have a place.
+            # Expand the short form, since faults in it are located at cases.source.
+            if isinstance(source := file.data.get("cases"), str):
                 file.data["cases"] = {"source": source}
             _report(file, (), check_decision(check_schema(file, Decision), folder))
         return {name: Decision(**file.data) for name, file in files.items() if not file.problems}
 
     def _yaml_paths(self, folder: Path) -> Iterator[Path]:
+        """Returns a folder's YAML files. If it is missing, reports any near miss of its name."""
         if not folder.exists() and folder.parent.is_dir():
             for name in get_close_matches(folder.name, os.listdir(folder.parent), cutoff=0.8):
                 message = f'nothing reads this; rename it to "{folder.name}"'
@@ -201,7 +211,7 @@ class _Reader:
     def _read(
         self, path: Path, schema: type[BaseModel], section: str
     ) -> tuple[YamlFile | None, rules.Entries | None]:
-        """The file and the sound values of its section's entries, as far as they can be read."""
+        """Returns the file and its section's entries, with None for whatever cannot be read."""
         if not (file := self._open(path)):
             return None, None
         entries: dict[str, Any] | None = check_schema(file, schema).get(section)

@@ -50,35 +50,39 @@ _ProviderArn = Annotated[
 
 
 class Issuer(Strict):
+    """The OIDC issuer of a CI system other than GitHub."""
+
     url: _IssuerUrl
     """The iss claim of your CI system's tokens."""
     audience: _Audience = AWS_AUDIENCE
-    """Their aud claim."""
+    """The aud claim of those tokens."""
     subjects: dict[str, Annotated[tuple[_Subject, ...], Field(min_length=1)]] = Field(min_length=1)
     """For each environment that gets a role, the sub claims that may assume it."""
 
 
 class Pipeline(Strict):
+    """The CI pipeline's settings: who may deploy, from which branch, and with whose approval."""
+
     version: values.Version
     """The file's format, which is 1."""
     repository: _Repository | None = None
-    """OWNER/NAME on GitHub, in the same letter case."""
+    """The GitHub repository as OWNER/NAME, in the same letter case as on GitHub."""
     owner_id: PositiveInt | None = None
-    """The owner's number, for a repository whose tokens carry it."""
+    """The owner's numeric id, for a repository whose OIDC tokens carry it."""
     repository_id: PositiveInt | None = None
-    """The repository's number, likewise."""
+    """The repository's numeric id, for a repository whose OIDC tokens carry it."""
     branch: _Branch = "main"
-    """A merge into it promotes."""
+    """The branch on which a merge starts a promotion."""
     approve: tuple[str, ...] | None = None
-    """The environments that wait for a reviewer. Without it, the gated ones."""
+    """The environments that wait for a reviewer. The default is the gated ones."""
     certify_in: str | None = None
-    """Where any branch may deploy candidates. Without it, the one before the first gate."""
+    """Where any branch may deploy candidates. The default is the upstream of the first gate."""
     issuer: Issuer | None = None
-    """Another issuer than GitHub, in place of repository."""
+    """The issuer of a CI system other than GitHub. Give it in place of repository."""
     providers: tuple[_ProviderArn, ...] = ()
     """OIDC providers that exist already. An account can have only one for each issuer."""
     region: values.Region | None = None
-    """Of the stack that holds the roles. Without it, the caller's."""
+    """The region of the stack that holds the roles. The default is the caller's."""
 
     @property
     def issuer_url(self) -> str:
@@ -86,7 +90,7 @@ class Pipeline(Strict):
 
     @property
     def issuer_name(self) -> str:
-        """As IAM writes it in a provider's ARN and in condition keys."""
+        """The issuer as IAM writes it in a provider's ARN and in condition keys."""
         return self.issuer_url.removeprefix("https://")
 
     @property
@@ -94,11 +98,17 @@ class Pipeline(Strict):
         return self.issuer.audience if self.issuer else AWS_AUDIENCE
 
     def provider(self, account: str | None) -> str | None:
-        """The ARN of the account's own. None stands for the caller's account."""
+        """Returns the ARN of the account's existing OIDC provider, if `providers` lists one.
+
+        An `account` of None stands for the caller's account.
+        """
         return next((arn for arn in self.providers if account in (None, arn.split(":")[4])), None)
 
     def subjects(self, manifest: Manifest, environment: str) -> tuple[str, ...]:
-        """Who may assume the environment's role. If nobody, it has none."""
+        """Returns the sub claims that may assume the environment's role.
+
+        If there are none, the environment gets no role.
+        """
         if self.issuer:
             return self.issuer.subjects.get(environment, ())
         owner, _, name = (self.repository or "").partition("/")
@@ -110,28 +120,35 @@ class Pipeline(Strict):
         return tuple(f"repo:{owner}/{name}:environment:{place}" for place in places)
 
     def certifying(self, manifest: Manifest) -> str | None:
-        """By default only what a gate needs, since any branch gets this environment's role."""
+        """Returns the environment in which CI deploys candidates, or None.
+
+        Any branch gets that environment's role, so by default there is one only if a gate needs it.
+        """
         gated = [name for name in promotion_order(manifest) if manifest.environments[name].gate]
         before = [manifest.environments[name].promote_from for name in gated]
         return self.certify_in or next((it for it in before if it and it not in gated), None)
 
 
 def certify_environment(environment: str) -> str:
-    """The GitHub environment of a certifying job. No environment of ours can have this name."""
+    """Returns the name of the GitHub environment in which a certifying job runs.
+
+    It cannot clash with a logitgate environment, whose name may not contain an underscore.
+    """
     return f"{environment}_certify"
 
 
 def chain(manifest: Manifest, environment: str) -> list[str]:
-    """The environment, and then those that it is promoted from, nearest first."""
+    """Returns the environment, followed by those upstream of it, nearest first."""
     return [environment, *ancestors(manifest, environment)]
 
 
 def promotion_order(manifest: Manifest) -> list[str]:
+    """Returns the environments in an order that puts each one after its upstream."""
     return sorted(manifest.environments, key=lambda name: (len(chain(manifest, name)), name))
 
 
 def load_pipeline(manifest: Manifest) -> Pipeline | None:
-    """None without a pipeline.yaml in the manifest's folder. Raises `FileError`."""
+    """Reads pipeline.yaml, or returns None if there is none. Raises `FileError` if it is faulty."""
     if not manifest.folder or not (path := section_path(manifest.folder, "pipeline")).exists():
         return None
     file = YamlFile.read(path)

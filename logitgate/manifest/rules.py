@@ -1,7 +1,7 @@
-"""The rules that span keys and files.
+"""The rules that involve several keys or files.
 
-They run on each file's sound values, with None for the faulty ones, so that one fault hides no
-other and causes no second message.
+They run after the schema check, which replaces each faulty value with None. That way, one fault
+neither hides another nor causes a second message.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,11 +18,12 @@ from logitgate_build.sources import HubSource, S3Source, is_laptop_only, parse_s
 
 MAX_POOLS = 5
 OVERHEAD_BYTES = 3 << 29
-"""1.5 GiB beside the weights: the context, its compute buffers, and the process."""
+"""The 1.5 GiB needed besides the weights, for the context, its compute buffers and the process."""
 
 Entry = Mapping[str, Any]
 Entries = Mapping[str, Entry]
 Faults = Iterator[tuple[Location, str]]
+"""What a rule yields: the location of each fault within the entry, and its message."""
 
 
 def check_model(model: Entry) -> Faults:
@@ -43,13 +44,13 @@ def check_model(model: Entry) -> Faults:
 
 
 def hardware_of(name: str, stated: str | None) -> Hardware | None:
-    """A runtime's hardware: what its entry states, or else its name."""
+    """Returns the hardware that a runtime's entry states, or else the one that its name gives."""
     kind = (stated or name).lower()
     return Hardware(kind) if kind in list(Hardware) else None
 
 
 def hardware_of_image(repository: str, tag: str) -> Hardware | None:
-    """What AWS's naming says that an image is for."""
+    """Returns the hardware that an image is for, if AWS's naming shows it."""
     if repository.endswith("-arm64"):
         return Hardware.GRAVITON
     if "-cuda-" in tag:
@@ -67,7 +68,10 @@ def check_runtime(name: str, runtime: Entry) -> Faults:
 
 
 def check_endpoint(endpoint: Entry, models: Entries | None, runtimes: Entries | None) -> Faults:
-    """`models` and `runtimes` are None where their file could not be read."""
+    """Checks an endpoint's model, runtime and instance types against one another.
+
+    `models` or `runtimes` is None if its file could not be read.
+    """
     for key, known in (("model", models), ("runtime", runtimes)):
         if known is not None and (name := endpoint.get(key)) and name not in known:
             pin = key == "runtime" and name in list(Hardware)
@@ -100,6 +104,7 @@ def check_pools(pools: Sequence[str | None], hardware: Hardware | None) -> Fault
 
 
 def _check_memory(endpoint: Entry, model_bytes: int) -> Faults:
+    """Checks that the model fits on the endpoint's smallest instance type."""
     pools = [(index, name) for index, name in enumerate(endpoint["instances"]) if name]
     if not pools:
         return

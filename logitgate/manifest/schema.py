@@ -1,4 +1,4 @@
-"""The keys of models.yaml and runtimes.yaml. Rules that span keys are in `rules`."""
+"""The keys of models.yaml and runtimes.yaml. Rules that involve several keys are in `rules`."""
 
 from pydantic import Field, PositiveInt
 
@@ -23,6 +23,8 @@ __all__ = [
 
 
 class InputPin(Strict):
+    """The checksum and size of one file that a conversion reads."""
+
     sha256: values.Sha256
     """The file's checksum."""
     bytes: PositiveInt
@@ -30,6 +32,8 @@ class InputPin(Strict):
 
 
 class Conversion(Strict):
+    """How a hub repository of safetensors is converted to a GGUF file."""
+
     quantization: values.Quantization = QUANTIZATIONS[0]
     """How the weights are stored."""
     inputs: dict[str, InputPin]
@@ -37,6 +41,8 @@ class Conversion(Strict):
 
 
 class Model(Strict):
+    """A model file, pinned by its checksum, and the prompt that it is used with."""
+
     source: values.SourceText
     """hf://OWNER/REPO@COMMIT/FILE, an https:// or s3:// address, or a local path."""
     sha256: values.Sha256
@@ -48,12 +54,14 @@ class Model(Strict):
     prompt: values.PromptName
     """The prompt version: direct-options-v1 or plain-v1."""
     convert: Conversion | None = None
-    """For a source that is a whole repository of safetensors."""
+    """How to make the GGUF, if the source is a whole repository of safetensors."""
     kms_key: values.KeyArn | None = None
     """The key that encrypts an S3 source, if it is one of yours."""
 
 
 class Runtime(Strict):
+    """One of AWS's llama.cpp container images, pinned by its digest."""
+
     repository: values.Repository
     """Where AWS publishes the llama.cpp container."""
     tag: values.Tag
@@ -61,7 +69,7 @@ class Runtime(Strict):
     digest: values.Digest
     """The image that builds start from, which logitgate pin writes."""
     hardware: values.HardwareName | None = None
-    """What the image runs on. Without it, the runtime's name says so."""
+    """The hardware that the image runs on. The default is the runtime's name."""
 
 
 class ModelsFile(Strict):

@@ -1,4 +1,4 @@
-"""The base of every part of a manifest: frozen, and with no unknown key."""
+"""The base class of every part of a manifest, which is immutable and refuses unknown keys."""
 
 from pydantic import BaseModel, ConfigDict
 

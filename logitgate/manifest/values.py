@@ -1,4 +1,4 @@
-"""The kinds of value that manifests hold, each with the message for a wrong one."""
+"""The types of value that a manifest holds, each with its error message for a wrong value."""
 
 import re
 from collections.abc import Collection
@@ -20,11 +20,16 @@ _CONTAINER_FLAG = re.compile(r"host|port|model(-dir|-url)?|hf-(repo|file)|docker
 
 
 def secret_id(reference: str) -> str:
-    """A secret's name or ARN, without the key of its JSON."""
+    """Returns a secret's name or ARN, without any ":KEY" suffix that selects from its JSON."""
     return ":".join(reference.split(":")[: 7 if reference.startswith("arn:") else 1])
 
 
 def matching(pattern: str, fix: str, *, lower: bool = False) -> AfterValidator:
+    """Returns a validator that requires the whole text to match `pattern`.
+
+    `fix` is the error message, in which {value} and {length} are filled in.
+    """
+
     def check(text: str) -> str:
         value = text.lower() if lower else text
         if not re.fullmatch(pattern, value, re.ASCII):
@@ -94,7 +99,7 @@ Name = Annotated[
     str,
     matching(r"\w[\w.-]{0,62}", "{value} is not a name; use up to 63 letters, digits and . _ -"),
 ]
-# The bucket's name and the endpoint's have room for 63 characters each.
+# These lengths keep the names of buckets and endpoints within AWS's limit of 63 characters.
 EnvironmentName = Annotated[str, matching(f"(?=.{{1,20}}$){_DNS_LABEL}", _DNS_FIX + ", up to 20")]
 EndpointName = Annotated[str, matching(f"(?=.{{1,32}}$){_DNS_LABEL}", _DNS_FIX + ", up to 32")]
 SourceText = Annotated[str, Field(max_length=1024), AfterValidator(_check_source)]

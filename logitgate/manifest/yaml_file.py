@@ -1,6 +1,6 @@
-"""Reads YAML as text with line numbers. The schema, not YAML, says which text is a number.
+"""Reads YAML with line numbers, and leaves every scalar as text for the schema to convert.
 
-So `no` stays "no", and a checksum or an account id made of digits keeps every one of them.
+That way `no` stays "no", and a checksum or an account id that is all digits loses none of them.
 """
 
 import re
@@ -14,14 +14,20 @@ from logitgate.files.text import decode
 
 MAX_FILE_BYTES = 1 << 20
 MAX_VALUES = 100_000
-"""Aliases can make a small file expand without bound."""
+"""The most values in a file. Without a limit, aliases could expand a small file without bound."""
 
 Location = tuple[str | int, ...]
+"""The keys and list indexes that lead to a value in a file."""
 
 
 class YamlFile:
+    """A parsed YAML file, which knows each key's line and collects the problems found in it."""
+
     def __init__(self, name: str, text: str) -> None:
-        """Raises `FileError` if the text is not a YAML mapping. Lesser faults join `problems`."""
+        """Parses the text, and raises `FileError` if it is not a YAML mapping.
+
+        Lesser faults, such as a repeated key, are added to `problems`.
+        """
         self.name, self.text = name, text
         self.problems: list[Problem] = []
         self._lines: dict[Location, int] = {}
@@ -60,7 +66,10 @@ class YamlFile:
         return cls(str(path), decode(data, str(path)))
 
     def report(self, location: Location, message: str, *, subject: Location | None = None) -> None:
-        """Notes a problem on the location's line, or that of the nearest key above it."""
+        """Records a problem on the location's line, or on that of the nearest key above it.
+
+        The message is prefixed with the keys of `subject`, which defaults to the location.
+        """
         prefixes = (location[:length] for length in range(len(location), 0, -1))
         line = next((self._lines[prefix] for prefix in prefixes if prefix in self._lines), 1)
         path = location if subject is None else subject
