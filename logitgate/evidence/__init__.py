@@ -1,4 +1,4 @@
-"""The files of evidence that a team commits: their format, their place and which are current.
+"""Reads and writes the evidence files that a team commits, and finds which are current.
 
-Nothing here loads a numerical library, so that synthesis can read evidence quickly.
+Nothing here loads a numerical library, so that CDK synthesis can read evidence quickly.
 """

@@ -1,6 +1,8 @@
-"""A run: what one scorer made of some labelled cases. Evidence is a run with terms and a policy.
+"""Reads and writes runs.
 
-Its file is JSON Lines: a header, which is all that a release needs, then one line for each case.
+A run holds the scores that one target gave to some labelled cases, and evidence is a run that also
+has certification terms and a policy. The file is JSON Lines: a header, which is all that a release
+needs, and then one line for each case.
 """
 
 import hashlib
@@ -27,7 +29,10 @@ class _Record(BaseModel):
 
 
 class ScorerIdentity(_Record):
-    """What gave the scores. Another kind of server reports little of it."""
+    """The model and hardware that gave the scores.
+
+    A server other than logitgate's adapter reports few of these fields.
+    """
 
     model: str | None = None
     sha256: str | None = None
@@ -42,31 +47,38 @@ class ScorerIdentity(_Record):
 
 
 class CertificationTerms(_Record):
-    """All that a certificate depends on, besides the scorer."""
+    """Everything that a certificate depends on, apart from the model and hardware that scored."""
 
     decision_version: str
     cases: str
+    """A hash of the file of cases and of the settings for reading it."""
     must_pass: str
+    """A hash of the must-pass cases."""
     abstain: tuple[str, ...]
     max_error: float
     max_miss: dict[str, float]
 
 
 class Throughput(_Record):
+    """How fast a run was scored, from which its cost is estimated."""
+
     per_second: float
-    """Successful decisions of the whole target."""
+    """The successful decisions per second, over all of the target's instances."""
     concurrency: int
     instances: int = 1
     hourly_price: float | None = None
-    """Of one instance, where the caller states it."""
+    """The price of one instance, if the caller stated it."""
 
 
 class RunHeader(_Record):
+    """What a run records besides its cases. Only evidence has `terms` and a `policy`."""
+
     title: str
     origin: ScorerIdentity
     option_ids: tuple[str, ...] = ()
-    """Empty where each case has options of its own."""
+    """The options that all cases share. It is empty if each case has its own."""
     probes: dict[str, tuple[float, ...]] = {}
+    """The logits of a few fixed rows, by id. They are used to match an endpoint to this run."""
     terms: CertificationTerms | None = None
     policy: DecisionPolicy | None = None
     pace: Throughput | None = None
@@ -74,22 +86,24 @@ class RunHeader(_Record):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Scored:
+    """One case with its label and the scores that it got."""
+
     hash: str
-    """Of the state."""
+    """A hash of the case's state."""
     label: str
     option_ids: tuple[str, ...] = ()
     logits: tuple[float, ...] = ()
-    """Empty if the row failed."""
+    """The score of each option. It is empty if the row failed."""
     error: str | None = None
     letter_mass: float = 1
     unknown_share: float = 0
     must_pass: bool = False
-    # Evidence has none of the rest.
+    # Evidence leaves out the fields below.
     id: str | None = None
     text: str | None = None
     seconds: float | None = None
     flipped: bool | None = None
-    """Whether another order of the options changed the choice, if any was tried."""
+    """Whether reordering the options changed the choice, or None if that was not tried."""
 
     @property
     def choice(self) -> str | None:
@@ -119,17 +133,22 @@ class Scored:
 
 @dataclass(frozen=True)
 class Run:
+    """The scores that one target gave to a set of labelled cases."""
+
     header: RunHeader
     cases: Sequence[Scored]
 
     @property
     def sample(self) -> list[Scored]:
-        """Must-pass cases are picked, not drawn, so no statistic counts them."""
+        """The cases that statistics count.
+
+        Must-pass cases are left out, because they were chosen and not drawn at random.
+        """
         return [case for case in self.cases if not case.must_pass]
 
     @property
     def cost_per_thousand(self) -> float | None:
-        """In US dollars, if the target were kept as busy as in this run."""
+        """The US dollars that 1,000 decisions cost if the target is kept as busy as in this run."""
         pace, instance_type = self.header.pace, self.header.origin.instance_type
         if not pace or not pace.per_second:
             return None
@@ -140,7 +159,7 @@ class Run:
 class _FirstLine(RunHeader):
     version: int
     sha256: str
-    """Of the lines that follow, so that a lost or edited case shows."""
+    """The checksum of the lines that follow, which reveals a lost or edited case."""
 
     @model_validator(mode="after")
     def _one_hardware(self) -> Self:
@@ -160,7 +179,7 @@ class UnreadableRunError(InputError):
 
 
 def write_run(path: Path, run: Run) -> None:
-    """The same run always gives the same bytes, and the file is whole or as it was."""
+    """Writes a run's file atomically. The same run always gives the same bytes."""
     shared = run.header.option_ids
     blank = Scored(hash="", label="", option_ids=shared)
     defaults = [(key, getattr(blank, key)) for key in Scored.__slots__]
@@ -177,13 +196,14 @@ def write_run(path: Path, run: Run) -> None:
 
 
 def read_header(path: Path) -> RunHeader:
-    """Takes no longer for a large run."""
+    """Reads only the first line of a run's file, so that it is quick even for a large run."""
     return _read(path, whole=False)[0]
 
 
 def read_run(path: Path) -> Run:
+    """Reads a whole run, and raises `UnreadableRunError` if it was edited or damaged."""
     first, body = _read(path, whole=True)
-    body = body.replace(b"\r\n", b"\n").rstrip()  # As git and editors may leave it.
+    body = body.replace(b"\r\n", b"\n").rstrip()  # Git and editors may change line endings.
     if hashlib.sha256(body + b"\n" if body else b"").hexdigest() != first.sha256:
         raise UnreadableRunError(
             path, "has cases that were edited, added or lost", "score them again"
@@ -207,12 +227,16 @@ def _read(path: Path, *, whole: bool) -> tuple[_FirstLine, bytes]:
         fields: Any = json.loads(line)
         version = fields["version"]
     except OSError as error:
-        raise UnreadableRunError(path, f"cannot be read ({error.strerror})", "check it") from None
+        raise UnreadableRunError(
+            path, f"cannot be read ({error.strerror})", "check the path and its permissions"
+        ) from None
     except (ValueError, TypeError, KeyError, RecursionError):
         fix = "make one with logitgate eval --out, or logitgate certify"
         raise UnreadableRunError(path, "is not a saved run", fix) from None
     if version != FORMAT_VERSION:
-        raise UnreadableRunError(path, f"has format {version}", "this needs a newer logitgate")
+        raise UnreadableRunError(
+            path, f"has format {version}, which needs a newer logitgate", "upgrade logitgate"
+        )
     try:
         return _FirstLine.model_validate(fields), body
     except ValidationError as error:

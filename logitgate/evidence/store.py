@@ -1,6 +1,7 @@
-"""The evidence folder: where a file lies, whether it is current, and which of them ship.
+"""Finds evidence files, and works out which are current and which ship with a release.
 
-evidence/DECISION/ holds a file for each fingerprint, instance type and hardware, and the baseline.
+The folder evidence/DECISION/ holds the decision's baseline, and one file for each combination of
+fingerprint, instance type and hardware.
 """
 
 import hashlib
@@ -34,7 +35,7 @@ _CHANGES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """A file's header."""
+    """The header of one evidence file. Its cases are not loaded."""
 
     path: Path
     origin: ScorerIdentity
@@ -43,7 +44,7 @@ class Evidence:
     header: RunHeader
 
     def stale(self, terms: CertificationTerms) -> str | None:
-        """What has changed since it was made, if anything."""
+        """Says how the decision has changed since this was certified, or returns None."""
         changed = [
             what
             for key, what in _CHANGES.items()
@@ -86,14 +87,18 @@ def read_evidence(folder: Path, name: str) -> tuple[list[Evidence], list[Unreada
 def shipped_evidence(
     folder: Path, name: str, decision: Decision, fingerprint: str, review_only: Collection[str] = ()
 ) -> dict[str, Evidence]:
-    """By hardware. Where instance types share hardware and disagree, a refusal to certify wins."""
+    """Returns the current evidence whose policies a release ships, keyed by hardware.
+
+    If two instance types have the same hardware and only one was certified, the other's evidence is
+    chosen, so that nothing is automated there.
+    """
     candidates = [
         evidence
         for evidence in read_evidence(folder, name)[0]
         if evidence.origin.fingerprint == fingerprint
         and evidence.origin.instance_type not in review_only
     ]
-    if not candidates:  # Spares the reading of the cases.
+    if not candidates:  # Return early, because `terms_of` reads the file of cases.
         return {}
     terms = terms_of(folder, decision)
     shipped: dict[str, Evidence] = {}
@@ -104,7 +109,10 @@ def shipped_evidence(
 
 
 def terms_of(folder: Path, decision: Decision) -> CertificationTerms:
-    """Needs no file from S3, where the pin stands for the content."""
+    """Returns the terms that evidence must have to be current for this decision.
+
+    Cases in S3 are not downloaded, because their pinned checksum stands for their content.
+    """
     named, source = decision.named(""), []
     if cases := decision.cases:
         checksum = cases.sha256 or _checksum(folder / DECISIONS_FOLDER / cases.source)
@@ -121,5 +129,5 @@ def terms_of(folder: Path, decision: Decision) -> CertificationTerms:
 
 
 def _checksum(path: Path) -> str:
-    """The same in every checkout, whatever git does to line endings."""
+    """Hashes a file with normalized line endings, so that every git checkout agrees."""
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()

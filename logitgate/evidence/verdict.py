@@ -1,13 +1,15 @@
-"""What a check concludes, and the confidence with which every check here concludes it."""
+"""The possible conclusions of a statistical check, and the confidence that all checks use."""
 
 from collections.abc import Iterable
 from enum import StrEnum
 
 DELTA = 0.05
-"""The chance of a wrong pass, or of a wrong fail."""
+"""The greatest chance that a check passes wrongly, or that it fails wrongly."""
 
 
 class Conclusion(StrEnum):
+    """The result of a check. The members are listed from best to worst."""
+
     PASS = "pass"
     INCONCLUSIVE = "inconclusive"
     FAIL = "fail"
@@ -22,5 +24,5 @@ class Conclusion(StrEnum):
 
 
 def percent(share: float) -> str:
-    """A bound as its author wrote it."""
+    """Formats a share as a percentage without trailing zeros, so that 0.05 becomes "5%"."""
     return f"{share * 100:.4g}%"

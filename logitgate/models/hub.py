@@ -1,4 +1,4 @@
-"""Asks the Hugging Face hub what a reference means today."""
+"""Asks the Hugging Face hub for the commit, licence and checksum behind a model's reference."""
 
 import re
 from dataclasses import replace
@@ -13,7 +13,7 @@ from logitgate_build.streams import TIMEOUT, check_status, hub_endpoint, hub_hea
 
 
 def resolve_revision(source: HubSource) -> tuple[HubSource, str | None]:
-    """The source at its full commit, and the licence that the repository declares."""
+    """Returns the source pinned to its full commit, and the repository's declared licence."""
     revision = quote(source.revision, safe="")
     reply = _ask("GET", f"{hub_endpoint()}/api/models/{source.repo}/revision/{revision}", source)
     try:
@@ -28,7 +28,10 @@ def resolve_revision(source: HubSource) -> tuple[HubSource, str | None]:
 
 
 def recorded_pin(source: HubSource) -> Pin | None:
-    """The checksum and size that the hub keeps for a large file, which spare us its download."""
+    """Returns the checksum and size that the hub records for a large file, or None.
+
+    With them, a model can be pinned without being downloaded.
+    """
     headers = _ask("HEAD", hub_url(source), source).headers
     sha256 = headers.get("x-linked-etag", "").strip('"')
     size = headers.get("x-linked-size", "")
@@ -39,7 +42,7 @@ def recorded_pin(source: HubSource) -> Pin | None:
 
 def _ask(method: str, url: str, source: HubSource) -> httpx.Response:
     try:
-        # A file's own redirect leads to storage, which does not know the checksum.
+        # HEAD must not follow a file's redirect: it leads to storage, which omits the checksum.
         reply = httpx.request(
             method, url, headers=hub_headers(), timeout=TIMEOUT, follow_redirects=method == "GET"
         )

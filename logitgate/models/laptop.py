@@ -29,10 +29,12 @@ _EXTRA = ("llama_cpp", "cffi", "jinja2", "starlette", "uvicorn")
 
 @dataclass(frozen=True)
 class LocalModel:
+    """A model file on this machine, with the release that describes it."""
+
     gguf: Path
     release: Release
     manifests: Path | None = None
-    """The folder whose named decisions it serves."""
+    """The manifest folder whose named decisions the model serves."""
 
 
 def cache_folder() -> Path:
@@ -41,6 +43,7 @@ def cache_folder() -> Path:
 
 
 def fetch_model(manifests: Path, name: str, progress: Progress = silent) -> LocalModel:
+    """Returns one of the manifest's models, downloading it into the cache if necessary."""
     model = load_model(manifests, name)
     artifact = Artifact.from_entry(model.model_dump(), manifests.absolute())
     gguf = fetch(artifact, cache_folder(), progress)
@@ -48,6 +51,7 @@ def fetch_model(manifests: Path, name: str, progress: Progress = silent) -> Loca
 
 
 def unpinned_model(gguf: Path, prompt: str) -> LocalModel:
+    """Checks and hashes a GGUF file, so that it can be run without an entry in the manifest."""
     try:
         check_gguf(gguf, gguf)
         pin = Pin.of(gguf)
@@ -64,12 +68,16 @@ def unpinned_model(gguf: Path, prompt: str) -> LocalModel:
 def require_local_extra() -> None:
     if not all(map(importlib.util.find_spec, _EXTRA)):
         raise LogitgateError(
-            "to run a model here, install the extra: make setup, or pip install '.[local]'"
+            "the packages that run a model on this machine are not installed",
+            "run make setup, or pip install '.[local]'",
         )
 
 
 def local_binding() -> "Binding":
-    """`LOGITGATE_LLAMA_CPP` names another installation of llama.cpp, with include/ and lib/."""
+    """Loads llama.cpp, by default the build that came with llama-cpp-python.
+
+    `LOGITGATE_LLAMA_CPP` can name another installation, as a folder with include/ and lib/.
+    """
     require_local_extra()
     from logitgate_adapter.binding import cached_binding
 
@@ -86,6 +94,7 @@ def local_binding() -> "Binding":
 
 
 def start_service(model: LocalModel, settings: Settings, telemetry: Telemetry) -> "Service":
+    """Loads the model into the adapter in this process, with the manifest's decisions if any."""
     binding = local_binding()
     from logitgate_adapter.scorer import Scorer
     from logitgate_adapter.service import Service

@@ -33,12 +33,15 @@ _IMAGE = re.compile(r"(?P<repository>[\w.:-]+(/[\w.-]+)+):(?P<tag>[\w.-]+)(@(?P<
 
 @dataclass(frozen=True)
 class Pinned:
+    """The result of pinning: the manifest file, the entry in it, and whether the file changed."""
+
     file: Path
     entry: dict[str, Any]
     changed: bool
 
 
 def is_runtime(manifests: Path, name: str, reference: str | None) -> bool:
+    """Returns whether the arguments of `logitgate pin` mean a runtime and not a model."""
     if reference and ("://" in reference or os.path.isfile(reference)):
         return False
     if reference and (_IMAGE.fullmatch(reference) or "@sha256:" in reference):
@@ -49,20 +52,28 @@ def is_runtime(manifests: Path, name: str, reference: str | None) -> bool:
 
 
 def pin_runtime(manifests: Path, name: str, reference: str | None, hardware: str | None) -> Pinned:
+    """Resolves an image's tag to its digest, and writes the entry into runtimes.yaml.
+
+    Without a reference, it follows the entry's own tag, or else AWS's image for that name.
+    """
     _checked(values.Name, name)
     old = _existing(manifests, "runtimes", name)
     if not reference and old.get("repository") and old.get("tag"):
         reference = f"{old['repository']}:{old['tag']}"
     if not (image := _IMAGE.fullmatch(reference or _AWS_IMAGES.get(name, ""))):
         raise InputError(
-            f"name the image and its tag: logitgate pin {name} REGISTRY/REPOSITORY:TAG"
+            f"no image with a tag is given for {name}",
+            f"name the image and its tag: logitgate pin {name} REGISTRY/REPOSITORY:TAG",
         )
     repository, tag = _checked(values.Repository, image["repository"]), image["tag"]
     stated = _checked(values.HardwareName, hardware) if hardware else None
     made_for = hardware_of_image(repository, tag)
     kind: Hardware | None = stated or hardware_of(name, old.get("hardware")) or made_for
     if kind is None:
-        raise InputError(f"say what the image runs on with --hardware {'|'.join(Hardware)}")
+        raise InputError(
+            "the image's name does not show its hardware",
+            f"say what the image runs on with --hardware {'|'.join(Hardware)}",
+        )
     if made_for not in (None, kind):
         raise InputError(f"this image is for {made_for}, not {kind}", "pin it under another name")
     wanted = _checked(values.Digest, image["digest"]) if image["digest"] else tag
@@ -85,11 +96,17 @@ def pin_model(
     quantization: str | None,
     progress: Progress,
 ) -> Pinned:
-    """Without a reference, pins the entry's own source again."""
+    """Finds a model's checksum and size, and writes the entry into models.yaml.
+
+    Without a reference, it pins the entry's own source again.
+    """
     _checked(values.Name, name)
     old = _existing(manifests, "models", name)
     if not (text := reference or old.get("source")):
-        raise InputError(f"name its source too: logitgate pin {name} hf://OWNER/REPO/FILE.gguf")
+        raise InputError(
+            f"the manifest has no source for {name}",
+            f"name its source too: logitgate pin {name} hf://OWNER/REPO/FILE.gguf",
+        )
     prompt = _checked(values.PromptName, prompt or old.get("prompt") or DEFAULT_PROMPT)
     try:
         source = parse_source(str(text), Path.cwd() if reference else manifests.absolute())
@@ -131,13 +148,16 @@ def pin_model(
 
 
 def _origin(source: str) -> str:
-    """The hub repository, bucket or host. Every local path has the same one."""
+    """Returns a source's hub repository, bucket or host, or "" for any local path."""
     origin = re.match(r"hf://[^/]+/[^/@]+|\w+://[^/]+", source)
     return origin[0] if origin else ""
 
 
 def _written(source: Source, text: str, manifests: Path) -> str:
-    """A relative path starts at the manifest's folder, wherever the command was typed."""
+    """Returns the source as the manifest should hold it.
+
+    A relative path is rewritten to start at the manifest's folder, wherever the command was run.
+    """
     if (
         isinstance(source, LocalSource)
         and not text.startswith("~")
@@ -148,7 +168,7 @@ def _written(source: Source, text: str, manifests: Path) -> str:
 
 
 def _existing(manifests: Path, section: str, name: str) -> dict[str, Any]:
-    """The entry as written, however faulty: pinning is how most faults get fixed."""
+    """Returns an entry without validating it, because pinning is how most faults get fixed."""
     entries = read_or_start(section_path(manifests, section)).data.get(section)
     entry = entries.get(name) if isinstance(entries, dict) else None
     return entry if isinstance(entry, dict) else {}

@@ -17,13 +17,13 @@ _MANIFEST_TYPES = (
 
 
 class NoSuchImageError(LogitgateError):
-    """The registry says so itself."""
+    """The registry answered that it has no such image."""
 
     code = "no_such_image"
 
 
 def resolve_digest(repository: str, reference: str, *, timeout: float = 60) -> str:
-    """`reference` is a tag, or a digest to confirm."""
+    """Returns an image's digest. `reference` is a tag to resolve, or a digest to confirm."""
     host, _, name = repository.partition("/")
     scheme = "http" if host.partition(":")[0] in ("localhost", "127.0.0.1") else "https"
     url = f"{scheme}://{host}/v2/{name}/manifests/{reference}"
@@ -45,6 +45,7 @@ def resolve_digest(repository: str, reference: str, *, timeout: float = 60) -> s
 
 
 def _anonymous_token(client: httpx.Client, refusal: httpx.Response, name: str) -> str | None:
+    """Returns the anonymous pull token that a registry's 401 reply asks for, or None."""
     challenge = refusal.headers.get("www-authenticate", "")
     fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
     if not challenge.lower().startswith("bearer ") or "realm" not in fields:
@@ -55,6 +56,7 @@ def _anonymous_token(client: httpx.Client, refusal: httpx.Response, name: str) -
 
 
 def _ecr_login(repository: str) -> dict[str, str]:
+    """Returns the header that logs in to a private ECR repository, or none for any other."""
     if not (private := private_repository(repository)):
         return {}
     import boto3

@@ -1,4 +1,4 @@
-"""Turns manifest entries into releases, each named by its content."""
+"""Turns manifest entries into releases, each of which is identified by a hash of its content."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -17,7 +17,7 @@ ADAPTER_FOLDER = Path(logitgate_adapter.__file__).parent
 
 
 def model_release(name: str, model: Model) -> Release:
-    """The release as a laptop runs it: on its own llama.cpp, with a GPU if there is one."""
+    """Returns a model's release for a laptop, which uses its own llama.cpp and any GPU it has."""
     source = parse_source(model.source)
     return Release(
         model=name,
@@ -30,6 +30,7 @@ def model_release(name: str, model: Model) -> Release:
 
 
 def endpoint_release(name: str, model: Model, runtime: Runtime, hardware: Hardware) -> Release:
+    """Returns the release of a model on one of AWS's runtimes, without decisions."""
     return replace(
         model_release(name, model),
         device=Device.CUDA if hardware is Hardware.CUDA else Device.CPU,
@@ -39,13 +40,13 @@ def endpoint_release(name: str, model: Model, runtime: Runtime, hardware: Hardwa
 
 
 def release_without_decisions(manifest: Manifest, endpoint: Endpoint) -> Release:
-    """Without decisions, which its fingerprint does not depend on."""
+    """Returns an endpoint's release without decisions, which is enough to find its fingerprint."""
     runtime, hardware = manifest.runtimes[endpoint.runtime], manifest.hardware(endpoint.runtime)
     return endpoint_release(endpoint.model, manifest.models[endpoint.model], runtime, hardware)
 
 
 def release_of(manifest: Manifest, environment: str, endpoint: str) -> Release:
-    """An endpoint's release, with every decision and the policies that its evidence allows."""
+    """Returns an endpoint's release, with every decision and the policies from its evidence."""
     entry = manifest.environments[environment].endpoints[endpoint]
     release = release_without_decisions(manifest, entry)
     if entry.kind == "chat":
@@ -63,7 +64,10 @@ def with_decisions(
     review_only: Collection[str] = (),
     llama_cpp_build: str = "",
 ) -> Release:
-    """Policies come from `folder`/evidence. Only a laptop's release needs `llama_cpp_build`."""
+    """Adds decisions to a release, each with the policies of its current evidence in `folder`.
+
+    Only a laptop's release needs `llama_cpp_build`, since it has no runtime to identify the build.
+    """
     fingerprint = release.fingerprint(llama_cpp_build)
     shipped = []
     for name, decision in sorted(decisions.items()):
@@ -74,11 +78,12 @@ def with_decisions(
 
 
 def stock_image_tag(runtime: Runtime) -> str:
-    """Of AWS's container as it is, which a chat endpoint runs."""
+    """Returns the image tag for AWS's unmodified container, which a chat endpoint runs."""
     return "stock-" + runtime.digest.removeprefix("sha256:")[:32]
 
 
 def runtime_image_tag(runtime: Runtime) -> str:
+    """Returns the tag of the image that is built by adding the adapter to this runtime."""
     return image_tag(_context(), runtime.digest)
 
 

@@ -1,4 +1,4 @@
-"""A throwaway endpoint for one instance type, as `certify --each-pool` asks the CDK app for it."""
+"""Describes a candidate: a temporary endpoint on which one instance type is certified."""
 
 from logitgate.aws import names
 from logitgate.releases.served import StoredRecord
@@ -7,15 +7,17 @@ CONTEXT_KEY = "candidate"
 
 
 class Candidate(StoredRecord):
+    """The candidate that `certify --each-pool` asks the CDK app to deploy."""
+
     id: str
     host: str
     """The environment whose account, storage and network it uses."""
     environment: str
-    """The one whose `endpoint` it stands for."""
+    """The environment of the `endpoint` that the candidate stands in for."""
     endpoint: str
     instance_type: str
 
     @property
     def name(self) -> str:
-        """Of its stack, and of its SageMaker endpoint."""
+        """The name of both the candidate's stack and its SageMaker endpoint."""
         return names.endpoint_name(self.host, names.candidate(self.id))

@@ -1,4 +1,7 @@
-"""Which evidence an environment lacks, from headers alone. Quick enough for synthesis."""
+"""Finds the evidence that an environment lacks.
+
+It reads only the headers of evidence files, so it is quick enough to run during CDK synthesis.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,25 +14,29 @@ from logitgate.releases import release_without_decisions
 
 
 class GapKind(StrEnum):
+    """The reason why a requirement has no usable evidence."""
+
     MISSING = "missing"
     STALE = "stale"
     UNTESTED = "untested"
-    """Other pools of the endpoint have current evidence."""
+    """This pool has no evidence, although other pools of the endpoint have current evidence."""
     INCONSISTENT = "inconsistent"
+    """One of this pool's files cannot be read as evidence."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Requirement:
-    """One decision on one instance type of one endpoint."""
+    """The need for evidence about one decision on one instance type of one endpoint."""
 
     decision: str
     endpoint: str
     instance_type: str
     fingerprint: str
     evidence: Sequence[Evidence] = ()
-    """What is current. One instance type may come with several kinds of hardware."""
+    """The current evidence. There may be several files, since one type can vary in hardware."""
     review_only: bool = False
     lack: GapKind | None = None
+    """Why the requirement is not met, or None if it is. `cause` says it in words."""
     cause: str = ""
 
     def __str__(self) -> str:
@@ -37,11 +44,15 @@ class Requirement:
 
 
 def gaps(manifest: Manifest, environment: str) -> list[Requirement]:
-    """Those without current evidence. Whether the rest pass is for the gate to say."""
-    return [slot for slot in requirements(manifest, environment) if slot.lack]
+    """Returns the requirements that lack current evidence.
+
+    The gate judges whether the rest pass.
+    """
+    return [required for required in requirements(manifest, environment) if required.lack]
 
 
 def requirements(manifest: Manifest, environment: str) -> Iterator[Requirement]:
+    """Yields a requirement for each decision on each pool of each decision endpoint."""
     endpoints = manifest.environments[environment].endpoints
     for name, decision in manifest.decisions.items():
         folder = manifest.folder
@@ -83,7 +94,7 @@ def requirements(manifest: Manifest, environment: str) -> Iterator[Requirement]:
 
 
 def warnings(manifest: Manifest) -> list[str]:
-    """Evidence that counts for nothing any more, and what a gated environment still needs."""
+    """Returns warnings about evidence that no longer counts, or that a gated environment lacks."""
     if not (folder := manifest.folder):
         return []
     lines = [
@@ -105,7 +116,7 @@ def warnings(manifest: Manifest) -> list[str]:
                 lines.append(f"{evidence.path} is stale: {cause}; certify again, or remove it")
     for name, environment in manifest.environments.items():
         found_gaps = gaps(manifest, name)
-        if stale := [slot for slot in found_gaps if slot.lack is GapKind.STALE]:
+        if stale := [gap for gap in found_gaps if gap.lack is GapKind.STALE]:
             more = f" ({len(stale) - 1} more pools too)" if stale[1:] else ""
             lines.append(f"{name}: {stale[0]}{more}")
         elif found_gaps and environment.gate:
@@ -120,6 +131,7 @@ def _lack(
     instance_type: str,
     others: bool,
 ) -> tuple[GapKind, str]:
+    """Explains why a pool has no current evidence. `others` is whether another pool has some."""
     earlier = [item for item in found if item.origin.instance_type == instance_type]
     for evidence in earlier:
         if terms and evidence.origin.fingerprint == fingerprint:

@@ -12,16 +12,22 @@ from logitgate_adapter.decisions import short_hash
 from logitgate_adapter.release import Release
 
 SHORT = 12
-"""The characters of an id that are shown."""
+"""The number of characters of an id that are shown."""
 
 
 class StoredRecord(BaseModel):
-    """Ignores keys that it does not know, so that an older logitgate can still roll back."""
+    """The base of stored records.
+
+    It ignores unknown keys, so that an older logitgate can read a newer one's records and still
+    roll back.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class DeployedRelease(StoredRecord):
+    """A summary of one endpoint's release, with the instance types that it may run on."""
+
     kind: str
     release: str
     model: str
@@ -32,7 +38,7 @@ class DeployedRelease(StoredRecord):
     """A hash of the decisions and their policies."""
     instances: tuple[str, ...]
     digest: str | None = None
-    """Known once the image exists."""
+    """The image's digest, which is None until the image exists."""
 
     @classmethod
     def of(cls, release: Release, kind: str, instances: Sequence[str]) -> Self:
@@ -56,6 +62,7 @@ Endpoints = Mapping[str, DeployedRelease]
 
 
 def planned(manifest: Manifest, environment: str) -> dict[str, DeployedRelease]:
+    """Returns what each endpoint of the environment would serve if the manifest were deployed."""
     return {
         name: DeployedRelease.of(
             release_of(manifest, environment, name), entry.kind, entry.instances
@@ -65,6 +72,6 @@ def planned(manifest: Manifest, environment: str) -> dict[str, DeployedRelease]:
 
 
 def deployment_id(endpoints: Endpoints) -> str:
-    """Names all that the gate judges: each endpoint's release, and the types that it may run on."""
+    """Returns a hash of all that the gate judges: each endpoint's release and instance types."""
     judged = {name: [it.release, sorted(it.instances)] for name, it in endpoints.items()}
     return short_hash(json.dumps(judged, sort_keys=True))[:SHORT]
