@@ -22,15 +22,16 @@ _Rule = tuple[str, When | None, dict[str, Any]]
 
 
 class FakeServer:
-    """A transport for either client. It refuses what the real server would, and then obeys rules.
+    """A fake transport for `Client` or `AsyncClient`, which answers by the rules given to `on`.
 
-    The latest rule that fits a row answers it. A row that none fits fails the test.
+    It refuses malformed rows as the real server does. The latest rule that fits a row answers it,
+    and a row that no rule fits raises `AssertionError`.
     """
 
     def __init__(self, name: str = "fake") -> None:
         self.name = name
         self.rows: list[Row | NamedRow] = []
-        """Each row that was answered."""
+        """The rows that have been answered, in order."""
         self.busy = False
         """While true, each request is refused as overloaded."""
         self.down = False
@@ -47,7 +48,11 @@ class FakeServer:
         spot_check: bool = False,
         when: When | None = None,
     ) -> None:
-        """`decision` is a decision's name, or the text of a question. `when` sees the state."""
+        """Adds a rule that answers `decision` with `choice`.
+
+        `decision` is a decision's name, or the text of a question. If `when` is given, the rule
+        applies only to the states for which it returns true.
+        """
         if not 0.5 < confidence <= 1:
             raise ValueError("confidence must be above 0.5 and at most 1")
         fields = {
@@ -60,7 +65,7 @@ class FakeServer:
 
     def send(self, body: bytes) -> Reply:
         if self.down:
-            raise UnreachableError(f"no answer from {self.name}", "the test took it down")
+            raise UnreachableError(f"no answer from {self.name}", "set its down attribute to False")
         try:
             if self.busy:
                 raise overloaded()
@@ -72,7 +77,7 @@ class FakeServer:
         return Reply.of({"results": results} if request.grouped else {"result": results[0]})
 
     def close(self) -> None:
-        """It stays usable, for a test to share between clients."""
+        """Does nothing, so that a test can share the fake between clients."""
 
     def _result(self, row: Row | NamedRow) -> dict[str, Any]:
         asked = row.name if isinstance(row, NamedRow) else row.question
@@ -85,7 +90,7 @@ class FakeServer:
         rule = fitting[-1]
         if isinstance(row, Row):
             return _scores(row.id, [option.id for option in row.options], rule)
-        # Only the manifest knows the options, so these are the ones that the test has named.
+        # The fake has no manifest, so it offers only the options that the test has named.
         named = {fields["choice"] for _, fields in rules} | (row.known_options or set())
         ids = sorted(named if len(named) > 1 else named | {f"not-{rule['choice']}"})
         known = row.known_options is None or rule["choice"] in row.known_options

@@ -1,4 +1,7 @@
-"""Takes the unmodified `typesafe-sdk` to a SageMaker endpoint. Needs the extra `system-one`."""
+"""Connects the unmodified `typesafe-sdk` to a SageMaker endpoint.
+
+It needs the `system-one` extra.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -18,13 +21,17 @@ from logitgate_adapter.wire import parse_document
 __all__ = ["EndpointTransport"]
 
 _NAME_PROBE = {"state": "", "questions": {"name": {"type": "choice", "criteria": {"only": None}}}}
-"""SageMaker passes on no GET. One option costs the model nothing, and the reply names it."""
+"""The request that stands in for listing models, because SageMaker forwards no GET.
+
+A question with one option costs the model nothing, and the reply names the model.
+"""
 
 
 class EndpointTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
-    """For `transport=` of either client. The SDK retries; this turns to the fallback.
+    """A transport to a SageMaker endpoint, to pass as `transport=` to the sync or async SDK client.
 
-    The arguments are those of `Client.for_endpoint`. The SDK's key goes nowhere.
+    It turns to the fallback when the endpoint fails, and leaves retries to the SDK. The arguments
+    are those of `Client.for_endpoint`. The SDK's API key is never sent.
     """
 
     def __init__(
@@ -72,7 +79,10 @@ class EndpointTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
 
 
 def _document(request: httpx2.Request, body: bytes) -> dict[str, Any]:
-    """SageMaker would drop the headers that describe an encoded or multipart body."""
+    """Decompresses and parses a request's body, and refuses a multipart one.
+
+    This is done here because SageMaker would drop the headers that describe such bodies.
+    """
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise RequestError(Code.INVALID_QUESTION, system_one.TEXT_ONLY)
     return parse_document(zstd.decoded(body, request.headers.get("content-encoding")))

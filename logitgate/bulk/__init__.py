@@ -1,4 +1,4 @@
-"""Takes the rows of a file through a client, in order and in constant memory."""
+"""Sends the rows of a file through a client, in order and in constant memory."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -15,7 +15,7 @@ from logitgate.errors import LogitgateError
 def outcomes(
     client: Client, rows: Iterator[AnyRow]
 ) -> Iterator[tuple[AnyRow, Answer | RefusedError]]:
-    """Raises once no server answers."""
+    """Yields each row with its answer or refusal. Any other error, like an outage, is raised."""
     while window := list(islice(rows, WINDOW_ROWS)):
         answers = client.stream(row for row in window if not isinstance(row, BadRow))
         for row in window:
@@ -29,6 +29,7 @@ def outcomes(
 
 
 def record_of(row: AnyRow, outcome: Answer | RefusedError) -> ResultLine:
+    """Returns the line that a results file holds for this row and its outcome."""
     if isinstance(row, BadRow):
         return row.record()
     if isinstance(outcome, RefusedError):
@@ -37,7 +38,10 @@ def record_of(row: AnyRow, outcome: Answer | RefusedError) -> ResultLine:
 
 
 def fill(results: ResultFile, client: Client, rows: Iterator[AnyRow]) -> Iterator[int]:
-    """Yields the rows written so far. An outage is no row's result, so it ends the run."""
+    """Scores the rows into `results`, and yields the number written so far after each one.
+
+    An error that is not the row's fault, such as an outage, ends the run and is not recorded.
+    """
     try:
         for row, outcome in outcomes(client, rows):
             if isinstance(outcome, RefusedError) and not about_rows(outcome):

@@ -1,4 +1,7 @@
-"""Open-loop load: calls start on schedule, whether or not earlier ones have been answered."""
+"""Measures a target under open-loop load.
+
+Calls start on schedule, whether or not earlier ones have been answered.
+"""
 
 import math
 import random
@@ -14,7 +17,7 @@ from logitgate.client.transports import Reply, Transport
 from logitgate.errors import LogitgateError
 
 MAX_IN_FLIGHT = 512
-"""Past this, calls wait on our side. Their latency still counts from when they were due."""
+"""The most calls at once. Others wait, but their latency still counts from when they were due."""
 MAX_STEPS = 12
 GROWTH = 1.5
 
@@ -23,6 +26,8 @@ Rows = Iterator[Mapping[str, Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
+    """The record of one call, which may have taken several requests."""
+
     due: float
     ended: float
     requests: int
@@ -33,7 +38,7 @@ class Call:
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """What one rate gave. A percentile that falls on an unanswered call is None."""
+    """The measurements at one rate. A percentile that falls on an unanswered call is None."""
 
     rate: float
     calls: int
@@ -43,22 +48,27 @@ class Step:
     p95_ms: float | None
     p99_ms: float | None
     rejections: int
-    """Retryable refusals, counting each request."""
+    """The number of requests, including retries, that got a retryable refusal."""
     failures: int
-    """Calls that ended in anything but an answer or a retryable refusal."""
+    """The number of calls that ended in anything but an answer or a retryable refusal."""
     first_failure: str | None
     retry_amplification: float
-    """Requests per call."""
+    """The average number of requests per call."""
     reused_share: float
-    """Of the prompts' tokens. Repeated rows raise it, and flatter the server."""
+    """The share of prompt tokens that were reused.
+
+    Repeated rows raise it and flatter the server.
+    """
 
     def holds(self, p95_ms: float) -> bool:
+        """Returns whether the 95th-percentile latency stayed within the limit."""
         return self.p95_ms is not None and self.p95_ms <= p95_ms
 
 
 def run_step(
     transport: Transport, rows: Rows, *, rate: float, seconds: float, retries: int
 ) -> Step:
+    """Makes `rate` calls a second for `seconds`, at random times, and measures them."""
     # Given their number, the arrivals of a Poisson process are uniform over the interval.
     arrivals = random.Random(rate)
     offsets = sorted(arrivals.uniform(0, seconds) for _ in range(max(1, round(rate * seconds))))
@@ -76,7 +86,10 @@ def run_step(
 
 
 def single_call_ms(transport: Transport, rows: Rows) -> float:
-    """The median of a few calls, one at a time. Raises if the target does not answer."""
+    """Returns the median latency of five calls made in turn.
+
+    Raises if the target does not answer.
+    """
     times = []
     for _ in range(5):
         started = time.monotonic()
@@ -86,12 +99,12 @@ def single_call_ms(transport: Transport, rows: Rows) -> float:
 
 
 def rising_rates(single_ms: float) -> list[float]:
-    """From a quarter of what one server can do, with room for a fleet of twenty."""
+    """Returns the rates to try, from a quarter of one server's capacity to about 20 times it."""
     return [float(f"{250 / single_ms * GROWTH**step:.3g}") for step in range(MAX_STEPS)]
 
 
 def highest_rate(steps: Sequence[Step], p95_ms: float) -> float | None:
-    """The highest rate that held, with every lower one holding too."""
+    """Returns the highest rate that met the latency limit, as did every rate below it."""
     best = None
     for step in sorted(steps, key=lambda step: step.rate):
         if not step.holds(p95_ms):
@@ -101,7 +114,7 @@ def highest_rate(steps: Sequence[Step], p95_ms: float) -> float | None:
 
 
 def percentile(values: Sequence[float], share: float) -> float:
-    """By nearest rank."""
+    """Returns a percentile by the nearest-rank method."""
     return sorted(values)[math.ceil(share * len(values)) - 1]
 
 
@@ -129,6 +142,8 @@ def summarize(calls: Sequence[Call], *, rate: float, seconds: float) -> Step:
 
 
 class _Counting:
+    """Wraps a transport, to count the requests and rejections of one call."""
+
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self.requests = self.rejections = 0
@@ -140,7 +155,7 @@ class _Counting:
         return reply
 
     def close(self) -> None:
-        """The transport is shared, and outlives the call."""
+        """Does nothing, because the wrapped transport is shared with other calls."""
 
 
 def _call(transport: Transport, row: Mapping[str, Any], due: float, retries: int) -> Call:

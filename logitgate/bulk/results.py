@@ -1,7 +1,7 @@
-"""Writes a line for each row, as JSON Lines or CSV, in a file that is its own journal.
+"""Writes one result for each row, as JSON Lines or CSV, in a file that a later run can resume.
 
-Each line has a hash of its row and of the target. A later run holds them against its input:
-it goes on where they end, and leaves alone a file that is anything else.
+Each line has a hash of its row and of the target. A later run compares the hashes with its own
+input, and continues after the last line. If they do not match, it leaves the file alone.
 """
 
 import codecs
@@ -28,31 +28,36 @@ COLUMNS = (
     *("probabilities", "release", "fallback", "error", "code", "row_hash"),
 )
 MAX_CELL_CHARS = 32_000
-"""Excel's limit is 32,767."""
+"""Longer CSV cells are cut to this length, because Excel's limit is 32,767."""
 
 # Where the list separator is a semicolon, a spreadsheet starts a new cell at each one.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 ResultLine = Mapping[str, Any]
-"""A result, or `id`, `error` and `code`."""
+"""One line of a results file: the server's result, or else `id`, `error` and `code`."""
 
 
 class ResultFile:
+    """An open results file, which counts the rows that were answered and refused."""
+
     def __init__(self, file: BinaryIO, name: str, target: str) -> None:
         self.counts = Counter({"answered": 0, "refused": 0})
         self._file, self._name, self._target = file, name, target
         self._is_csv = name.lower().endswith(".csv")
 
     def resume(self, rows: Iterator[AnyRow]) -> int:
-        """Takes from `rows` those that the file holds, and drops a line that a kill cut short."""
+        """Consumes the rows whose results are already in the file, and returns their number.
+
+        A last line that an interrupted run left incomplete is removed.
+        """
         header = codecs.BOM_UTF8 + _csv_line(COLUMNS) if self._is_csv else b""
         self._file.seek(0)
         if not header.startswith(found := self._file.read(len(header))):
             raise self._foreign(1)
         self._file.write(header[len(found) :])
         for number, line in enumerate(self._file, 2 if header else 1):
-            # Our lines start alike, so that a file of someone else's is never taken for a stub.
+            # Truncate JSON only if it starts as our lines do, so that an unrelated file is safe.
             if not line.endswith(b"\n") and (
                 self._is_csv or b'{"row_hash": "'.startswith(line[:14])
             ):
@@ -110,7 +115,10 @@ def check_suffix(path: Path) -> None:
 
 @contextmanager
 def result_file(path: Path, target: str) -> Iterator[ResultFile]:
-    """CSV if the name says so. Call `resume` before `write`."""
+    """Locks and opens a results file, as CSV if its name ends in .csv and else as JSON Lines.
+
+    Call `resume` on it before `write`.
+    """
     check_suffix(path)
     key = hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]
     try:
@@ -143,6 +151,6 @@ def _csv_line(cells: Iterable[object]) -> bytes:
 
 
 def _inert(cell: object) -> str:
-    """On one line, and with a quote before whatever a spreadsheet would run as a formula."""
+    """Formats a cell as one line, with a quote before anything that a spreadsheet would run."""
     text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
     return "" if cell is None else _FORMULA.sub(r"\1'", _CONTROL.sub(" ", text))[:MAX_CELL_CHARS]

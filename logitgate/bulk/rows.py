@@ -19,7 +19,7 @@ from logitgate_adapter.errors import RequestError
 from logitgate_adapter.wire import MAX_ID_CHARS
 
 MAX_FILE_BYTES = MAX_VALUE_CHARS
-"""The limit of `read_rows`, which holds every row in memory."""
+"""The largest file that `read_rows` accepts, since it holds every row in memory."""
 _COLUMNS = ColumnNames(
     {"state": ["state"], "id": ["id"]}, ["state"], "give that heading to the column of texts"
 )
@@ -27,6 +27,8 @@ _COLUMNS = ColumnNames(
 
 @dataclass(frozen=True, kw_only=True)
 class BadRow:
+    """A row of a file that cannot be sent to a server, with the reason."""
+
     id: str
     code: str
     problem: Problem
@@ -39,20 +41,23 @@ AnyRow = dict[str, Any] | BadRow
 
 
 class RowFile:
-    """Can be read any number of times, each in constant memory if it has a row per line."""
+    """A file of rows that can be read repeatedly. JSON Lines is read in constant memory."""
 
     def __init__(self, path: Path, defaults: Mapping[str, Any], name: str | None = None) -> None:
-        """`defaults` fill in what a row lacks."""
+        """Takes `defaults` for the keys that a row lacks, and a `name` to use in messages."""
         self.path = path
         self.name = name or str(path)
         self._defaults = defaults
         self._unused = set(defaults)
 
     def rows(self, first: int = 1) -> Iterator[AnyRow]:
-        """A row without an id gets its number, counted from `first`."""
+        """Yields each row, or a `BadRow` in its place.
+
+        A row without an id gets its number, counted from `first`.
+        """
         for number, (line, raw) in enumerate(self._raw_rows(), first):
             row = {"id": str(number), **self._defaults, **raw} if isinstance(raw, dict) else raw
-            if isinstance(row, dict) and type(row["id"]) is int:  # As databases export them.
+            if isinstance(row, dict) and type(row["id"]) is int:  # Databases export numeric ids.
                 row["id"] = str(row["id"])
             try:
                 if isinstance(raw, RequestError):
@@ -67,7 +72,10 @@ class RowFile:
                 yield row
 
     def check(self, *, allow_bad_rows: bool = False) -> int:
-        """The number of rows. Raises with every problem, so that none turns up hours later."""
+        """Checks the whole file, and returns the number of rows.
+
+        It raises with the problems together, so that none turns up hours into a run.
+        """
         count, problems = 0, []
         try:
             for row in self.rows():
@@ -96,7 +104,10 @@ class RowFile:
 
 @contextmanager
 def row_file(path: Path, defaults: Mapping[str, Any]) -> Iterator[RowFile]:
-    """Standard input, which is "-", or a pipe can be read only once, so it is kept on disk."""
+    """Opens a file of rows, or standard input if the path is "-".
+
+    Standard input and pipes can be read only once, so they are first copied to a temporary file.
+    """
     if str(path) != "-" and not (path.is_fifo() or path.is_char_device()):
         yield RowFile(path, defaults)
         return
@@ -109,7 +120,7 @@ def row_file(path: Path, defaults: Mapping[str, Any]) -> Iterator[RowFile]:
 
 
 def read_rows(path: Path, defaults: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Every row at once, each of them checked."""
+    """Reads and checks a whole file of rows, and returns them as a list."""
     with row_file(path, defaults) as file:
         if file.path.is_file() and file.path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{file.name} is over {MAX_FILE_BYTES >> 20} MiB", "split it")

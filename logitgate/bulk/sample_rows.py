@@ -10,12 +10,15 @@ _WORDS = (
 
 
 def words(count: int, seed: object = 0) -> str:
-    """Text of about one token a word, and a different one for each seed."""
+    """Returns `count` random words of about one token each. Each seed gives a different text."""
     return " ".join(random.Random(str(seed)).choices(_WORDS.split(), k=count))
 
 
 def sample_row(seed: object) -> dict[str, Any]:
-    """The size of JevBench's median task: about 160 tokens in SemIf's prompt, 14 of them state."""
+    """Returns a row of the size of JevBench's median task.
+
+    That is about 160 tokens in SemIf's prompt, of which 14 are the state.
+    """
     return {
         "id": str(seed),
         "state": words(14, (seed, "state")),

@@ -1,4 +1,4 @@
-"""Takes the unmodified `openai` client to a `kind: chat` endpoint. Needs the extra `chat`."""
+"""Connects the unmodified `openai` client to a `kind: chat` endpoint. It needs the `chat` extra."""
 
 import asyncio
 from contextlib import closing
@@ -24,7 +24,11 @@ def openai_client(
     session: Any = None,
     **options: Any,
 ) -> "OpenAI":
-    """`endpoint` is `ENV/NAME` or a SageMaker name. `options` go to `OpenAI`."""
+    """Returns an `OpenAI` client that calls a chat endpoint with your AWS credentials.
+
+    `endpoint` is `ENV/NAME` or a SageMaker name, and `session` is a `boto3.Session` to use in place
+    of the default one. `options` are passed on to `OpenAI`.
+    """
     from openai import OpenAI
 
     base_url, tokens = _access(endpoint, region, manifests, session)
@@ -39,10 +43,11 @@ def async_openai_client(
     session: Any = None,
     **options: Any,
 ) -> "AsyncOpenAI":
+    """Returns an `AsyncOpenAI` client. The arguments are those of `openai_client`."""
     from openai import AsyncOpenAI
 
     base_url, tokens = _access(endpoint, region, manifests, session)
-    # Renewing credentials can block on the network.
+    # Make tokens on a thread, because renewing credentials can block on the network.
     return AsyncOpenAI(base_url=base_url, api_key=partial(asyncio.to_thread, tokens), **options)
 
 

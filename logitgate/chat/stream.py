@@ -20,6 +20,7 @@ from logitgate.errors import InputError, LogitgateError
 
 
 def endpoint_parts(address: Address, request: Mapping[str, Any]) -> Iterator[bytes]:
+    """Sends a chat request to an endpoint, and yields the answer's bytes as they arrive."""
     from botocore.exceptions import BotoCoreError, ClientError, EventStreamError
     from urllib3.exceptions import HTTPError
 
@@ -37,6 +38,7 @@ def endpoint_parts(address: Address, request: Mapping[str, Any]) -> Iterator[byt
 
 
 def url_parts(url: str, request: Mapping[str, Any]) -> Iterator[bytes]:
+    """Sends a chat request to a server's URL, and yields the answer's bytes as they arrive."""
     url = route_url(url.rstrip("/").removesuffix("/v1"), "/v1/chat/completions")
     try:
         with http_client() as http, http.stream("POST", url, content=_body(request)) as response:
@@ -48,7 +50,10 @@ def url_parts(url: str, request: Mapping[str, Any]) -> Iterator[bytes]:
 
 
 def chunks(parts: Iterable[bytes]) -> Iterator[dict[str, Any]]:
-    """The server-sent events. A part can end anywhere, so only whole lines are decoded."""
+    """Yields the server-sent events in a stream of bytes.
+
+    A part can end anywhere, so only whole lines are decoded.
+    """
     rest = b""
     for part in parts:
         *lines, rest = (rest + part).split(b"\n")
@@ -71,7 +76,7 @@ def _body(request: Mapping[str, Any]) -> str:
 def _refusal(reply: Reply) -> LogitgateError:
     match reply.json():
         case {"error": {"message": str(text)} | str(text)} | {"message": str(text)}:
-            message = text
+            cause, fix = text, None
         case _:
-            message = f"the server answered HTTP {reply.status}; is this a chat server?"
-    return InputError(message) if reply.bad_input else LogitgateError(message)
+            cause, fix = f"the server answered HTTP {reply.status}", "is this a chat server?"
+    return InputError(cause, fix) if reply.bad_input else LogitgateError(cause, fix)

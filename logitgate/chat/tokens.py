@@ -15,11 +15,16 @@ _signing = ContextVar("signing", default=False)
 
 
 class BearerTokens:
-    """For `api_key=`. Signing needs no network, so each request gets a new token."""
+    """A callable that makes SageMaker bearer tokens, to pass as the `api_key` of `OpenAI`.
+
+    Signing needs no network, so each request gets a new token.
+    """
 
     def __init__(self, region: str, session: Any = None) -> None:
         import boto3
-        from sagemaker.core.token_generator import generate_token  # Slow, so not in a request.
+
+        # This import is slow, so it is done here and not during the first request.
+        from sagemaker.core.token_generator import generate_token
 
         self._generate = partial(generate_token, region)
         # The session renews temporary credentials before they run out.
@@ -38,5 +43,8 @@ class BearerTokens:
 
 
 def _not_while_signing(_: logging.LogRecord) -> bool:
-    """At DEBUG, botocore logs the request and its signature, which together are the token."""
+    """Drops botocore's log records while a token is being signed.
+
+    At DEBUG, botocore logs the request and its signature, which together are the token.
+    """
     return not _signing.get()

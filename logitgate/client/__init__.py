@@ -39,14 +39,17 @@ RETRY_SECONDS = (0.5, 1, 2, 4, 8, 16)
 
 
 def patient_policy(retries: int = len(RETRY_SECONDS)) -> Policy:
-    """For a command that someone is waiting on, which would rather be late than fail."""
+    """Returns a policy with no timeout or retry budget, for commands that can afford to wait."""
     return Policy(timeout_seconds=math.inf, pause_seconds=RETRY_SECONDS[:retries], retry_share=None)
 
 
 def decide(
     transport: Transport, row: Mapping[str, Any], *, retries: int = len(RETRY_SECONDS)
 ) -> dict[str, Any]:
-    """One row's checked result from exactly this transport, as measuring a target needs."""
+    """Sends one row over a transport, and returns the checked result as a dictionary.
+
+    It retries but has no fallback, so it suits measuring one target. Applications use `Client`.
+    """
     router = Router(transport, None, patient_policy(retries))
     result, _ = run(router.exchange({"decision": row}, partial(checked_result, row=row)))
     return result
@@ -57,4 +60,5 @@ def request_body(row: Mapping[str, Any]) -> bytes:
 
 
 def checked_result(reply: Reply, row: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the result in a reply, or raises if it is not a valid answer to the row."""
     return checked(reply.json().get("result"), row)

@@ -1,4 +1,4 @@
-"""From `ENV/NAME`, or a SageMaker name, to the endpoint that it means."""
+"""Resolves `ENV/NAME`, or a SageMaker name, to the address of an endpoint."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,16 +9,21 @@ from logitgate.errors import InputError
 
 @dataclass(frozen=True)
 class Address:
+    """An endpoint's SageMaker name and region, and the SageMaker name of its fallback."""
+
     name: str
     region: str | None
-    """None for the caller's."""
+    """The endpoint's region, or None for the caller's default."""
     fallback: str | None = None
 
 
 def locate(
     reference: str, manifests: Path | str, *, region: str | None = None, kind: str = "decision"
 ) -> Address:
-    """Only `ENV/NAME` needs the manifest, which a deployed application seldom has."""
+    """Returns the address of the endpoint that `ENV/NAME` or a SageMaker name refers to.
+
+    Only `ENV/NAME` reads the manifest, which a deployed application seldom has.
+    """
     if "/" not in reference:
         return Address(reference, region)
     from logitgate.manifest.load import known_endpoint, load_manifest

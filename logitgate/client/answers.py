@@ -1,4 +1,4 @@
-"""Checks what a server answered, and gives it a type. Nothing unsound reaches an application."""
+"""Checks a server's answers and gives them types, so that malformed ones never reach a caller."""
 
 import math
 from collections.abc import Mapping
@@ -12,26 +12,30 @@ from logitgate_adapter.wire import is_named
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
+    """A server's answer to one row."""
+
     id: str
     choice: str
-    """The likeliest option."""
+    """The id of the likeliest option."""
     probabilities: Mapping[str, float]
-    """By option id, and not calibrated."""
+    """The probability of each option, by id. These are not calibrated."""
     endpoint: str
-    """Who answered: a SageMaker name, a URL, or "local"."""
+    """The server that answered: a SageMaker name, a URL, or "local"."""
     used_fallback: bool
     result: Mapping[str, Any] = field(repr=False)
-    """Every field, as the server sent it."""
+    """The whole result, as the server sent it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict(Answer):
-    """The answer to a named decision."""
+    """The answer to a named decision, which also says what to do with the choice."""
 
     action: Action
+    """Whether to automate the choice, send it for review, or abstain."""
     reason: str
+    """Why the server chose that action, such as "below_threshold"."""
     confidence: float
-    """Calibrated, if the release has evidence for the hardware that answered."""
+    """The probability of the choice, calibrated if there is evidence for the server's hardware."""
     spot_check: bool
     """Whether a person should check this automated answer too."""
 
@@ -39,6 +43,7 @@ class Verdict(Answer):
 def typed_answer(
     result: Mapping[str, Any], row: Mapping[str, Any], endpoint: str, *, used_fallback: bool
 ) -> Answer:
+    """Turns a checked result into a `Verdict` for a named decision, or else into an `Answer`."""
     probabilities = dict(zip(result["option_ids"], result["probabilities"], strict=True))
     common = {
         "id": result["id"],
@@ -60,6 +65,7 @@ def typed_answer(
 
 
 def checked(result: object, row: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the result if it is a well-formed answer to this row, and raises otherwise."""
     if not isinstance(result, dict):
         fault = "holds no result"
     elif result.get("id") != row["id"] or not _has_options_of(result, row):
@@ -67,7 +73,7 @@ def checked(result: object, row: Mapping[str, Any]) -> dict[str, Any]:
     elif not _is_distribution(result.get("probabilities"), len(result["option_ids"])):
         fault = "holds no probabilities that sum to 1"
     elif is_named(row) and not _has_verdict(result):
-        fault = "holds no sound choice, confidence and action"
+        fault = "holds no valid choice, confidence and action"
     else:
         return result
     raise LogitgateError(f"the answer to row {row['id']} {fault}", "is this a decision server?")

@@ -1,4 +1,4 @@
-"""Rows as they travel, and the server's checks on them, made before they do."""
+"""Encodes rows for a request, and runs the server's checks on them before they are sent."""
 
 import json
 from typing import Any
@@ -11,18 +11,18 @@ ENVELOPE_BYTES = 256
 
 
 def encode(document: object) -> bytes:
-    """Half a surrogate pair goes out escaped, for the server to name."""
+    """Encodes a document as UTF-8 JSON. A lone surrogate is escaped, for the server to report."""
     return json.dumps(document, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 def check_row(row: Any) -> None:
-    """Raises the `RequestError` that a server would, short of counting tokens."""
+    """Raises the `RequestError` that a server would, except that it cannot count tokens."""
     parse_any_row(row)
     check_body_size(len(encode(row)) + ENVELOPE_BYTES)
 
 
 def as_json_data(row: object) -> Any:
-    """What JSON makes of an application's values: lists of its tuples, and text of its keys."""
+    """Returns a row after a round trip through JSON, which makes tuples lists and keys text."""
     try:
         return json.loads(json.dumps(row, allow_nan=False))
     except (TypeError, ValueError, RecursionError) as error:

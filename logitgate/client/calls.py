@@ -1,4 +1,7 @@
-"""What the sync and the async client both do: rows in, answers out, waiting left to them."""
+"""The logic that the sync and async clients share, which turns rows into answers.
+
+It is written as generators that leave the waiting to each client (see `waiting`).
+"""
 
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,9 +21,10 @@ from logitgate_adapter.errors import RequestError
 from logitgate_adapter.wire import State
 
 WINDOW_ROWS = 1024
-"""How far ahead a stream reads to find rows that share a state."""
+"""How many rows a stream reads ahead, to find those that share a state."""
 
 Outcome = Answer | LogitgateError
+"""What a call with many rows returns for each one: its answer, or the error that it met."""
 
 
 def named_row(
@@ -44,7 +48,10 @@ def answer_one(router: Router, row: Mapping[str, Any]) -> Steps[Answer]:
 
 
 def plan(router: Router, rows: Iterable[Mapping[str, Any]]) -> Iterator[Steps[dict[int, Outcome]]]:
-    """Independent pieces of work. Each gives the outcomes of some rows, by their places."""
+    """Splits rows into independent pieces of work.
+
+    Each piece returns the outcomes of some rows, keyed by their positions in `rows`.
+    """
     numbered = enumerate(rows)
     while window := list(islice(numbered, WINDOW_ROWS)):
         sound: dict[int, Mapping[str, Any]] = {}
@@ -61,6 +68,7 @@ def plan(router: Router, rows: Iterable[Mapping[str, Any]]) -> Iterator[Steps[di
 
 
 def _known(outcomes: dict[int, Outcome]) -> Steps[dict[int, Outcome]]:
+    """Wraps outcomes that are already known as a piece of work that never waits."""
     yield from ()
     return outcomes
 
@@ -73,7 +81,8 @@ def _answer_group(router: Router, group: NumberedRows) -> Steps[dict[int, Outcom
             return dict.fromkeys(group, error)
     else:
         return dict(zip(group, answers, strict=True))
-    # Only the server can count tokens or time. Halving finds what fits, and whose fault it was.
+    # Only the server can count tokens or time, so halve the group until each part fits or the
+    # row at fault is alone.
     first, second = halves(group)
     return (yield from _answer_group(router, first)) | (yield from _answer_group(router, second))
 
@@ -95,7 +104,7 @@ def _results(rows: list[Mapping[str, Any]], reply: Reply) -> list[dict[str, Any]
 
 
 def _validated(row: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The row as the server will read it, once it has passed the server's own checks."""
+    """Returns the row as the server will read it, or raises the refusal that the server would."""
     try:
         copy: dict[str, Any] = as_json_data(row)
         check_row(copy)

@@ -1,4 +1,7 @@
-"""The two clients. Make one for the life of a program: it holds the budget and the breaker."""
+"""The sync and async clients.
+
+Keep one for the life of a program, because it holds the retry budget and the circuit breaker.
+"""
 
 import asyncio
 from collections import deque
@@ -19,7 +22,7 @@ from logitgate_adapter.settings import Settings
 from logitgate_adapter.wire import State
 
 MAX_IN_FLIGHT = 256
-"""Of an async client's calls, each of which holds a thread. The rest wait for their turn."""
+"""The most calls that an async client runs at once, since each holds a thread. Others wait."""
 
 
 class _BaseClient:
@@ -30,7 +33,7 @@ class _BaseClient:
         fallback: Transport | None = None,
         policy: Policy | None = None,
     ) -> None:
-        """Takes over the transports."""
+        """Takes ownership of the transports, and closes them when the client is closed."""
         self._router = Router(transport, fallback, policy or Policy())
 
     @classmethod
@@ -44,9 +47,10 @@ class _BaseClient:
         session: Any = None,
         policy: Policy | None = None,
     ) -> Self:
-        """By SageMaker name, or by `ENV/NAME`, which brings the manifest's region and fallback.
+        """Returns a client for an endpoint, given as a SageMaker name or as `ENV/NAME`.
 
-        `session` is a `boto3.Session`, for other credentials than the default ones.
+        With `ENV/NAME`, the region and the fallback default to the manifest's. `session` is a
+        `boto3.Session` to use in place of the default credentials.
         """
         target = Target(
             endpoint=endpoint, region=region, manifests=Path(manifests), session=session
@@ -58,7 +62,7 @@ class _BaseClient:
     def for_url(
         cls, url: str, *, fallback: str | None = None, policy: Policy | None = None
     ) -> Self:
-        """A URL that ends in /v1/systemone is asked in that API."""
+        """Returns a client for a URL. One that ends in /v1/systemone uses the System One API."""
         first, second = Target(url=url).connect_with_fallback(fallback)
         return cls(first, fallback=second, policy=policy)
 
@@ -71,7 +75,7 @@ class _BaseClient:
         settings: Settings = LOCAL_SETTINGS,
         policy: Policy | None = None,
     ) -> Self:
-        """Fetches a model of the manifest, and runs it in this process."""
+        """Returns a client that downloads a model of the manifest and runs it in this process."""
         return cls(Target(model=name, manifests=Path(manifests)).connect(settings), policy=policy)
 
     def close(self) -> None:
@@ -79,7 +83,10 @@ class _BaseClient:
 
 
 class Client(_BaseClient):
-    """Safe to share between threads."""
+    """Asks a server for decisions, with retries and an optional fallback.
+
+    Make one with `for_endpoint`, `for_url` or `for_model`. It is safe to share between threads.
+    """
 
     def decide(
         self,
@@ -89,7 +96,10 @@ class Client(_BaseClient):
         id: str | None = None,
         known_options: Iterable[str] | None = None,
     ) -> Verdict:
-        """A decision of the manifest. A choice outside `known_options` comes back for review."""
+        """Asks for a named decision about a state.
+
+        If the choice is not among `known_options`, the action is to review it.
+        """
         row = calls.named_row(name, state, id, known_options)
         return cast(Verdict, run(calls.answer_one(self._router, row)))
 
@@ -102,16 +112,16 @@ class Client(_BaseClient):
         id: str | None = None,
         layout: str | None = None,
     ) -> Answer:
-        """A question of your own. `options` maps each id to its description."""
+        """Asks a question of your own. `options` maps each option's id to its description."""
         row = calls.question_row(state, question, options, id, layout)
         return run(calls.answer_one(self._router, row))
 
     def decide_many(self, rows: Iterable[Mapping[str, Any]]) -> list[Outcome]:
-        """For each row, in order, its answer or its error. A row without an id gets its number."""
+        """Returns each row's answer or error, in order. A row without an id gets its number."""
         return list(self.stream(rows))
 
     def stream(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Outcome]:
-        """`decide_many` for any number of rows, in constant memory."""
+        """Yields what `decide_many` returns, in constant memory however many rows there are."""
         ready: dict[int, Outcome] = {}
         place = 0
         for outcomes in self._each(calls.plan(self._router, rows)):
@@ -121,6 +131,7 @@ class Client(_BaseClient):
                 place += 1
 
     def _each(self, work: Iterable[Steps[T]]) -> Iterator[T]:
+        """Runs up to the policy's `concurrency` pieces at once, and yields results in order."""
         running: deque[Future[T]] = deque()
         for steps in work:
             running.append(in_background(run, steps))
@@ -136,7 +147,7 @@ class Client(_BaseClient):
 
 
 class AsyncClient(_BaseClient):
-    """`Client` for asyncio. A cancelled call sends nothing more."""
+    """The asyncio counterpart of `Client`. A cancelled call sends no further requests."""
 
     async def decide(
         self,
@@ -146,6 +157,7 @@ class AsyncClient(_BaseClient):
         id: str | None = None,
         known_options: Iterable[str] | None = None,
     ) -> Verdict:
+        """Asks for a named decision about a state, as `Client.decide` does."""
         row = calls.named_row(name, state, id, known_options)
         return cast(Verdict, await self._run(calls.answer_one(self._router, row)))
 
@@ -158,10 +170,12 @@ class AsyncClient(_BaseClient):
         id: str | None = None,
         layout: str | None = None,
     ) -> Answer:
+        """Asks a question of your own, as `Client.ask` does."""
         row = calls.question_row(state, question, options, id, layout)
         return await self._run(calls.answer_one(self._router, row))
 
     async def decide_many(self, rows: Iterable[Mapping[str, Any]]) -> list[Outcome]:
+        """Returns each row's answer or error, in order, as `Client.decide_many` does."""
         work = calls.plan(self._router, rows)
         outcomes: dict[int, Outcome] = {}
 

@@ -1,4 +1,4 @@
-"""How a call fails. Every one is a `LogitgateError`."""
+"""The errors for a request that a server refuses. Each is a `LogitgateError`."""
 
 from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
@@ -23,7 +23,7 @@ class BadRequestError(RefusedError):
 
 
 class TooSlowError(RefusedError):
-    """The request cannot finish in its time there. It may on other hardware, or with more time."""
+    """The server cannot finish the request in time. Faster hardware or more time may help."""
 
 
 class OverloadedError(RefusedError):
@@ -31,6 +31,7 @@ class OverloadedError(RefusedError):
 
 
 def refusal(reply: Reply) -> RefusedError:
+    """Returns the error of the right class for a server's error reply."""
     if reply.json().get("code") == Code.TOO_SLOW:
         return TooSlowError(reply)
     if reply.bad_input:
@@ -39,7 +40,7 @@ def refusal(reply: Reply) -> RefusedError:
 
 
 def about_rows(error: LogitgateError) -> bool:
-    """Whether other rows would have fared better."""
+    """Returns whether the rows caused the error, so that other rows might have succeeded."""
     if isinstance(error, BadRequestError | TooSlowError):
         return True
     return isinstance(error, RefusedError) and error.code == Code.NON_FINITE_LOGITS

@@ -8,11 +8,14 @@ from logitgate.client.bodies import ENVELOPE_BYTES, encode
 from logitgate_adapter.wire import MAX_BODY_BYTES
 
 NumberedRows = Mapping[int, Mapping[str, Any]]
-"""By their place in the caller's order."""
+"""Rows, keyed by their positions in the caller's input."""
 
 
 def groups(rows: NumberedRows, most: int) -> Iterator[NumberedRows]:
-    """Rows about one state travel together, so that one instance reads that state once."""
+    """Yields groups of up to `most` rows, each of which fits in one request.
+
+    Rows with the same state are kept together, so that one instance reads that state only once.
+    """
     by_state: dict[str, list[int]] = {}
     for place, row in rows.items():
         by_state.setdefault(json.dumps(row["state"]), []).append(place)

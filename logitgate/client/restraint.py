@@ -1,4 +1,7 @@
-"""What keeps a client from adding to an outage. Both are shared by all of its calls."""
+"""A retry budget and a circuit breaker, which keep a client from making an outage worse.
+
+All of a client's calls share them.
+"""
 
 import threading
 import time
@@ -13,7 +16,11 @@ LONGEST_REST_SECONDS = 16.0
 
 
 class RetryBudget:
-    """Each call earns `share` of a retry, and a few can be saved up. None allows every retry."""
+    """Limits retries to a share of calls.
+
+    Each call earns `share` of a retry, and a few can be saved up. A `share` of None allows every
+    retry.
+    """
 
     def __init__(self, share: float | None) -> None:
         self._share = share
@@ -25,6 +32,7 @@ class RetryBudget:
             self._saved = min(BURST_RETRIES, self._saved + (self._share or 0))
 
     def spend(self) -> bool:
+        """Takes one retry from the budget, and returns whether there was one to take."""
         with self._lock:
             if self._share is None:
                 return True
@@ -34,7 +42,10 @@ class RetryBudget:
 
 
 class Breaker:
-    """Opens when several recent requests have failed. After each rest, one call probes."""
+    """A circuit breaker, which opens when several recent requests have failed.
+
+    While it is open, it admits one call as a probe after each rest. A success closes it.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -48,7 +59,11 @@ class Breaker:
         return self._rest > 0
 
     def admits(self) -> bool:
-        """Each probe doubles the rest at once, so one that hangs or is cancelled needs no care."""
+        """Returns whether a call may go ahead, because the breaker is closed or a probe is due.
+
+        The rest doubles as soon as a probe is admitted, so one that hangs or is cancelled needs no
+        special handling.
+        """
         with self._lock:
             if not self.open:
                 return True
@@ -58,12 +73,13 @@ class Breaker:
             return True
 
     def record(self, *, failed: bool, sent: float) -> None:
+        """Records how a request ended. `sent` is the time at which it was sent."""
         with self._lock:
             if not self.open:
                 self._failed.append(failed)
                 if sum(self._failed) >= FAILURES_TO_OPEN:
                     self._probed, self._rest = self._clock(), FIRST_REST_SECONDS
-            # An answer to what was queued before the breaker opened says nothing about now.
+            # A late answer to a request from before the breaker opened does not show recovery.
             elif not failed and sent >= self._probed:
                 self._failed.clear()
                 self._rest = 0

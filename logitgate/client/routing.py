@@ -1,4 +1,4 @@
-"""Gets one request answered: by the primary, after a pause, or by the fallback."""
+"""Sends a request to the primary server, retries it, and turns to the fallback if that fails."""
 
 import logging
 import math
@@ -29,15 +29,18 @@ _LOG = logging.getLogger("logitgate.client")
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
+    """A client's settings for timeouts, retries and the grouping of rows into requests."""
+
     timeout_seconds: float = 120
-    """For a request, with its retries and its fallback, for which half of it is kept."""
+    """The time for a request and all its retries. If there is a fallback, half is kept for it."""
     pause_seconds: Sequence[float] = (0.25, 1, 4)
-    """The longest pause before each retry of a busy endpoint. Empty for no retries."""
+    """The longest pause before each retry of a busy endpoint. Leave it empty for no retries."""
     retry_share: float | None = 0.1
-    """Retries per call that the client may spend, beyond a burst of ten. None lifts the budget."""
+    """The retries that each call earns. Up to ten can be saved, and None removes the budget."""
     rows_per_request: int = 8
+    """The most rows that a call with many rows puts in one request."""
     concurrency: int = 1
-    """Requests in flight for one call with many rows. One keeps one instance busy."""
+    """The requests that a call with many rows has in flight. Each keeps one instance busy."""
 
     def __post_init__(self) -> None:
         if not (self.timeout_seconds > 0 and self.concurrency >= 1):
@@ -49,6 +52,8 @@ class Policy:
 
 
 class Route:
+    """The transport to one server, with its own retry budget and circuit breaker."""
+
     def __init__(self, transport: Transport, policy: Policy, *, is_fallback: bool) -> None:
         self.transport = transport
         self.name: str = getattr(transport, "name", type(transport).__name__)
@@ -58,6 +63,8 @@ class Route:
 
 
 class Router:
+    """Sends requests to a primary server and an optional fallback, as a `Policy` directs."""
+
     def __init__(self, primary: Transport, fallback: Transport | None, policy: Policy) -> None:
         self.policy = policy
         self._routes = [Route(primary, policy, is_fallback=False)]
@@ -67,17 +74,20 @@ class Router:
     def exchange(
         self, document: Mapping[str, Any], read: Callable[[Reply], T], seconds: float | None = None
     ) -> Steps[tuple[T, Route]]:
-        """`read` raises `LogitgateError` for an unsound reply, which counts as a failure."""
+        """Sends a request, and returns what `read` makes of the reply, and the route that answered.
+
+        `read` raises `LogitgateError` for a malformed reply, which counts as that route's failure.
+        """
         seconds = self.policy.timeout_seconds if seconds is None else seconds
         started = time.monotonic()
-        # A resting primary is still the last resort, so the breaker alone never fails a call.
+        # If the primary's breaker is open, it is tried last, so the breaker never fails a call.
         *first, last = self._routes if self._routes[0].breaker.admits() else self._routes[::-1]
         for route in first:
             try:
                 value = yield from self._with_retries(route, document, read, started + seconds / 2)
                 return value, route
             except LogitgateError as error:
-                # The caller halves a group, which keeps its sound rows on this route.
+                # Let the caller split a group with a bad row, so its good rows stay on this route.
                 divisible = "decisions" in document and about_rows(error)
                 if divisible or isinstance(error, BadRequestError):
                     raise
@@ -105,7 +115,7 @@ class Router:
                 return (yield from _attempt(route, document, read, deadline))
             except (OverloadedError, UnreachableError) as error:
                 busy = isinstance(error, OverloadedError)
-                # A connection may just have gone stale. That earns one retry on the last route.
+                # The last route retries an unreachable server once, in case a connection was stale.
                 worthwhile = (busy or retries == 0) if last else (busy and not route.breaker.open)
                 pause = longest * random.uniform(0.5, 1)
                 in_time = time.monotonic() + pause < deadline
@@ -120,7 +130,8 @@ def _attempt(
 ) -> Steps[T]:
     sent = time.monotonic()
     seconds = min(max(deadline - sent, 0.001), threading.TIMEOUT_MAX)
-    if 1000 * seconds < Settings.time_limit_ms:  # So that the server drops what we stop awaiting.
+    # Tell the server our deadline, so that it drops the work once we have stopped waiting.
+    if 1000 * seconds < Settings.time_limit_ms:
         document = {**document, "deadline_ms": math.ceil(1000 * seconds)}
     future = in_background(route.transport.send, encode(document))
     yield Wait(seconds, until=future)

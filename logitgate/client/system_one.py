@@ -1,4 +1,4 @@
-"""Any System One server as a target for our rows: the hosted API, llama.cpp's, or our own."""
+"""Sends logitgate's rows to any System One server: the hosted API, llama.cpp's, or our own."""
 
 import math
 import os
@@ -17,11 +17,14 @@ DEFAULT_MODEL = "jev-latest"
 ROUNDING = 0.02
 """Probabilities whose sum is this close to 1 are rescaled, as JevBench does."""
 SMALLEST = 1e-12
-"""Stands in for a probability of 0, whose logarithm JSON cannot hold."""
+"""The stand-in for a probability of 0, whose logarithm JSON cannot hold."""
 
 
 class SystemOneTransport:
-    """Asks each row as a `choice`, in the server's own layout. Results name no release."""
+    """A transport that asks each row as a System One `choice` question.
+
+    The server chooses the prompt's layout, and the results name no release.
+    """
 
     def __init__(self, url: str) -> None:
         self._key = os.getenv(KEY_VARIABLE, "").strip()
@@ -76,7 +79,7 @@ def _askable(row: Row | NamedRow) -> Row:
 
 
 def _question(row: Row) -> dict[str, Any]:
-    # The server puts each name before its text, so a row that does so too would say it twice.
+    # The server writes "ID: " before each description, so remove it if the row has it already.
     criteria = {
         option.id: option.description.removeprefix(f"{option.id}: ") or None
         for option in row.options
@@ -109,7 +112,7 @@ def _result(row: Row, reply: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _message(detail: object) -> str:
-    """Servers word their errors in several shapes."""
+    """Extracts the text of an error, which different servers send in different shapes."""
     match detail:
         case str():
             return detail

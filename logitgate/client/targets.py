@@ -1,4 +1,4 @@
-"""Names what is to answer a request, and connects to it."""
+"""Describes the local model, URL or endpoint that is to answer requests, and connects to it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # It loads pydantic, which a client of a URL or a SageMaker n
     from logitgate.models.laptop import LocalModel
 
 LOCAL_SETTINGS = Settings(time_limit_ms=3_600_000, max_wait_ms=3_600_000)
-"""A model in this process may take its time, since no SageMaker limit applies to it."""
+"""The settings for a model in this process. It gets an hour, since no SageMaker limit applies."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,7 @@ class Target:
     """A model file that the manifest need not pin. `prompt` is its prompt version."""
     prompt: str | None = None
     url: str | None = None
-    """A URL that ends in /v1/systemone is asked in that API."""
+    """A server's URL. One that ends in /v1/systemone is called with the System One API."""
     endpoint: str | None = None
     """`ENV/NAME`, or a SageMaker name. `region` and `session` say how to reach it."""
     region: str | None = None
@@ -56,19 +56,19 @@ class Target:
 
     @property
     def name(self) -> str:
-        """A results file is bound to this name, so its form must not change."""
+        """The target's name. Results files hash it, so its form must not change."""
         return self.model or self.url or self.endpoint or f"{self.gguf} {self.prompt}"
 
     @cached_property
     def address(self) -> Address:
-        """Where SageMaker has the endpoint."""
+        """The endpoint's SageMaker name, region and fallback."""
         return locate(self.endpoint or "", self.manifests, region=self.region)
 
     def local_model(self, progress: Progress = silent) -> "LocalModel":
         """Returns the model's file and release, after downloading it if need be."""
         from logitgate.models import laptop
 
-        laptop.require_local_extra()  # Find this out before a download of gigabytes.
+        laptop.require_local_extra()  # Check this before downloading gigabytes.
         if self.gguf:
             model = laptop.unpinned_model(self.gguf, self.prompt or DEFAULT_PROMPT)
             return replace(model, manifests=self.manifests)

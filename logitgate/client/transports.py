@@ -1,4 +1,4 @@
-"""The ways to reach a decision server. Each moves one body there and one reply back."""
+"""The ways to reach a decision server. Each sends one request body and returns one reply."""
 
 import asyncio
 import json
@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     from logitgate_adapter.service import Service
 
 TIMEOUT_SECONDS = 70
-"""Past SageMaker's 60, so that its own error arrives instead of ours."""
+"""The read timeout. It is longer than SageMaker's 60 s, so that SageMaker's error arrives first."""
 CONNECT_SECONDS = 5
 _PASSING_STATUSES = (429, 500, 503)
-"""Of SageMaker's own errors, those that a retry may cure. Throttling is a 400."""
+"""The statuses of SageMaker's own errors that a retry may cure.
+
+Throttling is a 400, so it is recognized by its code instead.
+"""
 
 
 class UnreachableError(LogitgateError):
@@ -30,16 +33,20 @@ class UnreachableError(LogitgateError):
 
 @dataclass(frozen=True)
 class Reply:
+    """A server's reply to one request."""
+
     status: int
-    """The container's own, also where SageMaker has wrapped it."""
+    """The HTTP status that the container gave, even if SageMaker wrapped it in another."""
     body: bytes
 
     @classmethod
     def of(cls, document: object, status: int = 200) -> "Reply":
+        """Returns a reply whose body is the document as JSON."""
         return cls(status, json.dumps(document).encode())
 
     @classmethod
     def refusing(cls, error: RequestError) -> "Reply":
+        """Returns the reply that a server would send for this error."""
         return cls.of(error.body(), error.status)
 
     @property
@@ -51,7 +58,7 @@ class Reply:
         return self.status == 503 and self.json().get("retryable") is True
 
     def json(self) -> dict[str, Any]:
-        """Empty unless the body is a JSON object."""
+        """Returns the parsed body, or an empty dictionary if it is not a JSON object."""
         try:
             document = json.loads(self.body)
         except ValueError:
@@ -60,15 +67,22 @@ class Reply:
 
 
 class Transport(Protocol):
+    """The interface through which a client reaches a server."""
+
     def send(self, body: bytes) -> Reply:
-        """Safe to call from several threads. Raises `LogitgateError` if no server answered."""
+        """Sends a request body and returns the reply.
+
+        Raises `LogitgateError` if no server answered. It must be safe to call from several threads.
+        """
 
     def close(self) -> None: ...
 
 
 class HttpTransport:
+    """A transport to a server at a URL."""
+
     def __init__(self, url: str, *, route: str = "/invocations", key: str | None = None) -> None:
-        """`url` may end in the route or not. `key` is sent as a bearer token."""
+        """Adds `route` to `url` unless it is there already. `key` is sent as a bearer token."""
         self.name = route_url(url, route)
         self._client = http_client(key)
 
@@ -84,6 +98,7 @@ class HttpTransport:
 
 
 def route_url(url: str, route: str) -> str:
+    """Checks a URL, and returns it with `route` at its end exactly once."""
     address = re.match(r"https?://(\[[^]]+]|[^/:]+)(:(?P<port>\d+))?(/|$)", url)
     if not address or int(address["port"] or 0) > 65535:
         raise InputError(f'"{url}" is not a URL', "write one like http://127.0.0.1:8080")
@@ -105,8 +120,10 @@ def no_answer(url: str, error: Exception) -> UnreachableError:
 
 
 class SageMakerTransport:
+    """A transport to a SageMaker endpoint."""
+
     def __init__(self, endpoint: str, region: str | None = None, *, session: Any = None) -> None:
-        """`session` is a `boto3.Session`, for other credentials than the default ones."""
+        """Uses the credentials of `session`, a `boto3.Session`, or else the default ones."""
         self.name = endpoint
         self._client = runtime_client(region, session)
 
@@ -126,6 +143,7 @@ class SageMakerTransport:
 
 
 def runtime_client(region: str | None, session: Any = None) -> Any:
+    """Returns a boto3 client for invoking endpoints, with botocore's own retries turned off."""
     import boto3
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError
@@ -147,7 +165,7 @@ def runtime_client(region: str | None, session: Any = None) -> Any:
 
 
 def unwrap(error: Exception, endpoint: str, region: str) -> Reply:
-    """The reply inside one of botocore's errors. Raises if it holds none."""
+    """Returns the reply inside a botocore error, or raises `UnreachableError` if it has none."""
     details = getattr(error, "response", None) or {}
     # Every refusal by the container reaches us as a 424 ModelError.
     if status := details.get("OriginalStatusCode"):
@@ -164,7 +182,7 @@ def unwrap(error: Exception, endpoint: str, region: str) -> Reply:
 
 
 class LocalTransport:
-    """A model in this process. Takes over the service."""
+    """A transport to a model in this process. Closing it closes the service."""
 
     name = "local"
 

@@ -1,4 +1,8 @@
-"""Lets one piece of logic serve threads and asyncio: it yields its waits, and a driver waits."""
+"""Lets the same logic run on threads and under asyncio.
+
+The logic is a generator that yields a `Wait` whenever it must pause, and `run` or `run_async` does
+the waiting.
+"""
 
 import asyncio
 import contextvars
@@ -14,15 +18,19 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Wait:
+    """A generator's request to be paused for some seconds."""
+
     seconds: float
     until: futures.Future[Any] | None = None
-    """Ends the wait early."""
+    """A future that ends the wait early when it completes."""
 
 
 Steps = Generator[Wait, None, T]
+"""A piece of work that yields its waits and returns a `T`."""
 
 
 def run(steps: Steps[T]) -> T:
+    """Runs the steps to their end, blocking at each wait, and returns their result."""
     while True:
         try:
             wait = next(steps)
@@ -36,6 +44,7 @@ def run(steps: Steps[T]) -> T:
 
 
 async def run_async(steps: Steps[T]) -> T:
+    """Runs the steps to their end, awaiting at each wait, and returns their result."""
     while True:
         try:
             wait = next(steps)
@@ -47,13 +56,16 @@ async def run_async(steps: Steps[T]) -> T:
             try:
                 await asyncio.wait([waiter], timeout=wait.seconds)
             finally:
-                waiter.cancel()  # Or asyncio would log its exception as never retrieved.
+                waiter.cancel()  # Otherwise asyncio logs its exception as never retrieved.
         else:
             await asyncio.sleep(wait.seconds)
 
 
 def in_background(function: Callable[..., T], *arguments: Any) -> futures.Future[T]:
-    """On a thread of its own: a pool's would hold up the program's exit, and die in a fork."""
+    """Calls a function on a new daemon thread, and returns its future.
+
+    A pool is not used, because its threads would delay the program's exit and not survive a fork.
+    """
     future: futures.Future[T] = futures.Future()
     future.set_running_or_notify_cancel()
 

@@ -17,14 +17,14 @@ from logitgate_adapter.transform import CONTENT_TYPE, EXECUTION_PARAMETERS
 from logitgate_build.layout import BATCH
 
 GPU_AMI = "al2-ami-sagemaker-batch-gpu-580"
-"""Driver 580, which CUDA 13 needs."""
+"""The host image for GPU jobs. It has NVIDIA driver 580, which CUDA 13 needs."""
 POLL_SECONDS = 15
 _RUNNING = ("InProgress", "Stopping")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TransformJob:
-    """One that is yet to start."""
+    """A Batch Transform job that has been planned but not started."""
 
     name: str
     model: str
@@ -38,7 +38,10 @@ class TransformJob:
         return S3Location(self.release.bucket, f"{BATCH}{self.name}/input/")
 
     def check_decision(self, aws: Aws, name: str) -> None:
-        """A decision that is not deployed would fail every row, once the job has been paid for."""
+        """Raises unless the deployed release has this decision.
+
+        Otherwise every row would fail, and only after the job had been paid for.
+        """
         described = S3Location(self.release.bucket, self.release.key + RELEASE_FILE).read(aws)
         names = [decision["name"] for decision in json.loads(described).get("decisions", [])]
         if name not in names:
@@ -73,7 +76,10 @@ class TransformJob:
 
 
 def plan_job(aws: Aws, endpoint: str, instance_type: str | None) -> TransformJob:
-    """Without `instance_type`, the endpoint's first that Batch Transform offers."""
+    """Plans a job that runs the endpoint's model.
+
+    `instance_type` defaults to the first of the endpoint's types that Batch Transform offers.
+    """
     described = aws.call("sagemaker", "describe_endpoint", EndpointName=endpoint)
     config = aws.call(
         "sagemaker", "describe_endpoint_config", EndpointConfigName=described["EndpointConfigName"]
@@ -93,7 +99,7 @@ def plan_job(aws: Aws, endpoint: str, instance_type: str | None) -> TransformJob
 
 
 def watch(aws: Aws, name: str) -> Iterator[Json]:
-    """The job's description, at each change of its status. The last one is final."""
+    """Yields the job's description each time its status changes, until the job has ended."""
     status = None
     while True:
         described = aws.call("sagemaker", "describe_transform_job", TransformJobName=name)

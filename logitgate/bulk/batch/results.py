@@ -18,6 +18,7 @@ from logitgate.errors import InputError, LogitgateError
 
 
 def check_unused(aws: Aws, out: str) -> None:
+    """Raises unless `out` is a usable local or S3 path for results, with no file there yet."""
     check_suffix(Path(out))
     if out.startswith("s3://"):
         place = S3Location.parse(out)
@@ -34,7 +35,10 @@ def check_unused(aws: Aws, out: str) -> None:
 
 
 def fetch_results(aws: Aws, job: Json, out: str) -> Mapping[str, int]:
-    """`job` is the description of one that has ended. A file here resumes, as decide's does."""
+    """Writes a finished job's results to `out`, and returns the answered and refused counts.
+
+    `job` is SageMaker's description of it. A partly written local file is resumed.
+    """
     if not out.startswith("s3://"):
         return _write(aws, job, Path(out))
     check_unused(aws, out)
@@ -57,10 +61,10 @@ def _write(aws: Aws, job: Json, path: Path) -> Mapping[str, int]:
 
 
 def _pairs(aws: Aws, job: Json) -> Iterator[tuple[AnyRow, ResultLine]]:
-    """Every staged row, in order, also where the job left it without a result."""
+    """Yields every staged row with its result, in order. A row left unscored gets an error."""
     inputs = S3Location.parse(job["TransformInput"]["DataSource"]["S3DataSource"]["S3Uri"])
     outputs = S3Location.parse(job["TransformOutput"]["S3OutputPath"])
-    # By name alone: SageMaker may put them in a subfolder of its choice.
+    # Match outputs by file name alone, because SageMaker may put them in a subfolder.
     written = {
         posixpath.basename(key): S3Location(outputs.bucket, key) for key in outputs.keys(aws)
     }
@@ -72,7 +76,7 @@ def _pairs(aws: Aws, job: Json) -> Iterator[tuple[AnyRow, ResultLine]]:
             yield row, _record(row, next(results, None))
     if key is None:
         raise LogitgateError(
-            f"{inputs} is empty, as it is 30 days after a job", "run the rows again"
+            f"{inputs} is empty (a job's rows are deleted after 30 days)", "run the rows again"
         )
 
 
@@ -80,7 +84,9 @@ def _lines(aws: Aws, place: S3Location) -> list[Any]:
     try:
         return [json.loads(line) for line in place.read(aws).splitlines() if line]
     except ValueError:
-        raise LogitgateError(f"{place} is not JSON Lines", "is this job one of ours?") from None
+        raise LogitgateError(
+            f"{place} is not JSON Lines", "check that logitgate started this job"
+        ) from None
 
 
 def _record(row: AnyRow, result: Any) -> ResultLine:

@@ -1,6 +1,6 @@
 """Puts rows into S3 as numbered shards.
 
-A row that cannot be sent is staged too, as a note of its fault, so that it keeps its place.
+An invalid row is staged too, as a note of its fault, so that it keeps its place in the results.
 """
 
 import re
@@ -18,19 +18,27 @@ from logitgate.errors import Problem
 
 SHARD_ROWS = 1000
 SHARD_BYTES = 8 << 20
-"""SageMaker deals out whole files to instances, and loses a whole file to a failure."""
+"""Shards are kept small, because SageMaker gives each instance whole files.
+
+A failure also loses a whole file.
+"""
 
 
 @dataclass
 class Staged:
+    """A summary of what `stage` uploaded."""
+
     shards: int = 0
     sound: int = 0
-    """Rows that are fit to be scored."""
+    """The number of rows that are valid and can be scored."""
     first_problem: Problem | None = None
 
 
 def source_rows(aws: Aws, source: str, defaults: Mapping[str, Any]) -> Iterator[AnyRow]:
-    """Of a file here, an S3 object, or every object in an S3 folder, numbered throughout."""
+    """Yields the rows of a local file, an S3 object, or every object in an S3 folder.
+
+    Row numbers continue from one object to the next.
+    """
     if not source.startswith("s3://"):
         with row_file(Path(source), defaults) as file:
             yield from file.rows()
@@ -46,6 +54,7 @@ def source_rows(aws: Aws, source: str, defaults: Mapping[str, Any]) -> Iterator[
 
 
 def stage(aws: Aws, rows: Iterable[AnyRow], inputs: S3Location) -> Staged:
+    """Uploads the rows as numbered JSON Lines files under `inputs`."""
     staged, shard = Staged(), bytearray()
 
     def put() -> None:
@@ -68,6 +77,7 @@ def stage(aws: Aws, rows: Iterable[AnyRow], inputs: S3Location) -> Staged:
 
 
 def staged_row(line: dict[str, Any]) -> AnyRow:
+    """Turns a line of a shard back into the row, or the `BadRow`, that was staged."""
     if "state" in line:
         return line
     return BadRow(id=line["id"], code=line["code"], problem=Problem(**line["problem"]))
@@ -79,6 +89,6 @@ def _objects(aws: Aws, source: S3Location) -> Iterator[S3Location]:
         return
     folder = S3Location(source.bucket, source.key and f"{source.key.rstrip('/')}/")
     for key in folder.keys(aws):
-        # Folder markers, and what Spark, Athena and their kin leave beside the data.
+        # Skip folder markers, and the metadata that tools like Spark and Athena leave behind.
         if not re.search(r"(^|/)([._][^/]*)?$|\.metadata$|_\$folder\$$", key):
             yield S3Location(source.bucket, key)
