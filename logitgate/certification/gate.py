@@ -13,7 +13,7 @@ from logitgate.evidence.store import Evidence, baseline_path, shipped_evidence
 from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.manifest import Decision, Manifest
 from logitgate.manifest.load import known_environment
-from logitgate.releases.gaps import GapKind, Requirement, requirements
+from logitgate.releases.gaps import GapKind, PoolRequirement, requirements
 from logitgate_adapter.decisions import DecisionPolicy
 
 
@@ -35,7 +35,7 @@ class GateReport:
     """The gate's results for every decision and pool of an environment."""
 
     environment: str
-    rows: Sequence[tuple[Requirement, GateResult]]
+    rows: Sequence[tuple[PoolRequirement, GateResult]]
     notes: Sequence[str]
 
     @property
@@ -84,7 +84,9 @@ def gate(manifest: Manifest, environment: str) -> GateReport:
     return GateReport(environment=environment, rows=rows, notes=notes)
 
 
-def _deciding(manifest: Manifest, environment: str, requirement: Requirement) -> Iterator[Evidence]:
+def _deciding(
+    manifest: Manifest, environment: str, requirement: PoolRequirement
+) -> Iterator[Evidence]:
     """Yields the evidence that must pass for a pool.
 
     That is the pool's own evidence, and also another instance type's if both have the same hardware

@@ -25,7 +25,7 @@ class GapKind(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Requirement:
+class PoolRequirement:
     """The need for evidence about one decision on one instance type of one endpoint."""
 
     decision: str
@@ -43,7 +43,7 @@ class Requirement:
         return f"{self.decision} on {self.endpoint} ({self.instance_type}): {self.cause}"
 
 
-def gaps(manifest: Manifest, environment: str) -> list[Requirement]:
+def gaps(manifest: Manifest, environment: str) -> list[PoolRequirement]:
     """Returns the requirements that lack current evidence.
 
     The gate judges whether the rest pass.
@@ -51,7 +51,7 @@ def gaps(manifest: Manifest, environment: str) -> list[Requirement]:
     return [required for required in requirements(manifest, environment) if required.lack]
 
 
-def requirements(manifest: Manifest, environment: str) -> Iterator[Requirement]:
+def requirements(manifest: Manifest, environment: str) -> Iterator[PoolRequirement]:
     """Yields a requirement for each decision on each pool of each decision endpoint."""
     endpoints = manifest.environments[environment].endpoints
     for name, decision in manifest.decisions.items():
@@ -81,7 +81,7 @@ def requirements(manifest: Manifest, environment: str) -> Iterator[Requirement]:
                 elif not review_only and not own:
                     lack, cause = _lack(found, terms, fingerprint, instance_type, others)
                     cause += f"; {fix}"
-                yield Requirement(
+                yield PoolRequirement(
                     decision=name,
                     endpoint=key,
                     instance_type=instance_type,

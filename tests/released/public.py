@@ -71,7 +71,8 @@ def _python(module):
         for name, signature in surface.entries(exported, thing):
             yield f"{name}{_arguments(signature) if signature else ''}"
         if inspect.isclass(thing) and issubclass(thing, Exception):
-            yield f"{exported} is a {thing.__base__.__name__}, with the code {thing.code}"
+            code = f", code {vars(thing)['code']}" if "code" in vars(thing) else ""
+            yield f"{exported} extends {thing.__base__.__name__}{code}"
 
 
 def _arguments(signature):

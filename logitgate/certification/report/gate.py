@@ -5,7 +5,7 @@ from typing import Any
 
 from logitgate.certification.gate import GateReport, GateResult
 from logitgate.evidence.verdict import Conclusion
-from logitgate.releases.gaps import Requirement
+from logitgate.releases.gaps import PoolRequirement
 from logitgate.terminal import aligned, printable
 
 _HEADINGS = ("decision", "endpoint", "pool", "automates", "wrong", "vs baseline", "result")
@@ -47,7 +47,7 @@ def _headline(report: GateReport) -> str:
     }[report.verdict]
 
 
-def _cells(requirement: Requirement, result: GateResult) -> list[str]:
+def _cells(requirement: PoolRequirement, result: GateResult) -> list[str]:
     automates = wrong = baseline = "-"
     if certificate := result.certificate:
         tally = certificate.step.automated
@@ -57,7 +57,7 @@ def _cells(requirement: Requirement, result: GateResult) -> list[str]:
     return [*place, automates, wrong, baseline, result.status]
 
 
-def _fields(requirement: Requirement, result: GateResult) -> dict[str, Any]:
+def _fields(requirement: PoolRequirement, result: GateResult) -> dict[str, Any]:
     certificate, comparison = result.certificate, result.comparison
     return {
         "decision": requirement.decision,

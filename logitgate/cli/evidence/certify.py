@@ -13,7 +13,7 @@ from logitgate.errors import InputError
 
 
 def certify(
-    name: Annotated[str | None, Argument(metavar="[DECISION]")] = None,
+    name: Annotated[str | None, Argument(metavar="DECISION")] = None,
     each_pool: Annotated[
         bool, Option("--each-pool", help="Certify on a temporary endpoint of each instance type.")
     ] = False,
