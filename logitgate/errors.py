@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-__all__ = ["FileError", "InputError", "LogitgateError", "Problem"]
+__all__ = ["MAX_PROBLEMS", "FileError", "InputError", "LogitgateError", "Problem", "suggest"]
 
 MAX_PROBLEMS = 20
 """Reading a file of rows or cases stops after this many problems."""
@@ -23,7 +23,9 @@ class LogitgateError(Exception):
     def __init__(self, cause: str = "", fix: str | None = None, code: str | None = None) -> None:
         separator = "\n" if "\n" in str(cause) else "; "  # After a list, the fix has its own line.
         super().__init__(f"{cause}{separator}{fix}" if fix else cause)
-        self.cause, self.fix, self.code = cause, fix, code or self.code
+        self.cause, self.fix = cause, fix
+        if code:
+            self.code = code
 
 
 class InputError(LogitgateError):

@@ -9,7 +9,7 @@ from logitgate_adapter.decisions import Action, Reason
 from logitgate_adapter.errors import RequestError, overloaded
 from logitgate_adapter.wire import NamedRow, Row, State, parse_request
 
-__all__ = ["FakeServer"]
+__all__ = ["Action", "FakeServer", "When"]
 
 _REASONS = {
     Action.AUTOMATE: Reason.CERTIFIED,

@@ -43,9 +43,7 @@ class EndpointTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         manifests: Path | str = "manifests",
         session: Any = None,
     ) -> None:
-        target = Target(
-            endpoint=endpoint, region=region, manifests=Path(manifests), session=session
-        )
+        target = Target(endpoint=endpoint, region=region, manifests=manifests, session=session)
         self._router = Router(*target.connect_with_fallback(fallback), Policy(pause_seconds=()))
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:

@@ -49,13 +49,19 @@ class _Finder:
 
 
 class _Alias:
-    """Loads an earlier module path, by putting today's module in its place."""
+    """Loads an earlier module path as today's module.
 
-    def create_module(self, _: ModuleSpec) -> None:
-        return None
+    It makes no placeholder module, since another thread could import that while this one waits.
+    """
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        module = importlib.import_module(MOVED[spec.name])
+        spec.loader_state = module.__spec__
+        return module
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = importlib.import_module(MOVED[module.__name__])
+        assert module.__spec__
+        module.__spec__ = module.__spec__.loader_state  # Python has just put our spec in its place.
 
 
 class _Lender:

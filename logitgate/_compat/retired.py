@@ -23,7 +23,7 @@ def json_rows(file: TextIO, name: str) -> Iterator[tuple[int, Any]]:
 def endpoint_transports(
     endpoint: str, fallback: str | None, region: str | None, manifests: Path | str, session: Any
 ) -> tuple[Transport, Transport | None]:
-    target = Target(endpoint=endpoint, region=region, manifests=Path(manifests), session=session)
+    target = Target(endpoint=endpoint, region=region, manifests=manifests, session=session)
     return target.connect_with_fallback(fallback)
 
 
@@ -32,4 +32,4 @@ def url_transport(url: str) -> Transport:
 
 
 def model_transport(name: str, manifests: Path | str, settings: Settings) -> Transport:
-    return Target(model=name, manifests=Path(manifests)).connect(settings)
+    return Target(model=name, manifests=manifests).connect(settings)

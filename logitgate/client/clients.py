@@ -52,9 +52,7 @@ class _BaseClient:
         With `ENV/NAME`, the region and the fallback default to the manifest's. `session` is a
         `boto3.Session` to use in place of the default credentials.
         """
-        target = Target(
-            endpoint=endpoint, region=region, manifests=Path(manifests), session=session
-        )
+        target = Target(endpoint=endpoint, region=region, manifests=manifests, session=session)
         first, second = target.connect_with_fallback(fallback)
         return cls(first, fallback=second, policy=policy)
 
@@ -76,7 +74,7 @@ class _BaseClient:
         policy: Policy | None = None,
     ) -> Self:
         """Returns a client that downloads a model of the manifest and runs it in this process."""
-        return cls(Target(model=name, manifests=Path(manifests)).connect(settings), policy=policy)
+        return cls(Target(model=name, manifests=manifests).connect(settings), policy=policy)
 
     def close(self) -> None:
         self._router.close()

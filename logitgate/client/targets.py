@@ -37,7 +37,7 @@ class Target:
     """`ENV/NAME`, or a SageMaker name. `region` and `session` say how to reach it."""
     region: str | None = None
     session: Any = None
-    manifests: Path = Path("manifests")
+    manifests: Path | str = "manifests"
 
     @classmethod
     def parse(cls, text: str, manifests: Path) -> Self:
@@ -71,8 +71,8 @@ class Target:
         laptop.require_local_extra()  # Check this before downloading gigabytes.
         if self.gguf:
             model = laptop.unpinned_model(self.gguf, self.prompt or DEFAULT_PROMPT)
-            return replace(model, manifests=self.manifests)
-        return laptop.fetch_model(self.manifests, self.model or "", progress)
+            return replace(model, manifests=Path(self.manifests))
+        return laptop.fetch_model(Path(self.manifests), self.model or "", progress)
 
     def connect(self, settings: Settings = LOCAL_SETTINGS) -> Transport:
         """Connects to this target alone. `settings` apply to a model that runs in this process."""
@@ -82,7 +82,10 @@ class Target:
             return LocalTransport(start_service(self.local_model(), settings, Telemetry(None)))
         if self.endpoint:
             return SageMakerTransport(self.address.name, self.address.region, session=self.session)
-        url = self.url or ""
+        if not (url := self.url):
+            raise InputError(
+                "the name of the target is empty", "give a model, a URL or an endpoint"
+            )
         return SystemOneTransport(url) if url.rstrip("/").endswith(ROUTE) else HttpTransport(url)
 
     def connect_with_fallback(self, named: str | None = None) -> tuple[Transport, Transport | None]:

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 
 @dataclass(frozen=True)
@@ -25,21 +24,6 @@ class ColumnNames:
             if name := next((name for name in map(fold, names) if name in folded), None):
                 found[field] = [index for index, text in enumerate(folded) if text == name]
         return found
-
-    def find_keys(self, keys: Sequence[str]) -> dict[str, str]:
-        """Maps each field to its key in a JSON object. A key that is spelt exactly is preferred."""
-        return {
-            field: min((keys[index] for index in found), key=lambda it: it not in self.names[field])
-            for field, found in self.find(keys).items()
-        }
-
-    def with_fields(self, item: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
-        """Returns the object with each field's value under the field's own name.
-
-        The order of keys is kept, because a results file hashes each row.
-        """
-        others = {key: it for key, it in item.items() if key in keys or key not in self.names}
-        return others | {field: item[key] for field, key in keys.items()}
 
     def is_header(self, cells: Sequence[str]) -> bool:
         return self.find(cells).keys() >= set(self.required)

@@ -13,7 +13,7 @@ from typing import Any
 
 from logitgate.errors import FileError, InputError, Problem, suggest
 from logitgate.files.columns import ColumnNames, fold
-from logitgate.files.text import decode
+from logitgate.files.text import decode, with_plain_newlines
 
 MAX_FILE_BYTES = 256 << 20
 MAX_TITLE_ROWS = 50
@@ -48,7 +48,7 @@ def is_binary(data: bytes) -> bool:
 
 def has_header(text: str, wanted: ColumnNames) -> bool:
     """Returns whether one of the first rows of the text has all the required headings."""
-    heads = _heads(_with_plain_newlines(text)).values()
+    heads = _heads(text).values()
     return any(wanted.is_header(cells) for head in heads for _, cells in head)
 
 
@@ -67,11 +67,7 @@ def table_rows(
         raise _problem(name, 1, "this is an old or encrypted workbook; save it as xlsx or CSV")
     if sheet:
         raise InputError(f"{name} is not a workbook, so it has no sheets", "leave the sheet out")
-    return _delimited(_with_plain_newlines(decode(data, name, encoding)), name, wanted)
-
-
-def _with_plain_newlines(text: str) -> str:
-    return re.sub(r"\r+\n|\r", "\n", text)
+    return _delimited(with_plain_newlines(decode(data, name, encoding)), name, wanted)
 
 
 def _heads(text: str) -> dict[str, list[tuple[int, list[str]]]]:

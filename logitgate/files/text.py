@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,17 +32,17 @@ def open_bytes(source: Path | bytes, name: str) -> Iterator[ByteStream]:
             yield gzip.GzipFile(fileobj=data) if data.peek(2).startswith(_GZIP_MARK) else data
     except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
         cause = getattr(error, "strerror", None)
-        fix = "check the path" if cause else "save it again as UTF-8"
+        fix = "check the path" if cause else "check that it is whole, and save it as UTF-8"
         raise InputError(f"cannot read {name}: {cause or error}", fix) from None
 
 
-def as_text(data: ByteStream, stated: str | None = None, errors: str = "surrogateescape") -> TextIO:
+def as_text(data: ByteStream, errors: str = "surrogateescape") -> TextIO:
     """Wraps a byte stream as text.
 
     By default, a byte that cannot be decoded is kept as a surrogate, so that it spoils only its own
     line.
     """
-    return io.TextIOWrapper(data, _encoding(data.peek(4), stated)[1], errors)
+    return io.TextIOWrapper(data, encoding_of(data.peek(4))[1], errors)
 
 
 def encoding_of(data: bytes) -> tuple[bytes, str]:
@@ -51,7 +52,9 @@ def encoding_of(data: bytes) -> tuple[bytes, str]:
 
 def decode(data: bytes, name: str, stated: str | None = None, *, errors: str = "strict") -> str:
     """Decodes a file by its byte order mark, or else as the `stated` encoding, or else as UTF-8."""
-    mark, encoding = _encoding(data, stated)
+    mark, encoding = encoding_of(data)
+    if stated and not mark:
+        encoding = stated
     try:
         return data[len(mark) :].decode(encoding, errors)
     except LookupError:
@@ -62,6 +65,6 @@ def decode(data: bytes, name: str, stated: str | None = None, *, errors: str = "
         raise FileError([Problem(name, line, message)]) from None
 
 
-def _encoding(head: bytes, stated: str | None) -> tuple[bytes, str]:
-    mark, encoding = encoding_of(head)
-    return mark, encoding if mark else stated or encoding
+def with_plain_newlines(text: str) -> str:
+    """Ends every line with a line feed alone, also where a tool has doubled the carriage return."""
+    return re.sub(r"\r+\n|\r", "\n", text)

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from logitgate.errors import suggest
+from logitgate.errors import nearest_name, suggest
 from logitgate.manifest.yaml_file import Location, YamlFile
 
 _MAPPING = "write keys and values here, indented below it"
@@ -51,7 +51,7 @@ def check_schema(file: YamlFile, schema: type[BaseModel]) -> dict[str, Any]:
         if fault["type"] == "extra_forbidden":
             fields = _schema_at(schema, parent).model_fields
             fix = suggest(key, fields)
-            misspelt |= {(*parent, name) for name in fields if f'"{name}"' in fix}
+            misspelt.add((*parent, nearest_name(key, fields)))
             file.report(location, f'unknown key "{key}"; {fix}', subject=parent)
         elif fault["type"] == "missing":
             if location not in misspelt:

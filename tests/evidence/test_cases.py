@@ -96,7 +96,7 @@ def test_a_workbook_gives_its_one_sheet_of_cases(read, tmp_path):
         ("state,label,Label\nx,1,1\n", "two columns are named"),
         ('# May\n{"state": "x", "label": "1"}', "cases:1: this is not JSON"),
         ("state,label\n", "holds no cases"),
-        ("", "holds no cases"),
+        ("", 'no column "state"'),
         ('{"state": "x", "label": "1"}\n{"state": ', "cases:2: this is not JSON"),
         ("state,label\n" + "x" * (2 << 20) + ",1\n", "over 1 MiB"),
         (b"PK\x03\x04 cut short", "no xlsx workbook"),

@@ -38,7 +38,7 @@ def test_an_update_holds_both_fleets(sagemaker):
 
 def test_a_refusal_is_never_taken_for_absence(sagemaker):
     sagemaker.denied = {"DescribeEndpoint"}
-    with pytest.raises(AwsError, match=r"describe-endpoint \(AccessDenied.*; have your role"):
+    with pytest.raises(AwsError, match=r"describe-endpoint \(AccessDenied.*; ask for your role"):
         live_endpoint(Aws(), "any")
 
 

@@ -60,8 +60,8 @@ def test_forgotten_endpoints_are_listed_under_their_own_environment(account):
     ("reference", "message"),
     [
         ("Dev", 'nor an endpoint in us-east-1; did you mean "dev"?'),
-        ("dev/cpus", 'did you mean "cpu"?'),
-        ("dev/", "has no endpoint"),
+        ("dev/cpus", 'did you mean "dev/cpu"?'),
+        ("dev/", "is not in the manifest"),
         ("prod/cpu", '"prod" is not an environment'),
         ("a b", "names no environment or endpoint"),
     ],

@@ -26,6 +26,8 @@ def test_each_line_of_the_table_leads_to_the_same_object():
         "import logitgate.batch.places; logitgate.batch.places.Place.parse('s3://abc/d')",
         "from logitgate import names; assert names.__name__ == names.__spec__.name",
         "import logitgate.client; logitgate.transports.Reply",
+        "import logitgate; from concurrent.futures import ThreadPoolExecutor as Pool; "
+        "list(Pool(4).map(exec, ['from logitgate.transports import Reply'] * 4, [{}] * 4))",
         "from logitgate.evidence.runs import *; Header, RunHeader",
     ],
 )

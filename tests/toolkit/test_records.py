@@ -10,7 +10,7 @@ import pytest
 from logitgate.bulk.rows import BadRow, RowFile
 from logitgate.certification.cases import read_cases
 from logitgate.certification.outcomes import read_outcomes
-from logitgate.errors import InputError
+from logitgate.errors import FileError, InputError
 from logitgate.files import tables
 from logitgate.manifest import Cases
 
@@ -32,7 +32,6 @@ TSV = "\n".join(map("\t".join, TABLE))
 FILES = {
     "lines": LINES.encode(),
     "lines in UTF-16": LINES.encode("utf-16"),
-    "keys in capitals": LINES.replace('"id"', '"ID"').replace('"state"', '"State"').encode(),
     "indented objects": "".join(json.dumps(it, indent=1) for it in OBJECTS).encode(),
     "list": json.dumps(OBJECTS, indent=1).encode(),
     "table": TSV.encode("utf-8-sig"),
@@ -63,15 +62,24 @@ def test_the_content_says_what_a_file_is_whatever_its_name(tmp_path, name, kind,
 
 
 def test_a_broken_first_line_does_not_turn_json_lines_into_a_table(tmp_path):
-    (path := tmp_path / "export").write_text(f"Exported in May\n{LINES}")
+    (path := tmp_path / "export").write_text(f"Loading...\n{LINES.replace('donc', 'state, label, ')}")
     assert [isinstance(row, BadRow) for row in rows(path)] == [True, False, False]
     with pytest.raises(InputError, match="export:1: this is not JSON"):
         cases(path)
 
 
-def test_a_key_that_is_spelt_exactly_wins_over_one_in_capitals(tmp_path):
-    (path := tmp_path / "export").write_text('{"State": "CA", "state": "late", "label": "no"}')
-    assert (rows(path)[0]["state"], cases(path)[0][1]) == ("late", "late")
+def test_a_json_row_keeps_its_keys_and_a_case_matches_them_in_any_letter_case(tmp_path):
+    (path := tmp_path / "export").write_text('{"_id": {"$oid": "65a"}, "state": "late"}')
+    assert rows(path) == [{"id": "1", "name": "n", "_id": {"$oid": "65a"}, "state": "late"}]
+    path.write_text(LINES.replace('"id"', '"ID"').replace('"state"', '"State"'))
+    assert cases(path) == TABLE[1:]
+
+
+@pytest.mark.parametrize("content", [b"", b" \n", b"[]", LINES.encode("utf-16")[:-1]])
+def test_an_export_that_failed_is_not_taken_for_one_without_outcomes(tmp_path, content):
+    (path := tmp_path / "export").write_bytes(content)
+    with pytest.raises(FileError):
+        read_outcomes(path, ["yes", "no"])
 
 
 def test_an_outcome_with_a_decision_key_is_not_taken_for_a_request(tmp_path):
