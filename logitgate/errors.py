@@ -69,7 +69,7 @@ def suggest(given: str, known: Iterable[str], *, otherwise: str | None = None) -
 
     It offers the nearest known name. If none is near, it is `otherwise`, or a list of them all.
     """
-    names = list(known)
+    names = list(dict.fromkeys(known))
     if nearest := nearest_name(given, names):
         return f'did you mean "{nearest}"?'
     return otherwise or (f"choose from {', '.join(names)}" if names else "there are none yet")
