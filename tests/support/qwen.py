@@ -4,13 +4,14 @@ Their answers mean nothing. Their prompts, recurrent memory and speed are the re
 """
 
 import hashlib
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import gguf
 import numpy as np
+from filelock import FileLock
 
 from logitgate.laptop import cache_folder
 from tests.support.llama_source import llama_source, qwen_template
@@ -62,10 +63,10 @@ def cached_path(*key: object) -> Path:
 
 def random_qwen(shape: Shape = TINY, quantization: str = "Q8_0") -> Path:
     path = cached_path(shape, quantization)
-    if not path.exists():
-        draft = path.with_suffix(f".{os.getpid()}")
-        write_qwen(draft, shape, quantization)
-        draft.rename(path)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            write_qwen(draft := path.with_suffix(".part"), shape, quantization)
+            draft.rename(path)
     return path
 
 
@@ -109,7 +110,9 @@ def write_qwen(path: Path, shape: Shape, quantization: str) -> None:
     writer.close()
 
 
-def _add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
+@cache
+def _vocabulary() -> tuple[list[str], list[int], list[str]]:
+    """Its tokens, their types and its merges. Reading them is most of making a small model."""
     fields = gguf.GGUFReader(llama_source() / "models/ggml-vocab-qwen35.gguf").fields
     tokens, types, merges = (
         fields[f"tokenizer.ggml.{name}"].contents() for name in ("tokens", "token_type", "merges")
@@ -117,6 +120,11 @@ def _add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     for text in ("<think>", "</think>"):  # The real vocabulary has a token for each.
         spot = next(i for i in reversed(range(len(tokens))) if tokens[i].startswith("[PAD"))
         tokens[spot], types[spot] = text, gguf.TokenType.USER_DEFINED
+    return tokens, types, merges
+
+
+def _add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
+    tokens, types, merges = _vocabulary()
     spare = range(len(tokens), size)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("qwen35")
