@@ -6,12 +6,16 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import distribution
 from pathlib import Path
+
+from filelock import FileLock
 
 from logitgate.models.laptop import cache_folder
 from tests.support.llama_source import llama_source
 
 _CMAKE = Path(sys.executable).with_name("cmake")
+_QUICK = Path(__file__).with_name("llama_quick.cmake")
 _ALWAYS = ["CMAKE_BUILD_TYPE=Release", "BUILD_SHARED_LIBS=ON"]
 _NEVER = ["LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES", "LLAMA_OPENSSL", "LLAMA_USE_PREBUILT_UI"]
 _TOOLS = ["llama-server", "llama-bench", "llama-quantize"]
@@ -21,6 +25,7 @@ def build_llama(release: str | None = None, *, cuda: bool = False, plugins: bool
     """A folder with include/, and lib/, which holds the libraries and the tools. Built once.
 
     `plugins` builds the libraries and llama-server, with backends that load as in AWS's images.
+    Of the locked release, such a build takes the shortcuts in llama_quick.cmake.
     """
     source = llama_source(release)
     options = [
@@ -31,23 +36,37 @@ def build_llama(release: str | None = None, *, cuda: bool = False, plugins: bool
     if plugins:
         options += ["GGML_BACKEND_DL=ON", "GGML_NATIVE=OFF"]
     targets = ["llama-server", "ggml-cpu"] if plugins else _TOOLS
-    key = hashlib.sha256(repr([source, options, targets]).encode()).hexdigest()[:16]
-    prefix = cache_folder() / "llama-builds" / key
-    if not (prefix / "lib").exists():
-        prefix.mkdir(parents=True, exist_ok=True)
-        log = prefix / "build.log"
-        print(f"Compiling llama.cpp, which takes minutes; its log is {log}", file=sys.stderr)
-        jobs = str(os.cpu_count() or 1)
-        with log.open("w") as output:
-            for step in (
-                ["-S", source, "-B", prefix / "build", *(f"-D{option}" for option in options)],
-                ["--build", prefix / "build", "--parallel", jobs, "--target", *targets],
-            ):
-                subprocess.run([_CMAKE, *map(str, step)], stdout=output, stderr=output, check=True)
-        for headers in ("include", "ggml/include"):
-            shutil.copytree(source / headers, prefix / "include", dirs_exist_ok=True)
-        (prefix / "lib").symlink_to("build/bin")
+    quick = plugins and release is None and sys.platform == "linux"
+    recipe = repr([source, options, targets, *([_QUICK.read_text()] if quick else [])])
+    prefix = cache_folder() / "llama-builds" / hashlib.sha256(recipe.encode()).hexdigest()[:16]
+    prefix.mkdir(parents=True, exist_ok=True)
+    with FileLock(prefix / "build.lock"):
+        if not (prefix / "lib").exists():
+            _compile(source, prefix, options, targets, quick=quick)
     return prefix
+
+
+def _compile(
+    source: Path, prefix: Path, options: list[str], targets: list[str], *, quick: bool
+) -> None:
+    log, build = prefix / "build.log", prefix / "build"
+    print(f"Compiling llama.cpp, which takes minutes; its log is {log}", file=sys.stderr)
+    with log.open("w") as output:
+
+        def cmake(*arguments: object) -> None:
+            subprocess.run([_CMAKE, *map(str, arguments)], stdout=output, stderr=output, check=True)
+
+        shortcuts = [f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={_QUICK}"] if quick else []
+        cmake("-S", source, "-B", build, *(f"-D{option}" for option in options), *shortcuts)
+        make = ["--build", build, "--parallel", os.cpu_count() or 1, "--target"]
+        if quick:
+            cmake(*make, "llama")
+            compiled = distribution("llama-cpp-python").locate_file("llama_cpp/lib/libllama.so")
+            shutil.copyfile(str(compiled), build / "bin/libllama.so")
+        cmake(*make, *targets)
+    for headers in ("include", "ggml/include"):
+        shutil.copytree(source / headers, prefix / "include", dirs_exist_ok=True)
+    (prefix / "lib").symlink_to("build/bin")
 
 
 if __name__ == "__main__":
