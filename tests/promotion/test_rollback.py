@@ -1,17 +1,20 @@
 """Which entry a rollback chooses from each state of the stack. The rehearsal runs whole ones."""
 
+import json
+
 import pytest
 
 from logitgate.errors import LogitgateError
-from logitgate.operations.aws import AwsError
 from logitgate.promotion import rollback as module
 from logitgate.promotion.history import History, Pending
 from logitgate.promotion.served import Served
-from logitgate.promotion.stack import Snapshot, Stack
+from logitgate.promotion.stack import Snapshot
 from logitgate_build.layout import SERVED
-from tests.support.aws_services import SageMaker
+from tests.support.aws_services import RefusalError, SageMaker
+from tests.support.scripted_stack import ScriptedStack
 
 TYPE = "ml.c7i.xlarge"
+CLEANING = "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS"
 
 
 def endpoints(name):
@@ -19,50 +22,36 @@ def endpoints(name):
     return {"cpu": Served(release=name, sha256=name, instances=[TYPE], **fields)}
 
 
-class CloudFormation:
-    """One stack, whose template is a release's name."""
+class EndpointsStack(ScriptedStack):
+    """Its template holds only the name of the release that it serves."""
 
     def __init__(self, bucket, sagemaker):
+        super().__init__()
         self.bucket, self.sagemaker = bucket, sagemaker
-        self.statuses, self.faults = ["UPDATE_COMPLETE"], {}
 
     def serve(self, name):
-        self.name = name
+        self.name, self.template = name, json.dumps({"name": name})
         self.endpoint = self.sagemaker.add("logitgate-prod-cpu", {TYPE: 1}, release=name)
         self.bucket.write(SERVED, {"endpoints": {"cpu": endpoints(name)["cpu"].model_dump()}})
 
-    def describe(self):
-        return {"StackStatus": self.statuses[0]}
-
-    def wait(self):
-        while self.statuses[0].endswith("_IN_PROGRESS"):
-            self.statuses.pop(0)
-        return self.statuses[0]
-
-    def call(self, method, **parameters):
-        if fault := self.faults.pop(method, None):
-            raise fault
-        if method == "update_stack":
-            key = parameters["TemplateURL"].partition(f"{self.bucket.name}/")[2]
-            self.serve(self.bucket.read(key)["name"])
-            self.statuses = ["UPDATE_COMPLETE"]
-        elif method != "get_template":
-            self.statuses = ["UPDATE_ROLLBACK_COMPLETE"]
-        return {"TemplateBody": {"name": self.name}}
+    def update_stack(self, request):
+        if self.endpoint["EndpointStatus"] != "InService":
+            raise RefusalError("ValidationError", "the endpoint is changing")
+        if not (
+            template := self.bucket.read(request["TemplateURL"].split(self.bucket.name)[1][1:])
+        ):
+            raise RefusalError("ValidationError", "the template is gone")
+        reply = super().update_stack(request)
+        self.serve(template["name"])
+        return reply
 
 
 @pytest.fixture
 def stack(bucket, monkeypatch):
     """After the promotions of a and then b."""
-    with SageMaker() as sagemaker:
-        monkeypatch.setenv(sagemaker.variable, sagemaker.url)
-        stack = CloudFormation(bucket, sagemaker)
-        for name, method in {
-            "_describe": stack.describe,
-            "_call": stack.call,
-            "wait": stack.wait,
-        }.items():
-            monkeypatch.setattr(Stack, name, staticmethod(method))
+    with SageMaker() as sagemaker, EndpointsStack(bucket, sagemaker) as stack:
+        for service in (sagemaker, stack):
+            monkeypatch.setenv(service.variable, service.url)
         history = History(bucket)
         for name in "ab":
             stack.serve(name)
@@ -92,7 +81,7 @@ def promote_c(stack):
         (False, ["UPDATE_COMPLETE"], "b", ("a", ["b"])),
         (False, ["UPDATE_COMPLETE"], "c", ("b", ["c"])),
         (False, ["UPDATE_IN_PROGRESS"], "b", ("b", [])),
-        (False, ["UPDATE_COMPLETE_CLEANUP_IN_PROGRESS", "UPDATE_COMPLETE"], "c", ("b", ["c"])),
+        (False, [CLEANING, CLEANING, CLEANING, "UPDATE_COMPLETE"], "c", ("b", ["c"])),
         (True, ["UPDATE_COMPLETE"], "b", ("a", ["b"])),
         (True, ["UPDATE_COMPLETE"], "c", ("b", ["c"])),
         (True, ["UPDATE_IN_PROGRESS"], "b", ("b", ["c"])),
@@ -108,10 +97,16 @@ def test_it_leaves_what_is_served_or_arriving(stack, promoting, statuses, servin
 
 
 def test_an_interrupted_rollback_goes_no_further_when_run_again(stack):
+    def interrupt(**_):
+        raise KeyboardInterrupt
+
     promote_c(stack)
-    stack.statuses, stack.faults = ["UPDATE_IN_PROGRESS"], {"update_stack": KeyboardInterrupt()}
+    stack.statuses = ["UPDATE_IN_PROGRESS"]
+    events = stack.bucket.aws.client("cloudformation").meta.events
+    events.register("before-send.cloudformation.UpdateStack", interrupt)
     with pytest.raises(KeyboardInterrupt):
         roll_back(stack)
+    events.unregister("before-send.cloudformation.UpdateStack", interrupt)
     assert roll_back(stack) == ("b", ["c"])
 
 
@@ -122,8 +117,9 @@ def test_a_second_rollback_never_returns_to_what_the_first_left(stack):
 
 
 def test_a_refused_rollback_blocks_no_promotion(stack):
-    stack.faults = {"update_stack": AwsError("an asset is gone", "", "ValidationError")}
-    with pytest.raises(LogitgateError, match="an asset is gone"):
+    for key in stack.bucket.keys("history/templates/"):
+        stack.bucket.delete(key)
+    with pytest.raises(LogitgateError, match="the template is gone"):
         roll_back(stack)
     assert not History(stack.bucket).pending()
 
@@ -131,9 +127,5 @@ def test_a_refused_rollback_blocks_no_promotion(stack):
 def test_an_endpoint_that_scales_is_waited_for_and_is_no_fault(stack, monkeypatch):
     stack.endpoint["EndpointStatus"] = "Updating"
     assert module.description_fault(stack.bucket.aws, "prod", "cpu", endpoints("b")["cpu"]) is None
-    pauses = []
-    monkeypatch.setattr(
-        "time.sleep",
-        lambda it: pauses.append(it) or stack.endpoint.update(EndpointStatus="InService"),
-    )
-    assert roll_back(stack) == ("a", ["b"]) and pauses
+    monkeypatch.setattr("time.sleep", lambda _: stack.endpoint.update(EndpointStatus="InService"))
+    assert roll_back(stack) == ("a", ["b"])

@@ -26,8 +26,9 @@ from tests.rehearsal.cloud.codebuild import CodeBuild
 from tests.rehearsal.cloud.ecr import Ecr
 from tests.rehearsal.cloud.iam import Iam
 from tests.rehearsal.cloud.sagemaker import SageMaker
-from tests.rehearsal.cloud.shapes import check_call, from_query, service_model, to_xml
+from tests.rehearsal.cloud.shapes import check_call, service_model
 from tests.support.aws_services import PriceList, ServiceQuotas
+from tests.support.query_protocol import from_query, to_xml
 
 _SIGNATURE = re.compile(r"Credential=(\w+)/\d+/([\w-]+)/([\w-]+)/")
 _QUERY = ("cloudformation", "sts")

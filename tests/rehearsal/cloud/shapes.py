@@ -1,9 +1,8 @@
-"""Reads, checks and writes AWS's messages by botocore's models."""
+"""Checks AWS's messages by botocore's models."""
 
 import re
 from contextlib import suppress
 from functools import cache
-from xml.sax.saxutils import escape
 
 import botocore.session
 from botocore.exceptions import ParamValidationError
@@ -47,34 +46,3 @@ def _check_limits(value, shape, path):
         for key, item in value.items():
             _check_limits(key, shape.key, path)
             _check_limits(item, shape.value, f"{path}.{key}")
-
-
-def from_query(form, shape, prefix=""):
-    if shape.type_name == "structure":
-        members = {key: f"{prefix}.{key}".lstrip(".") for key in shape.members}
-        return {
-            key: from_query(form, shape.members[key], path)
-            for key, path in members.items()
-            if _given(form, path)
-        }
-    if shape.type_name == "list":
-        items = []
-        while _given(form, path := f"{prefix}.member.{len(items) + 1}"):
-            items.append(from_query(form, shape.member, path))
-        return items
-    read = {"boolean": "true".__eq__, "integer": int}.get(shape.type_name, str)
-    return read(form[prefix])
-
-
-def _given(form, path):
-    return any(key == path or key.startswith(f"{path}.") for key in form)
-
-
-def to_xml(value):
-    if isinstance(value, dict):
-        return "".join(
-            f"<{key}>{to_xml(it)}</{key}>" for key, it in value.items() if it is not None
-        )
-    if isinstance(value, list):
-        return "".join(f"<member>{to_xml(item)}</member>" for item in value)
-    return str(value).lower() if isinstance(value, bool) else escape(str(value))
