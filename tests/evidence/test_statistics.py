@@ -13,7 +13,7 @@ from logitgate.evidence.metrics import Rate, measure, reliability, risk_curve
 from logitgate.evidence.noninferiority import p_value, tango_score
 from logitgate.evidence.runs import Header, Origin, Pace, Run, Scored
 from logitgate.evidence.threshold import NEVER, Part, Tally, fewest_cases, walk
-from tests.support.simulation import WORLDS, simulate
+from tests.support.simulation import simulate
 
 
 def scored(logits, label, number=0):
@@ -135,11 +135,17 @@ def test_the_upper_limit():
     assert limits == pytest.approx([0.0495, 0.0503, 0.1492, 1], abs=1e-4)
 
 
-@pytest.mark.parametrize("world", WORLDS)
-def test_false_certificates_are_as_rare_as_promised(world):
+@pytest.mark.parametrize(("world", "coverage"), [("calibrated", 0.75), ("overconfident", 0.58)])
+def test_false_certificates_are_as_rare_as_promised(world, coverage):
     results = [simulate(world, size, runs=1000) for size in (100, 500, 2000)]
     assert max(result.false_share for result in results) <= 0.05
-    assert results[-1].coverage >= {"calibrated": 0.75, "overconfident": 0.58, "null": 0}[world]
+    assert results[-1].coverage >= coverage
+
+
+def test_a_model_just_over_the_bound_is_certified_rarely_but_not_never():
+    """Every certificate is false here. A rule that gave none would be stricter than it says."""
+    shares = [simulate("null", size, runs=1000).false_share for size in (100, 500, 2000)]
+    assert 0.01 <= max(shares) <= 0.05
 
 
 def paired(count, lost, gained):
