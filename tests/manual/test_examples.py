@@ -22,9 +22,9 @@ pytestmark = pytest.mark.rehearsal
 
 DOCS_URL = "http://127.0.0.1:8080"
 NEED_MORE = {"batch", "doctor", "history", "pin", "promote", "rollback", "smoke", "status"}
-MAY_SAY_NO = {"audit", "bench", "certify", "compare", "gate"}
-"""On a few cases, or in a short time, these can rightly exit 1 or 3."""
 CASES = 25
+STATUSES = {"certify": 3, "gate": 1}
+"""So few cases are inconclusive, and the shipped prod has no evidence. Other commands exit 0."""
 
 
 @pytest.fixture(scope="module")
@@ -78,12 +78,13 @@ def run(words, folder):
         with server_process(*LOGITGATE, *arguments, "--port", 0):
             return
     if program == "logitgate" and arguments[0] == "bench":
-        arguments += ["--seconds", "0.5", "--rates", "2"]
+        # The limit is one that any machine holds, however busy it is.
+        arguments += ["--seconds", "0.5", "--rates", "2", "--p95-ms", "60000"]
     start = {"logitgate": LOGITGATE, "curl": ["curl", "--noproxy", "*", "--fail-with-body"]}
     command = [*start.get(program, [program]), *arguments]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, input="")
-    said_no = done.returncode in (1, 3) and arguments[0] in MAY_SAY_NO and done.stdout
-    assert done.returncode == 0 or said_no, (words, done.stdout, done.stderr)
+    assert done.returncode == STATUSES.get(arguments[0], 0), (words, done.stdout, done.stderr)
+    assert done.stdout or not done.returncode, (words, done.stderr)
     assert "Traceback" not in done.stderr and "error:" not in done.stderr, (words, done.stderr)
     if program == "curl":
         assert json.loads(done.stdout)
