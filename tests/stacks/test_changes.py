@@ -1,24 +1,37 @@
 """An edit changes only what depends on it."""
 
 import re
+import shutil
 
 import pytest
 
 from logitgate.manifest.edit import apply_changes
+from tests.support.processes import ROOT
 
 NEW_PIN = {"source": f"hf://org/repo@{'1' * 40}/m.gguf", "sha256": "2" * 64, "bytes": 1234}
 
 
-@pytest.fixture
-def changes(synth, manifests):
-    """Makes an edit, and returns what CloudFormation would touch in each stack that differs."""
+def simplify(manifests):
+    """Leaves dev, and a prod that stands alone and has another model on its GPU."""
     (manifests / "environments/staging.yaml").unlink()
     apply_changes(
         manifests / "environments/prod.yaml", {"endpoints": {"gpu": {"model": "qwen3.5-2b"}}}
     )
     prod = manifests / "environments/prod.yaml"
     prod.write_text(re.sub("(promote_from|gate):.*", "", prod.read_text()))
-    before = synth(manifests).templates
+    return manifests
+
+
+@pytest.fixture(scope="module")
+def before(synth, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("before") / "manifests"
+    return synth(simplify(shutil.copytree(ROOT / "manifests", folder))).templates
+
+
+@pytest.fixture
+def changes(synth, manifests, before):
+    """Makes an edit, and returns what CloudFormation would touch in each stack that differs."""
+    simplify(manifests)
 
     def changes(file, edit):
         apply_changes(manifests / file, edit)
