@@ -1,12 +1,13 @@
 """CloudFormation's API, as far as the CDK and logitgate use it. moto runs the bootstrap stack."""
 
 import json
-import threading
 from urllib.parse import urlparse
 
 from tests.rehearsal.cloud.calls import RefusalError
 from tests.rehearsal.cloud.stack import Stack
 from tests.support.intrinsics import broken_rules
+
+_HOLD_SECONDS = 30
 
 
 class CloudFormation:
@@ -19,7 +20,11 @@ class CloudFormation:
         """Given, it is called with the stack and each resource's type, and may block."""
 
     def describe_stacks(self, caller, request):
-        return {"Stacks": [self._stack(caller, request).description()]}
+        """The CDK asks by id, and sleeps five seconds if the stack is busy, so its reply waits."""
+        stack = self._stack(caller, request)
+        if request["StackName"] == stack.id:
+            stack.join(_HOLD_SECONDS)
+        return {"Stacks": [stack.description()]}
 
     def list_stacks(self, caller, _):
         here = [it for it in self.stacks.values() if it.place == caller.place]
@@ -86,9 +91,7 @@ class CloudFormation:
 
     def delete_stack(self, caller, request):
         if stack := self._find(caller, request):
-            stack.cancelled.set()
-            stack.deleting = True
-            threading.Thread(target=stack.delete).start()
+            stack.start_delete()
         return {}
 
     def _change(self, caller, stack, request):

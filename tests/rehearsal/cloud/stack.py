@@ -38,12 +38,25 @@ class Stack:
         verb = "UPDATE" if self.template else "CREATE"
         self.cancelled.clear()
         self._set(f"{verb}_IN_PROGRESS")
-        self._worker = threading.Thread(target=self._operate, args=[verb, template, parameters])
-        self._worker.start()
+        worker = threading.Thread(target=self._operate, args=[verb, template, parameters])
+        worker.start()
+        self._worker = worker
 
-    def delete(self):
+    def start_delete(self):
+        self.cancelled.set()
+        self.deleting = True
+        worker = threading.Thread(target=self._delete, args=[self._worker])
+        worker.start()
+        self._worker = worker
+
+    def join(self, seconds):
+        """Waits until the running operation ends, or for that long."""
         if self._worker:
-            self._worker.join()
+            self._worker.join(seconds)
+
+    def _delete(self, earlier):
+        if earlier:
+            earlier.join()
         self._set("DELETE_IN_PROGRESS")
         if gone := self._clean(list(self.resources.values()), retaining=True):
             self.cloud.cloudformation.stacks.pop((self.place, self.name), None)
