@@ -42,7 +42,8 @@ def build(*arguments):
     v2 = {"--provenance=false", "--sbom=false", "--output=type=docker"}
     kind = "docker" if v2 <= set(arguments) else "oci"
     rest = [argument for argument in arguments if argument not in v2]
-    buildah("build", f"--format={kind}", "--pull-never", *rest)
+    # As in Docker, a step whose instruction and inputs are unchanged is not run again.
+    buildah("build", f"--format={kind}", "--pull-never", "--layers", *rest)
 
 
 def run(*arguments):
