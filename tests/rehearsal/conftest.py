@@ -9,6 +9,7 @@ from tests.rehearsal.cloud.resources import create_bucket
 from tests.rehearsal.images.engine import Engine
 from tests.rehearsal.images.stand_in import push_stand_in
 from tests.rehearsal.project import ONE, OTHER_TYPE, TWO, TYPE, WEIGHTS, Project
+from tests.rehearsal.warm_app import warm_app
 from tests.support.file_server import FileServer
 
 
@@ -28,12 +29,18 @@ def base_image(engine):
 
 
 @pytest.fixture(scope="session")
-def cloud(engine, base_image, tmp_path_factory):
+def app():
+    with warm_app() as command:
+        yield command
+
+
+@pytest.fixture(scope="session")
+def cloud(app, engine, base_image, tmp_path_factory):
     """Two accounts in two regions, both bootstrapped."""
     with Cloud(tmp_path_factory.mktemp("cloud"), engine) as cloud:
         cloud.quotas |= {f"{name} for endpoint usage": 20 for name in (TYPE, OTHER_TYPE)}
         create_bucket(cloud, ONE, WEIGHTS)
-        empty = Project(cloud, tmp_path_factory.mktemp("bootstrap"), base_image)
+        empty = Project(cloud, tmp_path_factory.mktemp("bootstrap"), base_image, app)
         (empty.folder / "cdk.json").write_text('{"notices": false}')
         for place in (ONE, TWO):
             empty.places["account"] = place
@@ -54,9 +61,9 @@ def orderly(cloud):
 
 
 @pytest.fixture(scope="module")
-def project(cloud, base_image, tmp_path_factory):
+def project(cloud, base_image, app, tmp_path_factory):
     """A module's tests share it, and run in order."""
-    yield Project(cloud, tmp_path_factory.mktemp("project"), base_image)
+    yield Project(cloud, tmp_path_factory.mktemp("project"), base_image, app)
     cloud.sagemaker.stop()
 
 

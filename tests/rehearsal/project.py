@@ -1,9 +1,11 @@
 """A deployment repository, and the commands that a person or CI would run in it."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 from logitgate import names
@@ -15,19 +17,19 @@ from tests.support.processes import LOGITGATE, ROOT
 ONE, TWO = Place("111111111111", "us-east-1"), Place("222222222222", "eu-west-1")
 TYPE, OTHER_TYPE = "ml.c7i.xlarge", "ml.c6i.xlarge"
 WEIGHTS = "weights"
+COLD_APP = f"--app={shlex.quote(sys.executable)} app.py"
+"""Has the CDK start the app in a process of its own, as it does for users."""
 
 
 class Project:
-    def __init__(self, cloud, folder, runtime):
+    def __init__(self, cloud, folder, runtime, app):
         self.cloud, self.folder, self.manifests = cloud, folder, folder / "manifests"
         self.places, self.roles = {}, set()
         (self.manifests / "environments").mkdir(parents=True)
         shutil.copy(ROOT / "app.py", folder)
         (folder / "node_modules").symlink_to(ROOT / "node_modules")
         settings = json.loads((ROOT / "cdk.json").read_text())
-        (folder / "cdk.json").write_text(
-            json.dumps(settings | {"app": f'"{sys.executable}" app.py'})
-        )
+        (folder / "cdk.json").write_text(json.dumps(settings | {"app": app}))
         self.edit("runtimes.yaml", runtimes={"cpu": runtime})
 
     def edit(self, file, **changes):
@@ -104,22 +106,6 @@ class Project:
         return self.cloud.cloudformation.stacks.get(key)
 
     @contextmanager
-    def remembering_synthesis(self):
-        """Synthesizes once for each models.yaml. Nothing else may change meanwhile."""
-        path, settings = (
-            self.folder / "cdk.json",
-            json.loads((self.folder / "cdk.json").read_text()),
-        )
-        kept = "kept=kept-$(cksum < manifests/models.yaml | tr -d ' ')"
-        made = f"[ -d $kept ] || CDK_OUTDIR=$kept {settings['app']}"
-        (self.folder / "app.sh").write_text(
-            f'set -e\n{kept}\n{made}\ncp -r $kept/. "$CDK_OUTDIR"\n'
-        )
-        path.write_text(json.dumps(settings | {"app": "sh app.sh"}))
-        yield
-        path.write_text(json.dumps(settings))
-
-    @contextmanager
     def wrecked(self):
         """With no manifest that loads, and no app."""
         paths = [self.manifests / "models.yaml", self.folder / "app.py"]
@@ -131,6 +117,7 @@ class Project:
             path.write_bytes(content)
 
     def _start(self, command, variables):
+        print(f"{time.strftime('%T')} $ {shlex.join(map(str, command[2:]))}", flush=True)
         return subprocess.Popen(
             list(map(str, command)),
             cwd=self.folder,
@@ -142,8 +129,13 @@ class Project:
             start_new_session=True,
         )
 
-    def finish(self, process, status):
+    def output(self, process):
+        """Waits for its end."""
         output = process.communicate()[0]
-        print(f"$ {' '.join(process.args[2:])}\n{output}", flush=True)
+        print(f"{output}{time.strftime('%T')} exit status {process.returncode}", flush=True)
+        return output
+
+    def finish(self, process, status):
+        output = self.output(process)
         assert process.returncode == status, output[-3000:]
         return output

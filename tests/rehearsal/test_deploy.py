@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.rehearsal.cloud.ecr import DOCKER_V2
-from tests.rehearsal.project import ONE, OTHER_TYPE, TYPE
+from tests.rehearsal.project import COLD_APP, ONE, OTHER_TYPE, TYPE
 from tests.support.processes import ROOT
 from tests.support.rows import row
 
@@ -33,7 +33,7 @@ def test_a_first_deploy_builds_stages_and_answers(project, tiny, jobs):
     sha256 = project.pin(tiny(3))
     project.environment(ENV, ONE)
     assert "failed" not in project.logitgate(ENV, "doctor", ENV)
-    project.deploy(ENV)
+    project.deploy(ENV, COLD_APP)
     result = answer(project)
     assert (result["model"]["gguf"]["sha256"], jobs()) == (sha256, ["image", "release"])
     assert result["option_logits"][:2] == pytest.approx([3, 0], abs=0.01)
@@ -69,6 +69,7 @@ def test_smoke_finds_the_release_the_log_and_the_metrics(project, cloud):
 
 
 def test_a_second_deploy_changes_nothing(project, jobs):
+    """It also shows that the warm app makes the templates that the first deploy's cold one did."""
     before = project.stored(ENV), len(project.stack(ENV).events)
     assert "no changes" in project.deploy(ENV)
     assert (project.stored(ENV), len(project.stack(ENV).events), jobs()) == (*before, [])
@@ -135,7 +136,7 @@ def test_what_is_broken_on_purpose_fails_the_deploy(project, tiny, tmp_path, fil
     (tmp_path / file).write_text(text.replace(old, new))
     project.pin(tiny(6))
     sources = os.pathsep.join(str(tmp_path / root) for root in roots)
-    assert cause in project.deploy(ENV, status=1, PYTHONPATH=sources)
+    assert cause in project.deploy(ENV, COLD_APP, status=1, PYTHONPATH=sources)
     project.pin(tiny(4))
     project.cloud.iam.denials[:] = [it for it in project.cloud.iam.denials if cause not in it]
 

@@ -139,38 +139,36 @@ def test_a_promotion_killed_after_any_step_ends_as_an_undisturbed_one(project, c
         lock = project.read("lab", "history/lock.json")["token"]
         return last, logit(project, "lab"), lock, "history/pending.json" in stored
 
-    def run(kill_after=None):
-        """Returns its steps: each kind of write, to each kind of thing."""
-        steps, process = [], project.start("lab", "promote", "lab")
+    def run(steps, *, kill):
+        """Adds its new steps, and may die of the first. Returns whether it came to its end."""
+        known, process = len(steps), project.start("lab", "promote", "lab")
 
         def watch(caller, action, resource):
-            step = (
-                action,
-                re.sub(r"/\w+\.json", "", resource) if resource.count("/") > 2 else resource,
-            )
+            """A step is one kind of write to one kind of thing."""
+            thing = re.sub(r"/\w+\.json", "", resource) if resource.count("/") > 2 else resource
             writes = re.search(":(Put|Delete|Execute|Create)(Object|ChangeSet)", action)
-            if writes and not caller.role and "assets" not in resource and step not in steps:
-                steps.append(step)
-                if len(steps) == kill_after:
+            if writes and not caller.role and "assets" not in resource:
+                if kill and (action, thing) not in steps:
                     os.killpg(process.pid, signal.SIGKILL)
+                steps.add((action, thing))
 
         cloud.watchers[:] = [watch]
-        project.finish(process, -signal.SIGKILL if kill_after else 0)
-        return steps
+        output = project.output(process)
+        killed = kill and len(steps) > known
+        assert process.returncode == (-signal.SIGKILL if killed else 0), output[-3000:]
+        return not killed
 
-    models, expected = [tiny(13, 6), tiny(12, 6)], []
-    with project.remembering_synthesis():
-        for model in models:
-            project.pin(model)
-            steps = run()
-            expected.append(outcome())
-        assert len(steps) >= 7
-        for step in range(len(steps)):
-            project.pin(models[step % 2])
-            count = len(project.entries("lab"))
-            run(kill_after=step + 1)
-            run()
-            assert (outcome(), len(project.entries("lab"))) == (expected[step % 2], count + 1)
+    expected, undisturbed, fatal = outcome(), set(), set()
+    project.pin(tiny(13, 6))
+    run(undisturbed, kill=False)
+    assert outcome() != expected and len(undisturbed) >= 7
+    project.pin(tiny(12, 6))
+    count = len(project.entries("lab"))
+    # Each run takes up what the last one left, gets one step further, and is killed there.
+    while not run(fatal, kill=True):
+        pass
+    assert fatal >= undisturbed
+    assert (outcome(), len(project.entries("lab"))) == (expected, count + 1)
 
 
 def test_a_running_promotion_keeps_out_a_second_and_gives_way_to_a_rollback(project, cloud, tiny):
