@@ -1,21 +1,16 @@
-"""The story of docs/promote.md: real models, two accounts, and the pipeline's own roles."""
+"""The story of docs/promote.md: a real model, two accounts, and the pipeline's own roles."""
 
+import csv
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
 
-from logitgate.laptop import cache_folder
-from logitgate.manifest import load_model
-from logitgate_build.artifacts import Artifact, Pin
-from logitgate_build.fetch import fetch
 from tests.rehearsal.project import ONE, TWO
 from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.rehearsal
 
-F32 = Pin("58535b6cb87d3bf98e4e35efe03ee9ae445071e3cf2842aae2ac6a20c37fcdd1", 991348992)
 CERTIFY = ("certify", "route-ticket", "--each-pool", "--in", "dev")
 TICKET = {"id": "1", "name": "route-ticket", "state": "I was charged twice for my subscription."}
 
@@ -29,8 +24,23 @@ def identity(project, environment):
     return model["release"], model["gguf"]["sha256"], model["image"].partition("@")[2]
 
 
+def add_billing_tickets(project):
+    """The example decision, with only the cases that are its first option's.
+
+    The real model has to read them. A tiny one passes or fails by the letter that it always picks.
+    """
+    folder = shutil.copytree(ROOT / "manifests/decisions", project.manifests / "decisions")
+    with (folder / "route-ticket.csv").open("r+", encoding="utf-8", newline="") as file:
+        header, *cases = csv.reader(file)
+        file.seek(0)
+        csv.writer(file).writerows([header, *(case for case in cases if case[-1] == "billing")])
+        file.truncate()
+    must_pass = [{"state": TICKET["state"], "label": "billing"}]
+    project.edit("decisions/route-ticket.yaml", must_pass=must_pass)
+
+
 def test_deploy_dev_certify_and_promote_to_prod(project, cloud, encoder_decoder):
-    shutil.copytree(ROOT / "manifests/decisions", project.manifests / "decisions")
+    add_billing_tickets(project)
     sha256 = project.pin(encoder_decoder.gguf)
     project.environment("dev", ONE)
     project.environment("prod", TWO, promote_from="dev", gate="true")
@@ -66,9 +76,9 @@ def test_a_second_promote_changes_nothing(project):
     assert state() == before
 
 
-def test_the_gate_stops_a_worse_model_with_prod_untouched(project, causal):
+def test_the_gate_stops_a_worse_model_with_prod_untouched(project, tiny):
     before = identity(project, "prod"), len(project.stack("prod").events)
-    project.pin(causal.gguf, "direct-options-v1")
+    project.pin(tiny(6, 12))
     assert "stale" in project.logitgate("prod", "promote", "prod", status=1)
     project.logitgate("dev", *CERTIFY, status=1)
     assert "worse than the baseline" in project.logitgate("prod", "gate", "prod", status=1)
@@ -77,18 +87,17 @@ def test_the_gate_stops_a_worse_model_with_prod_untouched(project, causal):
     assert (identity(project, "prod"), len(project.stack("prod").events)) == before
 
 
-def test_another_quantization_arrives_with_the_same_digest_and_checksum(project):
-    pinned = Artifact.from_entry(load_model(ROOT / "manifests", "flan-t5-base").model_dump())
-    project.pin(fetch(replace(pinned, pin=F32, quantization="f32"), cache_folder()))
+def test_a_model_that_is_no_worse_arrives_with_the_same_digest_and_checksum(project, tiny):
+    sha256 = project.pin(tiny(12, 6))
     project.logitgate("dev", *CERTIFY)
     project.logitgate("prod", "gate", "prod")
     assert "infrastructure" not in project.logitgate("dev", "promote", "dev")
     plan = project.logitgate("prod", "promote", "prod", "--dry-run", "--json").splitlines()[-1]
     assert [change["kind"] for change in json.loads(plan)["changes"]] == ["model", "policy"]
-    assert identity(project, "prod")[1] != F32.sha256
+    assert identity(project, "prod")[1] != sha256
     project.logitgate("prod", "promote", "prod")
     assert identity(project, "prod") == identity(project, "dev")
-    assert identity(project, "prod")[1] == F32.sha256
+    assert identity(project, "prod")[1] == sha256
 
 
 def test_a_rollback_builds_nothing_and_the_next_merge_does_not_undo_it(project, cloud):
