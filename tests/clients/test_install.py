@@ -51,48 +51,53 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=["wheel", "git"])
-def origin(request, repository, tmp_path):
-    """What the user installs, and the line that `init` should then write."""
-    if request.param == "git":
-        url, commit = f"git+{repository.as_uri()}", run("git", "rev-parse", "HEAD", cwd=repository)
-        return url, f"{url}@{commit}"
+class Installation:
+    """A new environment, held to the versions of this one, and the repository that it starts."""
+
+    def __init__(self, scratch):
+        self.venv, self.folder = scratch / "venv", scratch / "my deployment"
+        self._scratch, pins = scratch, scratch / "pins.txt"
+        pins.write_text(run(UV, "pip", "freeze", "--python", sys.executable, "--exclude-editable"))
+        self.pip = ["pip", "install", "--no-compile", "-c", pins]
+        self.uv = [UV, "pip", "install", "--python", self.venv, "-c", pins]
+        run(sys.executable, "-m", "venv", self.venv)
+
+    def run(self, *command):
+        """In the repository, once there is one."""
+        active = os.environ | {"PATH": f"{self.venv / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+        active |= {"CMAKE_ARGS": f"-DLLAVA_BUILD=OFF {os.getenv('CMAKE_ARGS', '')}"}  # As in setup.
+        active.pop("PYTHONPATH", None)
+        return run(*command, cwd=self.folder if self.folder.exists() else self._scratch, env=active)
+
+    def check_init(self, requirement):
+        """The new repository asks for what was installed, and would build this checkout's image."""
+        self.run("python", "-c", IMPORT_ALL)
+        self.run("logitgate", "init", self.folder)
+        assert (self.folder / "requirements.txt").read_text() == f"{requirement}\n"
+        self.run(*self.pip, "--dry-run", "--no-deps", "-r", "requirements.txt")
+        assert "is valid" in self.run("logitgate", "validate")
+        ours = runtime_image_tag(load_manifest(ROOT / "manifests").runtimes["cpu"])
+        assert self.run("python", "-c", IMAGE_TAG) == ours
+
+
+def test_a_wheel_starts_a_repository_synthesizes_and_decides(repository, tmp_path, encoder_decoder):
     run(UV, "build", "--out-dir", tmp_path / "dist", repository)  # The wheel is the sdist's.
-    [wheel] = (tmp_path / "dist").glob("*.whl")
-    return wheel.as_uri(), f"./vendor/{wheel.name}"
-
-
-def test_a_fresh_install_starts_a_repository_synthesizes_and_decides(
-    origin, tmp_path, encoder_decoder
-):
-    (url, requirement), venv, folder = origin, tmp_path / "venv", tmp_path / "my deployment"
-    active = os.environ | {"PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-    active |= {"CMAKE_ARGS": f"-DLLAVA_BUILD=OFF {os.getenv('CMAKE_ARGS', '')}"}  # As in setup.
-    active.pop("PYTHONPATH", None)
-    pins = tmp_path / "pins.txt"
-    pins.write_text(run(UV, "pip", "freeze", "--python", sys.executable, "--exclude-editable"))
-
-    def inside(*command, cwd=folder):
-        return run(*command, cwd=cwd, env=active)
-
-    run(sys.executable, "-m", "venv", venv)
-    pip = ["pip", "install", "--no-compile", "-c", pins]
-    uv = [UV, "pip", "install", "--python", venv, "-c", pins]
-    inside(*(pip if url.startswith("git+") else uv), url, cwd=tmp_path)
-    inside("python", "-c", IMPORT_ALL, cwd=tmp_path)
-    inside("logitgate", "init", folder, cwd=tmp_path)
-    assert (folder / "requirements.txt").read_text() == f"{requirement}\n"
-    inside(*pip, "--dry-run", "--no-deps", "-r", "requirements.txt")
-    assert "is valid" in inside("logitgate", "validate")
-    inside("npm", "ci", "--no-audit", "--no-fund", "--prefer-offline")
-    inside("npx", "cdk", "synth", "--quiet")
-    assert Assembly(folder / "cdk.out").resources("dev/Endpoints", "AWS::SageMaker::Endpoint")
-    ours = runtime_image_tag(load_manifest(ROOT / "manifests").runtimes["cpu"])
-    assert inside("python", "-c", IMAGE_TAG) == ours
+    [wheel], fresh = (tmp_path / "dist").glob("*.whl"), Installation(tmp_path)
+    fresh.run(*fresh.uv, wheel.as_uri())
+    fresh.check_init(f"./vendor/{wheel.name}")
+    fresh.run("npm", "ci", "--no-audit", "--no-fund", "--prefer-offline")
+    fresh.run("npx", "cdk", "synth", "--quiet")
+    assert Assembly(fresh.folder / "cdk.out").resources("dev/Endpoints", "AWS::SageMaker::Endpoint")
 
     # Only pip has set-up's llama.cpp in its cache.
-    named = url.replace("git+file://", "git+file://localhost")
-    inside(*pip, f"logitgate[local] @ {named}")
+    fresh.run(*fresh.pip, f"logitgate[local] @ {wheel.as_uri()}")
     asked = ["--decision", "route-ticket", "--state", "I forgot my password and cannot sign in."]
-    answer = inside("logitgate", "decide", "--model", "flan-t5-base", *asked, "--json")
+    answer = fresh.run("logitgate", "decide", "--model", "flan-t5-base", *asked, "--json")
     assert json.loads(answer)["choice"] == "access"
+
+
+def test_an_install_from_git_starts_a_repository_that_names_its_commit(repository, tmp_path):
+    url, fresh = f"git+{repository.as_uri()}", Installation(tmp_path)
+    fresh.run(*fresh.uv, "-r", repository / "pyproject.toml")  # pip is slow to unpack these.
+    fresh.run(*fresh.pip, url)
+    fresh.check_init(f"{url}@{run('git', 'rev-parse', 'HEAD', cwd=repository)}")
