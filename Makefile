@@ -1,11 +1,14 @@
 # make demo      set up, certify a decision, serve it, synthesize the stacks
 # make test      set up and run the tests
 # make rehearse  build images and deploy to a mock of AWS (Debian or Ubuntu, with root)
+#                rehearse-deploy, -promote, -roll and -rest each run one part of it
 # make check     ruff, mypy and the import rules
 # docs/contributing.md has the other targets.
 
 PYTHON ?= python3
 MODEL ?= flan-t5-base
+# How many processes run tests. With 0, pytest runs them itself, which -s and --pdb need.
+WORKERS ?= auto
 
 BIN := .venv/bin
 UV := $(BIN)/uv
@@ -13,21 +16,40 @@ LOCK := $(UV) pip compile --quiet --universal --generate-hashes --no-header --no
 BUILD := codebuild/logitgate_build
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 
+STORIES := deploy promote roll
+REHEARSE := $(AS_ROOT) $(BIN)/pytest -m rehearsal
+
 export CDK_DISABLE_CLI_TELEMETRY := true
+# Many container images set this. uv installs no bytecode, so every process would compile its imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test rehearse check setup setup-deploy lock schemas test-oldest gpu-check
+.PHONY: $(STORIES:%=rehearse-%) rehearse-rest plug-ins base-system
 .PHONY: accuracy bench bench-clients bench-evidence bench-synthesis
 
 demo: setup
 	@$(BIN)/python scripts/demo.py '$(MODEL)'
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) $(ARGS)
 
-rehearse: setup
-	@scripts/system_packages.sh buildah debootstrap docker-registry
+rehearse: plug-ins base-system
+	$(REHEARSE) -n $(WORKERS) $(ARGS)
+
+$(STORIES:%=rehearse-%): rehearse-%: plug-ins base-system
+	$(REHEARSE) tests/rehearsal/test_$*.py $(ARGS)
+
+# Every slow test that the stories leave.
+rehearse-rest: plug-ins base-system
+	$(REHEARSE) -n $(WORKERS) $(STORIES:%=--ignore=tests/rehearsal/test_%.py) $(ARGS)
+
+# The two halves of the rehearsal's base image. Each is made once on a machine.
+plug-ins: setup
 	@$(BIN)/python -m benchmarks.llama_build --plugins > /dev/null
-	$(AS_ROOT) $(BIN)/pytest -m rehearsal $(ARGS)
+
+base-system: setup
+	@scripts/system_packages.sh buildah debootstrap docker-registry
+	@$(AS_ROOT) $(BIN)/python -m tests.rehearsal.images.base_system
 
 check: setup
 	$(BIN)/ruff check
@@ -52,9 +74,11 @@ $(UV):
 .venv/.ready: requirements/dev.txt pyproject.toml | $(UV)
 	@$(BIN)/python scripts/preflight.py --compile
 	@echo "==> Installing Python packages. The first time on a machine, llama.cpp compiles for"
-	@echo "    about five minutes on two cores; pip's cache keeps the result for later checkouts."
+	@echo "    about four minutes on two cores; pip's cache keeps the result for later checkouts."
 	@sed -n '/^llama-cpp-python==/,/[^\\]$$/p' requirements/dev.txt > .venv/llama.txt
-	@CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" $(BIN)/pip install --quiet --no-deps -r .venv/llama.txt
+	@CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" \
+		SKBUILD_CMAKE_DEFINE="CMAKE_PROJECT_llama_cpp_INCLUDE=$$PWD/scripts/llama_wheel.cmake" \
+		$(BIN)/pip install --quiet --no-deps -r .venv/llama.txt
 	@$(UV) pip install --quiet --python .venv --require-hashes -r requirements/dev.txt
 	@$(UV) pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
 	@touch $@
@@ -92,7 +116,8 @@ bench-synthesis: setup
 # The engine's tests on the oldest llama.cpp that we support, built with plug-in backends.
 test-oldest: setup
 	prefix=$$($(BIN)/python -m benchmarks.llama_build 0.3.35 --plugins) && \
-		LOGITGATE_LLAMA_CPP="$$prefix" $(BIN)/pytest tests/adapter $(ARGS)
+		LOGITGATE_LLAMA_CPP="$$prefix" LOGITGATE_TEST_LLAMA_RELEASE=0.3.35 \
+		$(BIN)/pytest -m '' tests/adapter $(ARGS)
 
 # Needs an NVIDIA GPU and the CUDA toolkit.
 gpu-check: setup

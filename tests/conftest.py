@@ -26,6 +26,32 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+GROUPS = {
+    "promote": ("rehearsal/test_promote.py",),
+    "deploy": ("rehearsal/test_deploy.py",),
+    "roll": ("rehearsal/test_roll.py",),
+    "examples": ("manual/test_examples.py",),
+    "real-models": ("evidence/test_real_models.py",),
+    "cdk": ("stacks/", "pipeline/", "operations/test_permissions.py"),
+    "adapter": ("adapter/",),
+    "clients": ("clients/",),
+}
+"""The tests of a group share costly fixtures, so one worker runs them. The longest are first."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Every other module is a group of its own, and the workers take the groups in order."""
+
+    def group(item):
+        path = item.path.relative_to(ROOT / "tests").as_posix()
+        return next((name for name, paths in GROUPS.items() if path.startswith(paths)), path)
+
+    ranks = {name: rank for rank, name in enumerate(GROUPS)}
+    items.sort(key=lambda item: ranks.get(group(item), len(ranks)))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item).rpartition("/")[2]))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def no_real_aws():

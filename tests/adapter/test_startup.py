@@ -1,4 +1,3 @@
-import ctypes
 import os
 import subprocess
 import sys
@@ -8,9 +7,10 @@ from dataclasses import replace
 import httpx
 import pytest
 
+from benchmarks.llama_build import build_llama
 from logitgate.laptop import LocalModel, local_binding, unpinned_model
 from logitgate.sample_rows import words
-from logitgate_adapter.binding import cached_binding
+from logitgate_adapter.binding import cached_binding, compile_binding
 from logitgate_adapter.devices import pick_devices
 from logitgate_adapter.errors import StartupError
 from logitgate_adapter.release import Device, Release
@@ -66,14 +66,13 @@ def test_other_headers_get_their_own_binding_or_a_clear_error(tmp_path):
         cached_binding(tmp_path, local_binding().libraries, tmp_path / "bindings")
 
 
+@pytest.mark.rehearsal
 def test_plug_in_backends_load_from_the_libraries_folder_or_stop_the_start(tmp_path):
-    binding = local_binding()
-    if not hasattr(
-        ctypes.CDLL(str(next(binding.libraries.glob("libggml-cpu*")))), "ggml_backend_init"
-    ):
-        pytest.skip("this llama.cpp has its backends built in; make test-oldest has plug-ins")
-    check = [sys.executable, "-m", "logitgate_adapter", "check", "--binding", binding.folder]
-    assert subprocess.run([*check, "--libraries", binding.libraries]).returncode == 0
+    """Set-up's llama.cpp has its backends built in, so this takes the rehearsal's."""
+    llama = build_llama(os.getenv("LOGITGATE_TEST_LLAMA_RELEASE"), plugins=True)
+    compile_binding(llama / "include", llama / "lib", binding := tmp_path / "binding")
+    check = [sys.executable, "-m", "logitgate_adapter", "check", "--binding", binding]
+    assert subprocess.run([*check, "--libraries", llama / "lib"]).returncode == 0
     failed = subprocess.run([*check, "--libraries", tmp_path], capture_output=True, text=True)
     assert failed.returncode == 1 and f"no llama.cpp backend in {tmp_path}" in failed.stdout
 

@@ -5,7 +5,6 @@ llama.cpp lies in /opt/llama.cpp/bin with plug-in backends. There are no headers
 
 import io
 import os
-import platform
 import shutil
 import ssl
 import subprocess
@@ -13,10 +12,9 @@ import tarfile
 from pathlib import Path
 
 from benchmarks.llama_build import build_llama
-from logitgate.laptop import cache_folder
+from tests.rehearsal.images.base_system import base_system
 from tests.support.file_server import Answer
 
-_PACKAGES = "ca-certificates,libgomp1,nginx-light,python3,python3-venv"
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 _FILES = Path(__file__).with_name("files")
 
@@ -31,7 +29,7 @@ def push_stand_in(engine, web):
 
     container = engine.buildah("from", "scratch")
     root = Path(engine.buildah("mount", container))
-    subprocess.run(["cp", "-a", f"{_linux()}/.", root], check=True)
+    subprocess.run(["cp", "-a", f"{base_system()}/.", root], check=True)
     shutil.copytree(llama / "lib", root / "opt/llama.cpp/bin", symlinks=True)
     shutil.copytree(_FILES, root / "usr/bin", dirs_exist_ok=True)
     record = f"llama.cpp vendored {web.url}/llama.tar.gz\n"
@@ -55,21 +53,3 @@ def push_stand_in(engine, web):
         "push", "--tls-verify=false", f"--digestfile={digest}", "stand-in", f"{repository}:{tag}"
     )
     return {"repository": repository, "tag": tag, "digest": digest.read_text()}
-
-
-def _linux():
-    """The same release as the host, which compiled llama.cpp. Made once."""
-    release = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    folder = cache_folder() / "stand-ins" / release
-    if not folder.exists():
-        unfinished = folder.with_suffix(".part")
-        shutil.rmtree(unfinished, ignore_errors=True)
-        unfinished.mkdir(parents=True)
-        parts = "main,universe" if platform.freedesktop_os_release()["ID"] == "ubuntu" else "main"
-        options = ["--variant=minbase", f"--components={parts}", f"--include={_PACKAGES}"]
-        done = subprocess.run(["debootstrap", *options, release, unfinished], capture_output=True)
-        assert done.returncode == 0, done.stdout[-2000:]
-        for unused in ("var/cache/apt/archives", "usr/share/doc", "usr/share/locale", "dev"):
-            shutil.rmtree(unfinished / unused)
-        unfinished.rename(folder)
-    return folder
