@@ -12,10 +12,15 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  test:
-    name: Check, test and rehearse
+  part:
+    name: ${{ matrix.part }}
+    strategy:
+      fail-fast: false
+      matrix:
+        # Together these are all that .ci/run does when it is given no part.
+        part: [check, test, rehearse-deploy, rehearse-promote, rehearse-roll, rehearse-rest]
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 35
     permissions:
       contents: read
     steps:
@@ -30,9 +35,12 @@ jobs:
           node-version: "22"
           package-manager-cache: false
       - name: Install actionlint
+        if: matrix.part == 'test'
         run: |
           conda create --yes --quiet --prefix "$RUNNER_TEMP/tools" --override-channels --channel conda-forge actionlint
           sudo ln -s "$RUNNER_TEMP/tools/bin/actionlint" /usr/local/bin/actionlint
       # llama.cpp is compiled for the runner's own CPU, so no cache may carry it to another.
-      - name: Run the checks
-        run: .ci/run
+      - name: Run this part
+        env:
+          PART: ${{ matrix.part }}
+        run: .ci/run "$PART"
