@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from moto.server import ThreadedMotoServer
 
-from logitgate import laptop
+from logitgate.models import laptop
 from tests.support.datasets import DATA
 from tests.support.file_server import FileServer
 from tests.support.processes import ROOT

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import httpx
 import pytest
 
-from logitgate.laptop import local_binding
+from logitgate.models.laptop import local_binding
 from logitgate_adapter.native import Context
 from logitgate_adapter.scorer import Scorer
-from logitgate_adapter.server import Server, bind
+from logitgate_adapter.server import HttpServer, bind
 from logitgate_adapter.service import Service
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.telemetry import Telemetry
@@ -38,7 +38,7 @@ def scorers(hybrid, causal, encoder_decoder):
 
 @dataclass
 class Running:
-    server: Server
+    server: HttpServer
     service: Service
     http: httpx.Client
     log: list
@@ -62,7 +62,7 @@ def start(hybrid):
             stack.callback(service.close)
             listener = stack.enter_context(bind("127.0.0.1", 0))
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            server = Server(service)
+            server = HttpServer(service)
             thread = threading.Thread(target=server.run, args=[[listener]])
             thread.start()
             stack.callback(thread.join)

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitgate.laptop import local_binding, unpinned_model
-from logitgate.sample_rows import words
+from logitgate.bulk.sample_rows import words
+from logitgate.models.laptop import local_binding, unpinned_model
 from logitgate_adapter.cache import StateCache
 from logitgate_adapter.errors import RequestError
 from logitgate_adapter.kernels import should_repack

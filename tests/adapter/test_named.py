@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from logitgate import laptop
-from logitgate.transports import LocalTransport
+from logitgate.client.transports import LocalTransport
+from logitgate.models import laptop
 from logitgate_adapter.decider import Decider
-from logitgate_adapter.decisions import NamedDecision, Policy
+from logitgate_adapter.decisions import DecisionPolicy, NamedDecision
 from logitgate_adapter.errors import RequestError, StartupError
 from logitgate_adapter.release import Release
 from logitgate_adapter.settings import Settings
@@ -16,7 +16,7 @@ from logitgate_adapter.telemetry import Telemetry
 from logitgate_adapter.wire import Layout, NamedRow, Option, Row, parse_any_row
 from tests.support.rows import row, task_for
 
-POLICY = Policy(hardware="L4", temperature=2, threshold=0.7, tested=("a", "none"))
+POLICY = DecisionPolicy(hardware="L4", temperature=2, threshold=0.7, tested=("a", "none"))
 DECISION = NamedDecision(
     name="route",
     question="Which?",

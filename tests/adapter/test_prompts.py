@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitgate.laptop import fetch_model
-from logitgate.sample_rows import words
+from logitgate.bulk.sample_rows import words
+from logitgate.models.laptop import fetch_model
 from logitgate_adapter.chat_template import render_frame
 from logitgate_adapter.errors import RequestError, StartupError
 from logitgate_adapter.prompts import PROMPT_VERSIONS

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from logitgate.sample_rows import words
+from logitgate.bulk.sample_rows import words
 from logitgate_adapter import bodies, scheduler, server
 from logitgate_adapter.native import Context
 from tests.support.rows import row

@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from benchmarks.llama_build import build_llama
-from logitgate.laptop import LocalModel, local_binding, unpinned_model
-from logitgate.sample_rows import words
+from logitgate.bulk.sample_rows import words
+from logitgate.models.laptop import LocalModel, local_binding, unpinned_model
 from logitgate_adapter.binding import cached_binding, compile_binding
 from logitgate_adapter.devices import pick_devices
 from logitgate_adapter.errors import StartupError

@@ -10,11 +10,11 @@ import pytest
 from botocore.validate import validate_parameters
 from typer.testing import CliRunner
 
-from logitgate.batch import staging
-from logitgate.batch.places import Place
+from logitgate.aws.s3 import S3Location
+from logitgate.bulk.batch import staging
+from logitgate.bulk.sample_rows import words
 from logitgate.cli import app
 from logitgate.errors import InputError, LogitgateError
-from logitgate.sample_rows import words
 from tests.support.aws_services import SageMaker
 from tests.support.rows import row
 
@@ -39,8 +39,8 @@ class BatchTransform(SageMaker):
 
     def create_transform_job(self, job):
         validate_parameters(job, self._model.operation_model("CreateTransformJob").input_shape)
-        inputs = Place.parse(job["TransformInput"]["DataSource"]["S3DataSource"]["S3Uri"])
-        outputs = Place.parse(job["TransformOutput"]["S3OutputPath"])
+        inputs = S3Location.parse(job["TransformInput"]["DataSource"]["S3DataSource"]["S3Uri"])
+        outputs = S3Location.parse(job["TransformOutput"]["S3OutputPath"])
         assert inputs.key.startswith("batch/") and outputs.key.startswith("batch/")
         files = self._s3.list_objects_v2(Bucket=BUCKET, Prefix=inputs.key)["Contents"]
         for key in [item["Key"] for item in files][: self.files_until_failure]:

@@ -11,7 +11,7 @@ import pytest
 from botocore.credentials import RefreshableCredentials
 
 from logitgate.chat import async_openai_client, openai_client, stream
-from logitgate.endpoints import Address
+from logitgate.client.addresses import Address
 from logitgate.errors import InputError, LogitgateError
 from tests.support.file_server import Answer
 from tests.support.processes import logitgate

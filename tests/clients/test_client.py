@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from logitgate import client as released
+from logitgate.bulk.sample_rows import words
 from logitgate.client import (
     Action,
     AsyncClient,
@@ -18,9 +19,8 @@ from logitgate.client import (
     Policy,
     UnreachableError,
 )
+from logitgate.client.transports import HttpTransport, Reply
 from logitgate.errors import InputError
-from logitgate.sample_rows import words
-from logitgate.transports import HttpTransport, Reply
 from logitgate_adapter.settings import Settings
 from tests.support.file_server import Answer
 from tests.support.processes import ROOT

@@ -6,9 +6,9 @@ import httpx
 import openai
 import pytest
 
+from logitgate.bulk.sample_rows import words
 from logitgate.chat import openai_client
 from logitgate.manifest import Chat
-from logitgate.sample_rows import words
 from tests.support.llama_server import llama_server
 from tests.support.processes import logitgate
 

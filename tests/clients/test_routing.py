@@ -21,9 +21,9 @@ from logitgate.client import (
 )
 from logitgate.client.calls import WINDOW_ROWS
 from logitgate.client.restraint import BURST_RETRIES, FAILURES_TO_OPEN, Breaker
+from logitgate.client.transports import Reply
 from logitgate.errors import InputError
 from logitgate.testing import FakeServer
-from logitgate.transports import Reply
 from logitgate_adapter.errors import Code, RequestError
 from logitgate_adapter.wire import MAX_BODY_BYTES
 from tests.support.waiting import wait_until

@@ -8,9 +8,9 @@ import httpx
 import pytest
 import typesafe_sdk as sdk
 
+from logitgate.bulk.sample_rows import words
 from logitgate.client import BadRequestError, Client, LogitgateError, OverloadedError, Policy
-from logitgate.sample_rows import words
-from logitgate.transports import Reply
+from logitgate.client.transports import Reply
 from logitgate.typesafe import EndpointTransport
 from logitgate_adapter import zstd
 from logitgate_adapter.errors import RequestError

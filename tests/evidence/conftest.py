@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from logitgate.evidence import scoring
+from logitgate.certification import scoring
 from tests.support.processes import logitgate_here
 from tests.support.scripted import write_decision
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from logitgate.evidence.certify import certify
-from logitgate.evidence.drift import count_shift, mix_shift, value_shift
+from logitgate.certification.certify import certify
+from logitgate.certification.statistics.drift import count_shift, mix_shift, value_shift
 from logitgate.manifest import load_decision
 from logitgate_adapter.decider import Decider
 from logitgate_adapter.decisions import short_hash
@@ -91,7 +91,9 @@ def test_outcomes_are_weighted_by_the_traffic_they_stand_for(traffic, audit):
     status, found = audit(reviewed + automated, outcomes + complaints)
     shares = [found["actions"][action]["overturned"]["share"] for action in ("review", "automate")]
     assert (status, shares, found["overturn_rate"]) == (3, [0.2, 0.05], pytest.approx(0.08))
-    assert found["notes"] == ["Outcomes of automated answers left out, as they are not spot checks: 30."]
+    assert found["notes"] == [
+        "Outcomes of automated answers left out, as they are not spot checks: 30."
+    ]
     rest = [(f"a{n}", right) for n in range(40, 800)]
     status, found = audit(reviewed + automated, outcomes + rest)
     assert (status, found["actions"]["automate"]["overturned"]["total"]) == (0, 800)

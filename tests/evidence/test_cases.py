@@ -4,9 +4,9 @@ import json
 import openpyxl
 import pytest
 
-from logitgate import table_files
+from logitgate.certification.cases import read_cases
 from logitgate.errors import InputError
-from logitgate.evidence.cases import read_cases
+from logitgate.files import tables
 from logitgate.manifest import Cases
 from tests.support import datasets
 
@@ -111,7 +111,7 @@ def test_a_faulty_file_names_its_line_and_the_fix(read, content, message):
 
 def test_a_file_past_the_limit_is_refused_unread(read, tmp_path):
     with (tmp_path / "cases").open("wb") as file:
-        file.truncate(table_files.MAX_FILE_BYTES + 1)
+        file.truncate(tables.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="over 256 MiB"):
         read(None)
 

@@ -7,13 +7,13 @@ from contextlib import redirect_stdout
 
 import pytest
 
+from logitgate.certification.cases import decision_cases
+from logitgate.certification.certify import certify
+from logitgate.certification.scoring import Machines, identify, score
+from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
-from logitgate.evidence.cases import decision_cases
-from logitgate.evidence.certify import certify
 from logitgate.evidence.runs import read_run
-from logitgate.evidence.scoring import Fleet, identify, score
 from logitgate.manifest import load_decision
-from logitgate.transports import Reply
 from logitgate_adapter.errors import Code, RequestError
 from tests.support.aws_services import SageMaker
 from tests.support.file_server import Answer
@@ -144,7 +144,7 @@ def test_a_server_without_a_fingerprint_resumes_only_if_it_scores_alike(folder, 
 
     def evaluate(scorer):
         cases = decision_cases(folder, "route", load_decision(folder, "route")).cases
-        score(scorer, identify(scorer, "route", Fleet()), cases, Fleet())
+        score(scorer, identify(scorer, "route", Machines()), cases, Machines())
 
     with pytest.raises(LogitgateError, match="resumes from here"):
         evaluate(first := ScriptedScorer(fingerprint=None, fault=fault))

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+from logitgate.certification.certify import certify
+from logitgate.certification.gate import gate
+from logitgate.certification.probes import expected_probes
 from logitgate.errors import LogitgateError
-from logitgate.evidence.certify import certify
-from logitgate.evidence.gaps import gaps
-from logitgate.evidence.probes import expected_probes
 from logitgate.evidence.runs import Run, read_run, write_run
-from logitgate.gate import gate
 from logitgate.manifest import load_manifest
 from logitgate.releases import release_of
+from logitgate.releases.gaps import gaps
 from tests.support.scripted import ScriptedScorer, write_decision
 
 POOLS = {"ml.g6.xlarge": "L4", "ml.g5.xlarge": "A10G"}

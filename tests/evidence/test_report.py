@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import sync_playwright
 
-from logitgate.evidence.certify import certify
-from logitgate.evidence.comparison import compare
-from logitgate.evidence.findings import of_certification, of_comparison, of_run
-from logitgate.evidence.report import render
-from logitgate.evidence.runs import Header, Origin, Run, Scored
+from logitgate.certification.certify import certify
+from logitgate.certification.comparison import compare
+from logitgate.certification.report.findings import of_certification, of_comparison, of_run
+from logitgate.certification.report.html import render
+from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity
 from logitgate.manifest import load_decision
 from tests.support.scripted import ScriptedScorer, served, write_decision
 
@@ -91,7 +91,9 @@ def test_users_text_stays_text_however_long(show):
         replace(case, hash="2", text="שלום " + "x" * 2000),
         replace(case, hash="3", logits=(), error=MARKUP),
     ]
-    page = show(render(of_run(Run(Header(title=MARKUP, origin=Origin(model=MARKUP)), cases))))
+    page = show(
+        render(of_run(Run(RunHeader(title=MARKUP, origin=ScorerIdentity(model=MARKUP)), cases)))
+    )
     assert page.locator("script, img").count() == 0
     assert page.locator("#mistakes .state").first.inner_text() == page.inner_text("h1") == MARKUP
     assert page.title() == f"{MARKUP} · logitgate"
@@ -100,7 +102,7 @@ def test_users_text_stays_text_however_long(show):
 @pytest.mark.parametrize("logits", [(), (1.0, 0.0)])
 def test_a_run_of_one_case_has_a_report(show, logits):
     case = Scored(hash="1", label="a", option_ids=("a", "b"), logits=logits, error="too_slow")
-    page = show(render(of_run(Run(Header(title="t", origin=Origin()), [case]))))
+    page = show(render(of_run(Run(RunHeader(title="t", origin=ScorerIdentity()), [case]))))
     assert page.inner_text("#verdict").startswith(f"{len(logits) // 2} of 1 ")
     assert page.locator("#failures li").count() == (not logits)
 

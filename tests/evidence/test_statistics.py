@@ -7,12 +7,18 @@ import numpy as np
 import pytest
 from scipy.stats import multinomial
 
-from logitgate.evidence.calibration import fit_temperature
-from logitgate.evidence.comparison import compare
-from logitgate.evidence.metrics import Rate, measure, reliability, risk_curve
-from logitgate.evidence.noninferiority import p_value, tango_score
-from logitgate.evidence.runs import Header, Origin, Pace, Run, Scored
-from logitgate.evidence.threshold import NEVER, Part, Tally, fewest_cases, walk
+from logitgate.certification.comparison import compare
+from logitgate.certification.statistics.calibration import fit_temperature
+from logitgate.certification.statistics.metrics import Rate, measure, reliability, risk_curve
+from logitgate.certification.statistics.noninferiority import p_value, tango_score
+from logitgate.certification.statistics.threshold import (
+    NEVER,
+    Split,
+    Tally,
+    fewest_cases,
+    find_threshold,
+)
+from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity, Throughput
 from tests.support.simulation import simulate
 
 
@@ -25,7 +31,7 @@ def part(*groups, label="a"):
     """Each group is a confidence, a number of cases, and the errors among them."""
     cases = [(value, at < errors) for value, count, errors in groups for at in range(count)]
     confidence, wrong = map(np.array, zip(*cases, strict=True))
-    return Part(confidence, wrong, np.full(len(cases), label))
+    return Split(confidence, wrong, np.full(len(cases), label))
 
 
 @pytest.mark.parametrize(
@@ -81,20 +87,24 @@ FIT = part((0.99, 40, 0), (0.97, 30, 0), (0.9, 20, 0), (0.6, 10, 0))
 
 
 def test_the_walk_starts_where_the_fit_part_says_and_stops_at_the_first_failure():
-    step = walk(FIT, part((0.99, 80, 0), (0.97, 60, 2), (0.9, 40, 3), (0.6, 20, 8)), 0.05, {})
+    step = find_threshold(
+        FIT, part((0.99, 80, 0), (0.97, 60, 2), (0.9, 40, 3), (0.6, 20, 8)), 0.05, {}
+    )
     assert (step.threshold, step.automated.cases, step.passes) == (0.97, 140, True)
     assert step.automated.p_value == pytest.approx(0.0269, abs=1e-4)
 
 
 def test_the_walk_never_goes_back_to_a_stricter_threshold():
-    step = walk(FIT, part((0.99, 80, 0), (0.97, 60, 3), (0.9, 40, 3), (0.6, 20, 8)), 0.05, {})
+    step = find_threshold(
+        FIT, part((0.99, 80, 0), (0.97, 60, 3), (0.9, 40, 3), (0.6, 20, 8)), 0.05, {}
+    )
     assert not step.passes and step.automated.p_value == pytest.approx(0.0765, abs=1e-4)
 
 
 def test_a_threshold_does_not_follow_the_last_bits_of_a_confidence():
     held = part((0.9999, 200, 0), (0.5, 100, 90))
     found = {
-        walk(part((value, 100, 0), (0.5, 50, 0)), held, 0.05, {}).threshold
+        find_threshold(part((value, 100, 0), (0.5, 50, 0)), held, 0.05, {}).threshold
         for value in (0.9876543214321, np.nextafter(0.9876543214321, 1))
     }
     assert found == {0.987654321}
@@ -103,15 +113,15 @@ def test_a_threshold_does_not_follow_the_last_bits_of_a_confidence():
 def test_max_miss_stops_a_guard_that_always_allows():
     def guard(count):
         dangers = np.arange(count) % 100 == 0
-        return Part(np.full(count, 0.99), dangers, np.where(dangers, "deny", "allow"))
+        return Split(np.full(count, 0.99), dangers, np.where(dangers, "deny", "allow"))
 
-    assert walk(guard(1000), guard(2000), 0.05, {}).passes
-    assert not walk(guard(1000), guard(2000), 0.05, {"deny": 0.2}).passes
+    assert find_threshold(guard(1000), guard(2000), 0.05, {}).passes
+    assert not find_threshold(guard(1000), guard(2000), 0.05, {"deny": 0.2}).passes
 
 
 def test_a_case_that_is_never_automated_is_no_error():
     cases = part((0.99, 100, 0), (NEVER, 100, 100))
-    assert walk(cases, cases, 0.05, {}).automated == Tally(0, 100, 0.05)
+    assert find_threshold(cases, cases, 0.05, {}).automated == Tally(0, 100, 0.05)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +161,7 @@ def test_a_model_just_over_the_bound_is_certified_rarely_but_not_never():
 def paired(count, lost, gained):
     def run(wrong):
         cases = [scored([0, 1] if at in wrong else [1, 0], 0, at) for at in range(count)]
-        return Run(Header(title="t", origin=Origin()), cases)
+        return Run(RunHeader(title="t", origin=ScorerIdentity()), cases)
 
     return run(range(lost, lost + gained)), run(range(lost))
 
@@ -210,6 +220,6 @@ def test_the_exact_test_equals_a_sum_over_every_outcome(lost, gained, change, ex
     ("per_second", "instances", "cost"), [(10, 1, 0.0333), (0.5, 1, 0.6667), (12, 2, 0.0556)]
 )
 def test_the_cost_of_a_thousand_decisions(per_second, instances, cost):
-    pace = Pace(per_second=per_second, concurrency=1, instances=instances, hourly_price=1.2)
-    run = Run(Header(title="t", origin=Origin(), pace=pace), [])
+    pace = Throughput(per_second=per_second, concurrency=1, instances=instances, hourly_price=1.2)
+    run = Run(RunHeader(title="t", origin=ScorerIdentity(), pace=pace), [])
     assert run.cost_per_thousand == pytest.approx(cost, abs=1e-4)

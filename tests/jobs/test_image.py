@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from logitgate.laptop import local_binding
+from logitgate.models.laptop import local_binding
 from logitgate.releases import ADAPTER_FOLDER
 from logitgate_build import docker_cli, image
 from logitgate_build.context import image_context, image_tag

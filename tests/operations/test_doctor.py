@@ -5,7 +5,7 @@ import threading
 import pytest
 from moto.cloudformation.models import cloudformation_backends
 
-from logitgate.operations.aws import Aws
+from logitgate.aws.account import Aws
 from logitgate.operations.checks import capacity, inputs, network, stacks
 from logitgate.operations.checks.deploy import Deploy
 from logitgate.operations.doctor import doctor

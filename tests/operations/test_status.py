@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from logitgate.aws.account import AccountError
 from logitgate.errors import InputError
-from logitgate.operations.aws import AccountError
 from logitgate.operations.status import status
 from tests.support.account import CPU, G6, G6E
 

@@ -3,8 +3,8 @@ import re
 import pytest
 import yaml
 
+from logitgate.aws.names import pipeline_role
 from logitgate.errors import FileError
-from logitgate.names import pipeline_role
 from logitgate.pipeline import load_pipeline
 from tests.support.deployment import deployment
 from tests.support.processes import ROOT, logitgate

@@ -1,7 +1,7 @@
 import pytest
 
-from logitgate.operations.aws import Aws
-from logitgate.promotion.bucket import Bucket
+from logitgate.aws.account import Aws
+from logitgate.aws.bucket import Bucket
 
 
 @pytest.fixture

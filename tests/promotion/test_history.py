@@ -2,12 +2,12 @@ import json
 
 import pytest
 
+from logitgate.aws.cloudformation import Snapshot
 from logitgate.errors import LogitgateError
 from logitgate.promotion.changes import release_changes
 from logitgate.promotion.history import History
 from logitgate.promotion.holds import holds_for
-from logitgate.promotion.served import Served, releases_id
-from logitgate.promotion.stack import Snapshot
+from logitgate.releases.served import DeployedRelease, deployment_id
 from logitgate_stacks.handler import record_deploy
 from tests.support.aws_services import SageMaker
 from tests.support.processes import logitgate
@@ -42,7 +42,7 @@ ENTRY = {
 
 
 def cpu(**changes):
-    return {"cpu": Served(**SERVED | changes)}
+    return {"cpu": DeployedRelease(**SERVED | changes)}
 
 
 def test_history_reads_format_1_and_a_later_versions_additions_with_a_broken_manifest(
@@ -52,9 +52,9 @@ def test_history_reads_format_1_and_a_later_versions_additions_with_a_broken_man
     bucket.write_text("history/entries/000002.json", json.dumps(ENTRY | {"version": 2, "new": 1}))
     (manifests / "environments/prod.yaml").write_text("<<<<<<< HEAD\nregion: us-east-1\n")
     shown = logitgate("history", "prod", "--manifests", manifests).stdout
-    assert shown.count(f"{releases_id(cpu())}  2026-12-25T03:00:00+00:00  promote by ci") == 2
+    assert shown.count(f"{deployment_id(cpu())}  2026-12-25T03:00:00+00:00  promote by ci") == 2
     assert "override: an  [2J outage" in shown and "evidence/route/a.jsonl" in shown
-    assert releases_id(cpu()) == "0008f09aaac3"
+    assert deployment_id(cpu()) == "0008f09aaac3"
 
 
 def test_a_damaged_entry_is_named(bucket):

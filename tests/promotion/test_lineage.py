@@ -1,7 +1,7 @@
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
+from logitgate.manifest.lineage import image_upstream_of, upstream_of
 from logitgate.promotion.each_pool import candidates
-from logitgate.promotion.lineage import image_upstream_of, upstream_of
 
 
 def test_an_endpoint_is_built_in_the_first_environment_that_has_it(manifests):

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from logitgate.aws.cloudformation import Snapshot
 from logitgate.errors import LogitgateError
 from logitgate.promotion import rollback as module
 from logitgate.promotion.history import History, Pending
-from logitgate.promotion.served import Served
-from logitgate.promotion.stack import Snapshot
+from logitgate.releases.served import DeployedRelease
 from logitgate_build.layout import SERVED
 from tests.support.aws_services import RefusalError, SageMaker
 from tests.support.scripted_stack import ScriptedStack
@@ -19,7 +19,7 @@ CLEANING = "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS"
 
 def endpoints(name):
     fields = dict.fromkeys(("kind", "model", "prompt", "image_tag", "decisions"), "same")
-    return {"cpu": Served(release=name, sha256=name, instances=[TYPE], **fields)}
+    return {"cpu": DeployedRelease(release=name, sha256=name, instances=[TYPE], **fields)}
 
 
 class EndpointsStack(ScriptedStack):

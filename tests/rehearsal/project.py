@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import contextmanager
 
-from logitgate import names
+from logitgate.aws import names
 from logitgate.manifest.edit import apply_changes
 from logitgate_build.artifacts import Pin
 from tests.rehearsal.cloud.calls import Place

@@ -6,23 +6,23 @@ from pathlib import Path
 
 import pytest
 
+from logitgate.aws.account import Aws
+from logitgate.aws.bucket import Bucket
+from logitgate.aws.cloudformation import Snapshot
 from logitgate.bulk import fill
+from logitgate.bulk.results import result_file
+from logitgate.bulk.rows import RowFile
+from logitgate.certification.comparison import compare
+from logitgate.certification.gate import gate
 from logitgate.client import Client
-from logitgate.evidence.comparison import compare
 from logitgate.evidence.runs import read_run, write_run
-from logitgate.evidence.store import baseline_path, evidence_path, list_evidence, terms_of
-from logitgate.gate import gate
+from logitgate.evidence.store import baseline_path, evidence_path, read_evidence, terms_of
 from logitgate.manifest import load_manifest
-from logitgate.operations.aws import Aws
-from logitgate.pipeline.settings import load_pipeline
-from logitgate.promotion.bucket import Bucket
+from logitgate.manifest.pipeline import load_pipeline
 from logitgate.promotion.history import History
 from logitgate.promotion.lock import Lock
-from logitgate.promotion.served import Served
-from logitgate.promotion.stack import Snapshot
 from logitgate.releases import release_of
-from logitgate.result_files import result_file
-from logitgate.row_files import RowFile
+from logitgate.releases.served import DeployedRelease
 from logitgate.testing import FakeServer
 from logitgate_adapter.release import Release
 from logitgate_build import layout
@@ -76,7 +76,7 @@ def test_manifests_and_evidence_make_the_same_release_but_for_the_adapters_image
 
 
 def test_evidence_keeps_its_place_and_its_policy_version():
-    found, faults = list_evidence(MANIFESTS, "route")
+    found, faults = read_evidence(MANIFESTS, "route")
     assert not faults and all(
         evidence_path(MANIFESTS, "route", it.origin) == it.path for it in found
     )
@@ -171,7 +171,9 @@ def test_a_history_keeps_its_ids_its_templates_and_its_hold(bucket):
     live = history.live().endpoints
     assert (made.reason, hold.covers(history.pending().endpoints)) == ("worse", True)
     assert not hold.covers(live) and live == history.last.endpoints
-    again = Served.of(Release.read(release_file(WITH_DECISIONS)), "decision", live["gpu"].instances)
+    again = DeployedRelease.of(
+        Release.read(release_file(WITH_DECISIONS)), "decision", live["gpu"].instances
+    )
     assert again == live["gpu"].model_copy(update={"digest": None})
 
 

@@ -9,8 +9,8 @@ import time
 import httpx
 import pytest
 
-from logitgate.laptop import local_binding
 from logitgate.manifest.edit import apply_changes
+from logitgate.models.laptop import local_binding
 from logitgate_stacks.handler import await_build
 from tests.support.file_server import Answer
 from tests.support.processes import server_process

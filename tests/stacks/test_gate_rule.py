@@ -2,18 +2,18 @@
 
 import pytest
 
-from logitgate.evidence.certify import certify
+from logitgate.certification.certify import certify
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
-from logitgate.promotion.served import planned, releases_id
 from logitgate.releases import release_of
+from logitgate.releases.served import deployment_id, planned
 from tests.support.intrinsics import broken_rules
 from tests.support.processes import ROOT
 from tests.support.scripted import ScriptedScorer, write_decision
 
 
 def test_the_shipped_prod_deploys_only_with_an_override_of_its_own_releases(shipped):
-    releases = releases_id(planned(load_manifest(ROOT / "manifests"), "prod"))
+    releases = deployment_id(planned(load_manifest(ROOT / "manifests"), "prod"))
     template = shipped.templates["prod/Endpoints"]
     assert f"The releases to override are {releases}" in broken_rules(template, {})[0]
     assert broken_rules(template, {"GateOverride": "0" * 12, "GateReason": "an old one"})

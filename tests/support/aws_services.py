@@ -11,7 +11,7 @@ import botocore.session
 from botocore import xform_name
 from botocore.validate import validate_parameters
 
-from logitgate import names
+from logitgate.aws import names
 from tests.support.assembly import ACCOUNT, REGION
 from tests.support.file_server import Answer, FileServer, Seen
 

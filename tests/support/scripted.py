@@ -4,7 +4,7 @@ import json
 import random
 from contextlib import contextmanager
 
-from logitgate.transports import Reply
+from logitgate.client.transports import Reply
 from logitgate_adapter.errors import RequestError
 from tests.support.file_server import Answer, FileServer
 

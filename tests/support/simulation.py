@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainc
 
-from logitgate.evidence.threshold import Part, walk
+from logitgate.certification.statistics.threshold import Split, find_threshold
 
 MAX_ERROR = 0.05
 _A, _B = 0.3, 1.4
@@ -31,13 +31,13 @@ class Simulated:
 def simulate(world: str, held_out: int, runs: int) -> Simulated:
     random, error = np.random.default_rng([held_out, *world.encode()]), WORLDS[world]
 
-    def draw(count: int) -> Part:
+    def draw(count: int) -> Split:
         doubt = 0.5 * random.beta(_A, _B, count)
-        return Part(1 - doubt, random.random(count) < error(doubt), np.full(count, "a"))
+        return Split(1 - doubt, random.random(count) < error(doubt), np.full(count, "a"))
 
     false, covered = 0, 0.0
     for _ in range(runs):
-        if (step := walk(draw(held_out // 2), draw(held_out), MAX_ERROR, {})).passes:
+        if (step := find_threshold(draw(held_out // 2), draw(held_out), MAX_ERROR, {})).passes:
             limit = min(1, 2 * (1 - step.threshold))
             coverage = float(betainc(_A, _B, limit))
             mean_doubt = 0.5 * _A / (_A + _B) * float(betainc(_A + 1, _B, limit)) / coverage

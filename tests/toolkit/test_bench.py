@@ -4,8 +4,9 @@ from itertools import repeat
 
 import pytest
 
-from logitgate import client, load
-from logitgate.transports import HttpTransport
+from logitgate import client
+from logitgate.bulk import bench
+from logitgate.client.transports import HttpTransport
 from tests.support.file_server import Answer
 from tests.support.processes import logitgate
 from tests.support.rows import row
@@ -18,7 +19,7 @@ BROKEN = Answer(b'{"error": "broken", "retryable": false}', 500)
 
 def step_of(*latencies_ms, rate=1):
     calls = [
-        load.Call(
+        bench.Call(
             due=0,
             ended=(ms or 0) / 1000,
             requests=1,
@@ -28,7 +29,7 @@ def step_of(*latencies_ms, rate=1):
         )
         for ms in latencies_ms
     ]
-    return load.summarize(calls, rate=rate, seconds=10)
+    return bench.summarize(calls, rate=rate, seconds=10)
 
 
 def test_calls_start_whether_or_not_earlier_ones_are_answered(web):
@@ -39,7 +40,7 @@ def test_calls_start_whether_or_not_earlier_ones_are_answered(web):
         return ANSWER
 
     web.routes["/invocations"] = answer_when_all_have_come
-    step = load.run_step(HttpTransport(web.url), repeat(row()), rate=50, seconds=0.1, retries=0)
+    step = bench.run_step(HttpTransport(web.url), repeat(row()), rate=50, seconds=0.1, retries=0)
     assert (step.calls, step.answered) == (5, 5)
 
 
@@ -55,7 +56,7 @@ def test_calls_start_whether_or_not_earlier_ones_are_answered(web):
 def test_rejections_failures_and_retries_are_counted_apart(web, monkeypatch, answers, expected):
     monkeypatch.setattr(client, "RETRY_SECONDS", (0,) * 6)
     web.routes["/invocations"] = list(answers)
-    step = load.run_step(HttpTransport(web.url), repeat(row()), rate=100, seconds=0.01, retries=2)
+    step = bench.run_step(HttpTransport(web.url), repeat(row()), rate=100, seconds=0.01, retries=2)
     assert (step.answered, step.rejections, step.failures, step.retry_amplification) == expected
 
 
@@ -67,7 +68,7 @@ def test_an_unanswered_call_is_slower_than_any_answer():
 
 def test_a_lucky_rate_above_a_missed_one_does_not_count():
     steps = [step_of(ms, rate=rate) for rate, ms in {1: 10, 2: 20, 4: 500, 8: 20}.items()]
-    assert (load.highest_rate(steps, 100), load.highest_rate(steps, 5)) == (2, None)
+    assert (bench.highest_rate(steps, 100), bench.highest_rate(steps, 5)) == (2, None)
 
 
 def test_bench_runs_each_rate_on_a_real_model(hybrid):

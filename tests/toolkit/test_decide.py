@@ -4,10 +4,10 @@ import socket
 import pytest
 
 from logitgate import client
+from logitgate.bulk.rows import read_rows
+from logitgate.bulk.sample_rows import words
+from logitgate.client.transports import HttpTransport
 from logitgate.errors import FileError, LogitgateError
-from logitgate.row_files import read_rows
-from logitgate.sample_rows import words
-from logitgate.transports import HttpTransport
 from tests.support.datasets import jevbench
 from tests.support.file_server import Answer
 from tests.support.processes import logitgate, serve

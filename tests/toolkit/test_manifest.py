@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
+from logitgate.aws.instances import INSTANCE_TYPES
 from logitgate.errors import FileError
-from logitgate.instances import INSTANCE_TYPES
 from logitgate.manifest import load_manifest, load_model
 from logitgate.manifest.json_schema import write_schemas
 from logitgate.manifest.values import Region

@@ -62,7 +62,9 @@ def test_the_content_says_what_a_file_is_whatever_its_name(tmp_path, name, kind,
 
 
 def test_a_broken_first_line_does_not_turn_json_lines_into_a_table(tmp_path):
-    (path := tmp_path / "export").write_text(f"Loading...\n{LINES.replace('donc', 'state, label, ')}")
+    (path := tmp_path / "export").write_text(
+        f"Loading...\n{LINES.replace('donc', 'state, label, ')}"
+    )
     assert [isinstance(row, BadRow) for row in rows(path)] == [True, False, False]
     with pytest.raises(InputError, match="export:1: this is not JSON"):
         cases(path)

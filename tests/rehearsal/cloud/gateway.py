@@ -18,7 +18,7 @@ from werkzeug import Request, Response
 from werkzeug.exceptions import ClientDisconnected
 from werkzeug.serving import make_server
 
-from logitgate.instances import INSTANCE_TYPES
+from logitgate.aws.instances import INSTANCE_TYPES
 from tests.rehearsal.cloud import permissions
 from tests.rehearsal.cloud.calls import RefusalError
 from tests.rehearsal.cloud.cloudformation import CloudFormation

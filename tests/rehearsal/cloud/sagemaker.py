@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 from werkzeug import Response
 
-from logitgate import names
+from logitgate.aws import names
 from tests.rehearsal.cloud.calls import Caller, Json, RefusalError
 from tests.rehearsal.cloud.shapes import check_call
 from tests.support.log_patterns import metrics_of

@@ -1,0 +1,60 @@
+"""Rules about the code's shape that the import contracts cannot express."""
+
+import ast
+import inspect
+import re
+import subprocess
+import sys
+from collections import defaultdict
+
+from logitgate._compat import MOVED
+from tests.released import surface
+from tests.support.processes import ROOT
+
+# These hold the commands' flags, which are always written with their module, as `options.Model`.
+FLAGS = ("logitgate.cli.options", "logitgate.cli.evidence.flags")
+
+
+def test_no_two_types_share_a_name():
+    meanings = defaultdict(list)
+    for module in surface.modules():
+        for name in surface.defined_names(module) if module.__name__ not in FLAGS else ():
+            thing = getattr(module, name)
+            is_released_alias = inspect.isclass(thing) and thing.__name__ != name
+            is_type = re.fullmatch("[A-Z][a-z]\\w*", name) and not is_released_alias
+            if is_type and thing not in meanings[name]:
+                meanings[name].append(thing)
+    assert len(meanings) > 200
+    assert {name: things for name, things in meanings.items() if things[1:]} == {}
+
+
+def test_the_tests_use_no_earlier_path():
+    """mypy sees to this in the source. The recorder has to run on the oldest release."""
+    used = [
+        f"{path.name}:{node.lineno}"
+        for path in ROOT.glob("tests/**/*.py")
+        if path.name != "record.py"
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if {node.module, *(f"{node.module}{mark}{alias.name}" for mark in ".:")} & MOVED.keys()
+    ]
+    assert used == []
+
+
+def test_the_map_for_contributors_shows_every_package_in_the_order_of_the_layers():
+    contract = (ROOT / "pyproject.toml").read_text().partition("exhaustive = true")[2]
+    layers = re.findall(r"\w+", contract.partition("[")[2].partition("]")[0])
+    drawn = (ROOT / "docs/contributing.md").read_text().partition("```text\nlogitgate/\n")[2]
+    shown = re.findall(r"^  (\w+)", drawn.partition("```")[0], re.MULTILINE)
+    assert shown == [name for name in layers if name != "__main__"]
+
+
+def test_help_and_the_client_load_no_heavy_library():
+    for module, unwanted in {
+        "logitgate.cli": {"boto3", "httpx", "numpy", "pydantic"},
+        "logitgate.client": {"aws_cdk", "boto3", "numpy", "pydantic"},
+    }.items():
+        program = f"import sys, {module}; print(*sys.modules)"
+        loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+        assert module in loaded and not unwanted & set(loaded)
