@@ -17,6 +17,10 @@ from tests.support.processes import ROOT
 from tests.support.qwen import random_qwen
 from tests.support.sagemaker_runtime import SageMakerRuntime
 
+# Spinning threads would stall a server's client, and the other workers. OpenMP reads this when
+# llama.cpp is loaded, which some modules do on import, so a fixture would set it too late.
+os.environ["OMP_WAIT_POLICY"] = "passive"
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -66,7 +70,6 @@ def no_real_aws():
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "CDK_DISABLE_CLI_TELEMETRY": "true",
-            "OMP_WAIT_POLICY": "passive",  # A server's spinning threads would stall its client.
         }.items():
             patch.setenv(name, value)
         yield
