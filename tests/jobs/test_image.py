@@ -40,7 +40,9 @@ if sys.argv[1] == os.getenv("DOCKER_FAILS"):
 
 @pytest.fixture
 def docker_calls(aws, tmp_path, monkeypatch):
-    (tmp_path / "docker").write_text(f"#!{sys.executable}\n{RECORDING_DOCKER}")
+    (script := tmp_path / "docker.py").write_text(RECORDING_DOCKER)
+    # A first line that names Python itself would fail where its path has a space.
+    (tmp_path / "docker").write_text(f'#!/bin/sh\nexec "{sys.executable}" -I "{script}" "$@"\n')
     (tmp_path / "docker").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("DOCKER_CALLS", str(tmp_path / "calls"))
