@@ -76,7 +76,7 @@ def test_the_parts_make_an_endpoint_in_one_stack():
         ({"instances": ["ml.g6.xlarge"]}, "cannot run this endpoint's cpu image"),
         ({"instances": []}, "has no instances"),
         ({"update": {"strategy": "canary"}}, "set scaling.min to 2"),
-        ({"scalling": {"max": 2}}, "scalling"),
+        ({"scaling": {"maximum": 2}}, "maximum"),
     ],
 )
 def test_a_construct_refuses_what_a_manifest_would(keys, fault):
