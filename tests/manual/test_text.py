@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import subprocess
 
 import pytest
 import typer
@@ -15,7 +16,11 @@ from tests.support.processes import ROOT
 pytestmark = pytest.mark.parametrize("page", PAGES, ids=str)
 
 COMMANDS = typer.main.get_command(app).commands
-MAKE_TARGETS = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+
+
+def is_make_target(name):
+    """Asks make, which runs nothing with --question and exits with 2 if it has no such rule."""
+    return subprocess.run(["make", "--question", name], cwd=ROOT).returncode != 2
 
 
 def test_links_lead_somewhere(page):
@@ -31,7 +36,7 @@ def test_commands_parse(page):
         if program == "logitgate" and not {"--help", "--version"} & set(words):
             COMMANDS[words[0]].make_context(words[0], words[1:])
         elif program == "make":
-            assert words[0] in MAKE_TARGETS
+            assert is_make_target(words[0])
 
 
 def test_the_prose_names_only_commands_and_flags_that_exist(page):
@@ -39,7 +44,8 @@ def test_the_prose_names_only_commands_and_flags_that_exist(page):
         parameters = COMMANDS[name].params
         flags = {flag for item in parameters for flag in (*item.opts, *item.secondary_opts)}
         assert set(re.findall(r"--[a-z][\w-]*", " ".join(words))) <= {*flags, "--help"}, name
-    assert set(re.findall(r"`make ([a-z][\w-]*)", page.prose)) <= set(MAKE_TARGETS)
+    for target in set(re.findall(r"`make ([a-z][\w-]*)", page.prose)):
+        assert is_make_target(target)
 
 
 def test_snippets_are_well_formed(page):
