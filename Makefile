@@ -74,7 +74,7 @@ $(UV):
 .venv/.ready: requirements/dev.txt pyproject.toml | $(UV)
 	@$(BIN)/python scripts/preflight.py --compile
 	@echo "==> Installing Python packages. The first time on a machine, llama.cpp compiles for"
-	@echo "    about four minutes on two cores; pip's cache keeps the result for later checkouts."
+	@echo "    about five minutes on two cores; pip's cache keeps the result for later checkouts."
 	@sed -n '/^llama-cpp-python==/,/[^\\]$$/p' requirements/dev.txt > .venv/llama.txt
 	@CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" \
 		SKBUILD_CMAKE_DEFINE="CMAKE_PROJECT_llama_cpp_INCLUDE=$$PWD/scripts/llama_wheel.cmake" \
