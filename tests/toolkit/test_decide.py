@@ -30,6 +30,7 @@ def demo_server(encoder_decoder):
         yield server
 
 
+@pytest.mark.rehearsal
 def test_the_demo_model_gets_38_of_jevbenchs_easy_tasks(demo_server, shared_data):
     transport, right = HttpTransport(demo_server.url), 0
     for case, label in jevbench(shared_data / "jevbench/easy.jsonl"):
