@@ -19,8 +19,8 @@ COMMANDS = typer.main.get_command(app).commands
 
 
 def is_make_target(name):
-    """Asks make, which runs nothing with --question and exits with 2 if it has no such rule."""
-    return subprocess.run(["make", "--question", name], cwd=ROOT).returncode != 2
+    """With --question, make exits with 1 for a target, 0 for a mere folder and 2 otherwise."""
+    return subprocess.run(["make", "--question", "--always-make", name], cwd=ROOT).returncode == 1
 
 
 def test_links_lead_somewhere(page):
