@@ -69,3 +69,26 @@ models:
         tokenizer_config.json:
           sha256: 4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df
           bytes: 3764
+
+  # An embedding model: it takes no prompt, and answers learned decisions only. It reads English.
+  minilm-l6:
+    source: hf://sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41
+    sha256: 982722148ad37ab7772e858a47083d99583f39018afbaa022490fd3a904646cf
+    bytes: 25282112
+    license: apache-2.0
+    prompt: embedding-v1
+    convert:
+      quantization: q8_0
+      inputs:
+        config.json:
+          sha256: 953f9c0d463486b10a6871cc2fd59f223b2c70184f49815e7efbcab5d8908b41
+          bytes: 612
+        model.safetensors:
+          sha256: 53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db
+          bytes: 90868376
+        tokenizer.json:
+          sha256: be50c3628f2bf5bb5e3a7f17b1f74611b2561a3a27eeab05e5aa30f411572037
+          bytes: 466247
+        tokenizer_config.json:
+          sha256: acb92769e8195aabd29b7b2137a9e6d6e25c476a4f15aa4355c233426c61576b
+          bytes: 350

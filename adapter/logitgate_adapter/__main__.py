@@ -45,7 +45,9 @@ def main() -> int:
         release = Release.read(args.release / RELEASE_FILE)
         with bind(args.host, args.port) as listener:
             image = os.getenv("LOGITGATE_IMAGE")
-            scorer = Scorer(binding, args.release / MODEL_FILE, release, settings, image=image)
+            heads = {sha256: args.release / path for sha256, path in release.heads.items()}
+            gguf = args.release / MODEL_FILE
+            scorer = Scorer(binding, gguf, release, settings, image=image, heads=heads)
             telemetry = Telemetry(print_line, log_text=settings.log_text)
             serve(Service(scorer, settings, telemetry), listener)
     except StartupError as error:

@@ -17,12 +17,14 @@ class Decider:
 
     def __init__(self, decisions: Iterable[NamedDecision], hardware: str) -> None:
         self._decisions = {decision.name: decision for decision in decisions}
+        self._versions = {name: decision.version for name, decision in self._decisions.items()}
         self._policies = {
             name: policy
             for name, decision in self._decisions.items()
             for policy in decision.policies
             if policy.hardware == hardware
         }
+        self._policy_versions = {name: policy.version for name, policy in self._policies.items()}
 
     def expand(self, row: Row | NamedRow) -> Row:
         """Fills in a named row's question, options and layout. Any other row passes unchanged."""
@@ -51,6 +53,7 @@ class Decider:
             letter_mass=result["allowed_token_mass"],
             unknown_share=result["unknown_share"],
             known_options=row.known_options,
+            familiarity=result.get("familiarity"),
             without_policy=Reason.UNLISTED_HARDWARE if decision.policies else Reason.NO_EVIDENCE,
         )
         return {
@@ -64,6 +67,6 @@ class Decider:
             # This is drawn at random, because a caller's ids may repeat or be unevenly spread.
             "spot_check": reason.action is Action.AUTOMATE
             and random.random() < decision.spot_check,
-            "decision_version": decision.version,
-            "policy_version": policy.version if policy else None,
+            "decision_version": self._versions[row.name],
+            "policy_version": self._policy_versions.get(row.name),
         }

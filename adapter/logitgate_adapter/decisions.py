@@ -34,6 +34,7 @@ class Reason(StrEnum):
     NOT_CERTIFIED = "not_certified"
     LOW_LETTER_MASS = "low_letter_mass"
     UNREADABLE_STATE = "unreadable_state"
+    UNFAMILIAR_STATE = "unfamiliar_state"
     UNTESTED_OPTION = "untested_option"
     BELOW_THRESHOLD = "below_threshold"
     CERTIFIED = "certified"
@@ -55,6 +56,10 @@ class DecisionPolicy:
     """The least confidence at which an answer is automated, or None if nothing is certified."""
     tested: tuple[str, ...]
     """The options that had cases."""
+    head: str | None = None
+    """The checksum of the head that was certified, if the decision is learned."""
+    min_familiarity: float | None = None
+    """A learned decision reviews a state that is less familiar than this."""
 
     def __post_init__(self) -> None:
         if not 0 < self.temperature < math.inf:
@@ -67,15 +72,22 @@ class DecisionPolicy:
         return short_hash(json.dumps(stored_form(self), sort_keys=True))
 
     def reason(
-        self, choice: str, confidence: float, letter_mass: float, unknown_share: float
+        self,
+        choice: str,
+        confidence: float,
+        letter_mass: float,
+        unknown_share: float,
+        familiarity: float | None = None,
     ) -> Reason:
         """Returns the reason for a choice that is not an abstention. NaN fails every check."""
         if self.threshold is None:
             return Reason.NOT_CERTIFIED
-        if not letter_mass >= MIN_LETTER_MASS:
+        if not (self.head or letter_mass >= MIN_LETTER_MASS):
             return Reason.LOW_LETTER_MASS
         if not unknown_share <= MAX_UNKNOWN_SHARE:
             return Reason.UNREADABLE_STATE
+        if (least := self.min_familiarity) is not None and not (familiarity or 0) >= least:
+            return Reason.UNFAMILIAR_STATE
         if choice not in self.tested:
             return Reason.UNTESTED_OPTION
         return Reason.CERTIFIED if confidence >= self.threshold else Reason.BELOW_THRESHOLD
@@ -95,6 +107,8 @@ class NamedDecision:
     spot_check: float = 0
     """The share of automated answers that is marked for a person to check."""
     policies: tuple[DecisionPolicy, ...] = ()
+    head: str | None = None
+    """The checksum of its head for the release's model, if it has learned one."""
 
     @property
     def version(self) -> str:
@@ -136,6 +150,7 @@ def judge(
     unknown_share: float,
     known_options: Collection[str] | None = None,
     without_policy: Reason = Reason.NO_EVIDENCE,
+    familiarity: float | None = None,
 ) -> Judgement:
     """Turns logits into an action.
 
@@ -144,15 +159,39 @@ def judge(
     """
     choice = best_option(option_ids, logits)
     *_, second, confidence = sorted(calibrate(logits, policy.temperature if policy else 1))
+    reason = reason_for(
+        choice,
+        confidence,
+        policy or without_policy,
+        abstain=abstain,
+        letter_mass=letter_mass,
+        unknown_share=unknown_share,
+        familiarity=familiarity,
+    )
     if known_options is not None and choice not in known_options:
         reason = Reason.UNKNOWN_OPTION
-    elif choice in abstain:
-        reason = Reason.ABSTAIN_OPTION
-    elif policy is None:
-        reason = without_policy
-    else:
-        reason = policy.reason(choice, confidence, letter_mass, unknown_share)
     return Judgement(choice, confidence, confidence - second, reason)
+
+
+def reason_for(
+    choice: str,
+    confidence: float,
+    policy: DecisionPolicy | Reason,
+    *,
+    abstain: Collection[str],
+    letter_mass: float,
+    unknown_share: float,
+    familiarity: float | None,
+) -> Reason:
+    """The second half of `judge`, for evidence that keeps a choice and confidence but no logits.
+
+    If there is no policy, pass the reason why not in its place.
+    """
+    if choice in abstain:
+        return Reason.ABSTAIN_OPTION
+    if isinstance(policy, Reason):
+        return policy
+    return policy.reason(choice, confidence, letter_mass, unknown_share, familiarity)
 
 
 def best_option(option_ids: Sequence[str], logits: Sequence[float]) -> str:

@@ -9,10 +9,14 @@ import time
 from array import array
 from collections.abc import Hashable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
 
 from logitgate_adapter.cache import StateCache
 from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter.features import to_features
 from logitgate_adapter.native import Context, SavedState
 from logitgate_adapter.readout import Scores, read_scores
 from logitgate_adapter.tokens import Prompt
@@ -35,6 +39,8 @@ class Task:
     """The time spent saving and restoring sequence states."""
     restored_bytes: int = 0
     restarted: bool = False
+    window_sums: dict[int, NDArray[np.float64]] = field(default_factory=dict)
+    """On an embedding model, the summed hidden states of each finished window, by its end."""
     keys: dict[int, Hashable] = field(init=False)
     """The cache key of each shareable prefix, by length: its tokens and where its batches end."""
 
@@ -158,6 +164,7 @@ class Engine:
         prompt, start = task.prompt, task.position
         last = end == len(prompt.tokens)
         started = time.perf_counter()
+        self._context.want_features(last and prompt.features)
         if self._has_encoder:
             self._context.encode_and_start(prompt.tokens)
         else:
@@ -168,8 +175,10 @@ class Engine:
             task.suffix_seconds += time.perf_counter() - started
         task.position = end
         if last:
-            task.scores = read_scores(self._context.logits(), prompt.letters)
-            self.resident = None
+            scores = read_scores(self._context.logits(), prompt.letters)
+            if prompt.features:
+                scores = replace(scores, features=to_features(self._context.features()))
+            task.scores, self.resident = scores, None
             return
         self._resident_bytes = self._context.state_bytes()
         if end in task.keys and task.keys[end] not in self.cache:

@@ -10,6 +10,7 @@ typedef struct ggml_backend_device *ggml_backend_dev_t;
 typedef struct ggml_backend_reg *ggml_backend_reg_t;
 
 enum ggml_backend_dev_type { GGML_BACKEND_DEVICE_TYPE_GPU, GGML_BACKEND_DEVICE_TYPE_IGPU, ... };
+enum llama_pooling_type { LLAMA_POOLING_TYPE_MEAN, ... };
 enum gguf_type { GGUF_TYPE_UINT32, ... };
 enum llama_token_attr {
     LLAMA_TOKEN_ATTR_UNKNOWN, LLAMA_TOKEN_ATTR_CONTROL, LLAMA_TOKEN_ATTR_USER_DEFINED, ...
@@ -24,6 +25,8 @@ struct llama_model_params {
 struct llama_context_params {
     uint32_t n_ctx, n_batch, n_ubatch, n_seq_max, n_outputs_max;
     int32_t n_threads, n_threads_batch;
+    enum llama_pooling_type pooling_type;
+    bool embeddings;
     ...;
 };
 struct llama_batch { int32_t n_tokens; llama_token *token; int8_t *logits; ...; };
@@ -52,9 +55,12 @@ struct llama_model_params llama_model_default_params(void);
 struct llama_model *llama_model_load_from_file(const char *path, struct llama_model_params params);
 void llama_model_free(struct llama_model *model);
 const char *llama_model_chat_template(const struct llama_model *model, const char *name);
+int32_t llama_model_meta_val_str(const struct llama_model *model, const char *key, char *value,
+                                 size_t size);
 bool llama_model_has_encoder(const struct llama_model *model);
 bool llama_model_has_decoder(const struct llama_model *model);
 llama_token llama_model_decoder_start_token(const struct llama_model *model);
+int32_t llama_model_n_embd_out(const struct llama_model *model);
 int32_t llama_model_n_ctx_train(const struct llama_model *model);
 
 const struct llama_vocab *llama_model_get_vocab(const struct llama_model *model);
@@ -75,6 +81,8 @@ void llama_free(struct llama_context *context);
 uint32_t llama_n_ctx_seq(const struct llama_context *context);
 uint32_t llama_n_ubatch(const struct llama_context *context);
 int32_t llama_n_threads_batch(struct llama_context *context);
+void llama_set_n_threads(struct llama_context *context, int32_t single, int32_t batch);
+void llama_set_embeddings(struct llama_context *context, bool wanted);
 llama_memory_t llama_get_memory(const struct llama_context *context);
 void llama_memory_clear(llama_memory_t memory, bool data);
 struct llama_batch llama_batch_get_one(llama_token *tokens, int32_t count);
@@ -82,6 +90,8 @@ int32_t llama_encode(struct llama_context *context, struct llama_batch batch);
 int32_t llama_decode(struct llama_context *context, struct llama_batch batch);
 void llama_synchronize(struct llama_context *context);
 float *llama_get_logits_ith(struct llama_context *context, int32_t index);
+float *llama_get_embeddings_ith(struct llama_context *context, int32_t index);
+float *llama_get_embeddings_seq(struct llama_context *context, int32_t sequence);
 size_t llama_state_seq_get_size(struct llama_context *context, int32_t sequence);
 size_t llama_state_seq_get_data(struct llama_context *context, uint8_t *to, size_t size,
                                 int32_t sequence);

@@ -13,6 +13,13 @@ from logitgate_adapter.binding import Binding
 from logitgate_adapter.devices import Devices
 from logitgate_adapter.errors import Code, RequestError, StartupError
 
+FEATURE_BATCH_TOKENS = 2
+"""The length of a prompt's last batch if its features are wanted.
+
+llama.cpp then makes every token of that batch an output. A batch of one token would be cheaper, but
+its results can depend on the number of threads.
+"""
+
 Logits = NDArray[np.float32]
 SavedState = mmap.mmap
 """A saved sequence state. It is an mmap, so that dropping it frees its memory at once."""
@@ -47,15 +54,19 @@ class Vocabulary:
             return ""
         return self._binding.text(self._binding.lib.llama_vocab_get_text(self._pointer, token))
 
-    def tokenize(self, text: str) -> list[int]:
-        """Tokenizes text, matching reserved tokens by their spelling and adding no BOS or EOS."""
+    def tokenize(self, text: str, *, reserved: bool = True, marked: bool = False) -> list[int]:
+        """Tokenizes text.
+
+        With `reserved`, a reserved token is matched by its spelling. With `marked`, the model's own
+        marks for the start and the end of a text are added.
+        """
         ffi, lib = self._binding.ffi, self._binding.lib
         data = text.encode()
         capacity = len(data) + 8
         while True:
             tokens = ffi.new("llama_token[]", capacity)
             count = lib.llama_tokenize(
-                self._pointer, data, len(data), tokens, capacity, False, True
+                self._pointer, data, len(data), tokens, capacity, marked, reserved
             )
             if count >= 0:
                 return list(ffi.unpack(tokens, count))
@@ -78,11 +89,11 @@ class LoadedModel:
                 f"llama.cpp cannot load {gguf}: {binding.take_errors()}",
                 "check that this llama.cpp supports the model, and that the model fits in memory",
             )
-        if not lib.llama_model_has_decoder(self.pointer):
-            self.close()
-            raise StartupError(
-                f"{gguf} is an encoder-only model and has no logits", "use a language model"
-            )
+        # llama.cpp says that BERT has a decoder too, so look at its attention as well.
+        causal = self._setting(f"{self._setting('general.architecture')}.attention.causal")
+        self.has_decoder: bool = lib.llama_model_has_decoder(self.pointer) and causal != "false"
+        self.width: int = lib.llama_model_n_embd_out(self.pointer)
+        """The number of features."""
         self.vocabulary = Vocabulary(binding, lib.llama_model_get_vocab(self.pointer))
         self.chat_template = binding.text(lib.llama_model_chat_template(self.pointer, ffi.NULL))
         self.has_encoder: bool = lib.llama_model_has_encoder(self.pointer)
@@ -93,13 +104,26 @@ class LoadedModel:
             self.binding.lib.llama_model_free(self.pointer)
             self.pointer = None
 
+    def _setting(self, key: str) -> str:
+        """Returns the start of a value in the GGUF's header, or nothing if it has no such key."""
+        value = self.binding.ffi.new("char[]", 64)
+        self.binding.lib.llama_model_meta_val_str(self.pointer, key.encode(), value, len(value))
+        return self.binding.text(value)
+
 
 class Context:
     """A llama.cpp context, which holds the memory of one sequence. Only one thread may use it."""
 
     def __init__(
-        self, model: LoadedModel, *, max_tokens: int, batch_tokens: int, threads: int
+        self,
+        model: LoadedModel,
+        *,
+        max_tokens: int,
+        batch_tokens: int,
+        threads: int,
+        pooled: bool = False,
     ) -> None:
+        """A `pooled` context is for `embed`, and any other for the remaining methods."""
         self._model = model
         self._ffi, self._lib = model.binding.ffi, model.binding.lib
         lib = self._lib
@@ -108,8 +132,11 @@ class Context:
         params.n_batch = params.n_ubatch = batch_tokens
         params.n_seq_max = 1
         params.n_threads = params.n_threads_batch = threads
-        if not model.has_encoder:
-            params.n_outputs_max = 1  # Room for a vocabulary of logits per token would go unused.
+        if pooled:
+            params.embeddings, params.pooling_type = True, lib.LLAMA_POOLING_TYPE_MEAN
+        elif not model.has_encoder:
+            # Room for a vocabulary of logits per token would go unused.
+            params.n_outputs_max = FEATURE_BATCH_TOKENS
         self._pointer = lib.llama_init_from_model(model.pointer, params)
         if not self._pointer:
             raise StartupError(
@@ -118,6 +145,7 @@ class Context:
                 "lower max_tokens or use more memory",
             )
         self.tokens: int = lib.llama_n_ctx_seq(self._pointer)
+        self._wants_features = pooled
         granted = (lib.llama_n_ubatch(self._pointer), lib.llama_n_threads_batch(self._pointer))
         if self.tokens < max_tokens or granted != (batch_tokens, threads):
             self.close()
@@ -131,10 +159,16 @@ class Context:
         """Forgets the sequence. `wipe` also zeroes the buffers, where a NaN would linger."""
         self._lib.llama_memory_clear(self._lib.llama_get_memory(self._pointer), wipe)
 
+    def want_features(self, wanted: bool) -> None:
+        """Says whether the batches from now on are to keep their hidden states, for `features`."""
+        if wanted != self._wants_features:  # Newer builds plan their memory again at each change.
+            self._lib.llama_set_embeddings(self._pointer, wanted)
+            self._wants_features = wanted
+
     def decode(self, tokens: Sequence[int], *, want_logits: bool) -> None:
         """Appends one batch to the sequence."""
         ids = self._ffi.new("llama_token[]", tokens)
-        outputs = self._ffi.new("int8_t[]", len(tokens))
+        outputs = self._ffi.new("int8_t[]", [self._wants_features] * len(tokens))
         outputs[len(tokens) - 1] = want_logits
         batch = self._lib.llama_batch_get_one(ids, len(tokens))
         batch.logits = outputs
@@ -152,8 +186,21 @@ class Context:
     def logits(self) -> Logits:
         """Returns the last position's logits, which are valid until this context's next call."""
         pointer = self._lib.llama_get_logits_ith(self._pointer, -1)
-        self._check("read logits", bool(pointer))
-        return np.frombuffer(self._ffi.buffer(pointer, 4 * self._model.vocabulary.size), np.float32)
+        return self._floats("logits", pointer, self._model.vocabulary.size)
+
+    def features(self) -> NDArray[np.float32]:
+        """Returns the last position's hidden state, which is valid until the next call."""
+        pointer = self._lib.llama_get_embeddings_ith(self._pointer, -1)
+        return self._floats("features", pointer, self._model.width)
+
+    def embed(self, tokens: Sequence[int], *, threads: int) -> NDArray[np.float32]:
+        """Returns the mean of the tokens' hidden states, which is valid until the next call."""
+        ids = self._ffi.new("llama_token[]", tokens)
+        self._lib.llama_set_n_threads(self._pointer, threads, threads)
+        batch = self._lib.llama_batch_get_one(ids, len(tokens))
+        self._check("encode", self._lib.llama_encode(self._pointer, batch) == 0)
+        pointer = self._lib.llama_get_embeddings_seq(self._pointer, 0)
+        return self._floats("features", pointer, self._model.width)
 
     def state_bytes(self) -> int:
         return int(self._lib.llama_state_seq_get_size(self._pointer, 0))
@@ -175,6 +222,10 @@ class Context:
         if self._pointer:
             self._lib.llama_free(self._pointer)
             self._pointer = None
+
+    def _floats(self, what: str, pointer: Any, count: int) -> NDArray[np.float32]:
+        self._check(f"read {what}", bool(pointer))
+        return np.frombuffer(self._ffi.buffer(pointer, 4 * count), np.float32)
 
     def _check(self, action: str, succeeded: bool) -> None:
         if not succeeded:

@@ -1,8 +1,9 @@
 """The prompt versions, which turn a row into a model's input. A released one never changes."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from logitgate_adapter.wire import LETTERS, Layout, Row, State
 
@@ -20,9 +21,13 @@ class Content:
         return self.opening + self.shared + self.rest
 
 
+class _Writer(Protocol):
+    def __call__(self, row: Row, letters: Sequence[str] = LETTERS) -> Content: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class PromptVersion:
-    write: Callable[[Row], Content]
+    write: _Writer
     system: str | None
     """The system message for the model's chat template, or None where no template applies."""
     letter_prefix: str
@@ -37,12 +42,12 @@ def state_text(state: State) -> str:
     return state if isinstance(state, str) else _json(state)
 
 
-def _direct_options(row: Row) -> Content:
+def _direct_options(row: Row, letters: Sequence[str] = LETTERS) -> Content:
     # Each part ends on a key's colon. What follows starts with a space, which opens a new token,
     # so the tokens of the earlier parts do not depend on the later ones.
     options = [
         {"letter": letter, "description": option.description}
-        for letter, option in zip(LETTERS, row.options, strict=False)
+        for letter, option in zip(letters, row.options, strict=False)
     ]
     state = _json(row.state)
     question = f'{_json(row.question)}, "options": {_json(options)}'
@@ -55,18 +60,23 @@ def _direct_options(row: Row) -> Content:
     return Content('{"evidence":', f' {state}, "criterion":', f" {question}}}")
 
 
-def _plain(row: Row) -> Content:
+def _plain(row: Row, letters: Sequence[str] = LETTERS) -> Content:
     state = state_text(row.state)
     lines = [
         f"{letter}. {option.description}"
-        for letter, option in zip(LETTERS, row.options, strict=False)
+        for letter, option in zip(letters, row.options, strict=False)
     ]
     question = "\n".join([row.question, *lines])
     first, second = (question, state) if row.layout is Layout.QUESTION_FIRST else (state, question)
     return Content("", f"{first}\n", f"{second}\nAnswer:")
 
 
+def _state_alone(row: Row, letters: Sequence[str] = LETTERS) -> Content:
+    return Content("", "", state_text(row.state))
+
+
 DEFAULT_PROMPT = "direct-options-v1"
+EMBEDDING_PROMPT = "embedding-v1"
 PROMPT_VERSIONS = {
     # This is SemIf's prompt, byte for byte.
     "direct-options-v1": PromptVersion(
@@ -76,4 +86,5 @@ PROMPT_VERSIONS = {
         letter_prefix="",
     ),
     "plain-v1": PromptVersion(write=_plain, system=None, letter_prefix=" "),
+    EMBEDDING_PROMPT: PromptVersion(write=_state_alone, system=None, letter_prefix=""),
 }

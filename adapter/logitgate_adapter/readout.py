@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter.features import Features
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +17,9 @@ class Scores:
     """A softmax over the letters alone, with no temperature."""
     letter_mass: float
     """The letters' share of a softmax over the whole vocabulary."""
-    top_token: int
+    top_token: int | None
+    """The likeliest token of the whole vocabulary. An embedding model has none."""
+    features: Features | None = None
 
 
 def read_scores(logits: NDArray[np.float32], letters: Sequence[int]) -> Scores:

@@ -1,4 +1,4 @@
-"""A release's folder, which holds `model.gguf` and the `release.json` that describes it."""
+"""A release's folder, which holds `model.gguf`, any heads, and the `release.json` about them."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from logitgate_adapter.decisions import NamedDecision, short_hash
 from logitgate_adapter.errors import StartupError
+from logitgate_adapter.head_file import SUFFIX
 from logitgate_adapter.prompts import PROMPT_VERSIONS
 from logitgate_adapter.stored import stored_form
 
@@ -16,6 +17,8 @@ RELEASE_FILE = "release.json"
 FORMAT_VERSION = 1
 DECISIONS_FORMAT_VERSION = 2
 """The format that adds `decisions`. A release with none is written in format 1, to keep its id."""
+HEADS_FORMAT_VERSION = 3
+"""The format of a release in which some decision has a head."""
 NUMERICS_VERSION = 1
 """Raise this with any change that moves logits: to tokens, batch cuts or context settings."""
 
@@ -51,6 +54,11 @@ class Release:
         """A hash that changes whenever anything in the release's folder or image does."""
         return short_hash(self.to_json())
 
+    @property
+    def heads(self) -> dict[str, str]:
+        """The path of each head within the release's folder, by the head's checksum."""
+        return {it.head: f"heads/{it.head}{SUFFIX}" for it in self.decisions if it.head}
+
     def fingerprint(self, llama_cpp_build: str) -> str:
         """Returns a hash of only those things that determine the logits on given hardware."""
         runtime = self.runtime or llama_cpp_build
@@ -58,6 +66,8 @@ class Release:
 
     def to_json(self) -> str:
         version = DECISIONS_FORMAT_VERSION if self.decisions else FORMAT_VERSION
+        if self.heads:
+            version = HEADS_FORMAT_VERSION
         return json.dumps({"version": version, **stored_form(self)}, sort_keys=True)
 
     @classmethod
@@ -65,7 +75,7 @@ class Release:
         try:
             fields = json.loads(path.read_bytes())
             version = fields.pop("version")
-            if version not in (FORMAT_VERSION, DECISIONS_FORMAT_VERSION):
+            if version not in (FORMAT_VERSION, DECISIONS_FORMAT_VERSION, HEADS_FORMAT_VERSION):
                 raise StartupError(f"{path} has format {version}", "use a newer logitgate")
             decisions = tuple(map(NamedDecision.from_json, fields.get("decisions", ())))
             release = cls(**{**fields, "device": Device(fields["device"]), "decisions": decisions})

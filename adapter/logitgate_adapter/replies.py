@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from logitgate_adapter.decisions import calibrate
 from logitgate_adapter.engine import Task
+from logitgate_adapter.features import to_base64
+from logitgate_adapter.head import Head
 
 Json = dict[str, Any]
 
@@ -47,6 +50,32 @@ def result(
         "probability_status": _STATUS,
         "forward_seconds": task.prefix_seconds + task.suffix_seconds,
         "total_seconds": seconds,
+    }
+
+
+def learned(task: Task, head: Head) -> Json:
+    """Returns the fields of a result that a head replaces or adds."""
+    assert task.scores and task.scores.features is not None
+    logits, familiarity = head.read(task.scores.features, task.scores.logits)
+    return {
+        "option_logits": logits,
+        "probabilities": calibrate(logits, 1),
+        "familiarity": familiarity,
+        "head": head.sha256,
+        "readout": "a learned head over the model's features; no generated tokens",
+    }
+
+
+def features(task: Task) -> Json:
+    """Returns what a head needs to know of one row."""
+    prompt, scores = task.prompt, task.scores
+    assert scores and scores.features is not None
+    return {
+        "id": prompt.row.id,
+        "features": to_base64(scores.features),
+        "letter_logits": scores.logits,
+        "unknown_share": prompt.unknown_share,
+        "input_tokens": len(prompt.tokens),
     }
 
 

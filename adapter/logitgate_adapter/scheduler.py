@@ -1,12 +1,13 @@
-"""The queue of admitted requests, and the one thread that runs the engine on them."""
+"""The queue of admitted requests, and the thread that runs the engine on them."""
 
 import logging
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from logitgate_adapter.admission import Backlog, Pace, Window, place, too_slow
 from logitgate_adapter.engine import Engine, Task
@@ -29,6 +30,11 @@ class Job:
     seconds_run: float = 0
     done: Future[None] = field(default_factory=Future)
 
+    def unread(self, most: int) -> Iterator[Task]:
+        """Yields a task once for each of its batches that has not started, up to `most` times."""
+        tasks = (task for task in self.tasks for cut in task.prompt.cuts if cut > task.position)
+        return islice(tasks, most)
+
     def settle(self, error: RequestError | None = None) -> None:
         with suppress(InvalidStateError):  # The caller has just left, or it is settled already.
             self.done.set_exception(error) if error else self.done.set_result(None)
@@ -37,17 +43,21 @@ class Job:
 class Scheduler:
     """Admits jobs to the queue, and runs them one batch at a time on the engine's thread."""
 
-    def __init__(self, engine: Engine, *, max_wait: float) -> None:
+    def __init__(self, engine: Engine, *, max_wait: float, workers: int = 1) -> None:
         self.pace = Pace()
         self._engine = engine
         self._max_wait = max_wait
         self._changed = threading.Condition()
         self._queue: list[Job] = []
         self._accepting = True
-        self._running: tuple[Job, float] | None = None
-        """The job whose batch is in the engine, and the time at which that batch started."""
-        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
-        self._thread.start()
+        self._running: list[tuple[Job, float] | None] = [None] * workers
+        """For each worker, the job whose batch it runs and the time at which that batch started."""
+        self._threads = [
+            threading.Thread(target=self._run, args=[worker], name="engine", daemon=True)
+            for worker in range(workers)
+        ]
+        for thread in self._threads:
+            thread.start()
 
     @property
     def healthy(self) -> bool:
@@ -78,7 +88,7 @@ class Scheduler:
             index = place(work, job.window, backlog, max_wait=self._max_wait)
             behind = self._queue.index(live[index]) if index < len(live) else len(self._queue)
             self._queue.insert(behind, job)
-            self._changed.notify()
+            self._changed.notify_all()
 
     def overdue(self, job: Job) -> RequestError:
         """Returns the error for a job that has reached its deadline.
@@ -93,34 +103,43 @@ class Scheduler:
         """Refuses new jobs, gives every queued one a retryable error, and lets the thread end."""
         with self._changed:
             self._accepting = False
-            self._changed.notify()
+            self._changed.notify_all()
             for job in self._queue:
                 job.settle(_unavailable())
 
     def join(self) -> bool:
-        """Waits for the batch in the engine, and says whether the thread has ended."""
-        self._thread.join(HANG_SECONDS)
-        return not self._thread.is_alive()
+        """Waits for the batch in the engine, and says whether every worker has ended."""
+        for thread in self._threads:
+            thread.join(HANG_SECONDS)
+            if thread.is_alive():
+                return False
+        return True
 
     def _batch_seconds(self, job: Job | None = None) -> float:
-        """Returns how long the current batch has run, or 0 if it is not the given job's."""
-        running = self._running
-        return time.monotonic() - running[1] if running and job in (None, running[0]) else 0
+        """Returns how long the oldest running batch, of the given job or of any, has run."""
+        starts = [start for other, start in filter(None, self._running) if job in (None, other)]
+        return time.monotonic() - min(starts) if starts else 0
 
-    def _run(self) -> None:
+    def _run(self, worker: int) -> None:
         try:
-            while job := self._next_job():
-                self._advance(job)
+            self._work(worker)
         finally:
             self.abort()
+
+    def _work(self, worker: int) -> None:
+        while job := self._next_job():
+            self._advance(job)
+
+    def _drop_settled(self) -> None:
+        for job in [job for job in self._queue if job.done.done()]:
+            self._queue.remove(job)
+            for task in job.tasks:
+                self._engine.drop(task)
 
     def _next_job(self) -> Job | None:
         with self._changed:
             while True:
-                for job in [job for job in self._queue if job.done.done()]:
-                    self._queue.remove(job)
-                    for task in job.tasks:
-                        self._engine.drop(task)
+                self._drop_settled()
                 if self._queue or not self._accepting:
                     return next(iter(self._queue), None)
                 self._changed.wait()
@@ -128,29 +147,34 @@ class Scheduler:
     def _advance(self, job: Job) -> None:
         """Runs one batch of the job, or of the resident task's job if that cannot be parked."""
         engine, started = self._engine, time.monotonic()
-        self._running = (job, started)
-        try:
+        with self._running_batch(job):
             if engine.resident not in job.tasks and not engine.park():
                 with self._changed:
                     job = next(other for other in self._queue if engine.resident in other.tasks)
-                self._running = (job, started)
-            job.started = job.started or started
-            work = engine.step(next(task for task in job.tasks if task.scores is None))
+            with self._running_batch(job):
+                job.started = job.started or started
+                work = engine.step(next(task for task in job.tasks if task.scores is None))
+                self._running[0] = None
+                self._account(job, work, time.monotonic() - started)
+
+    @contextmanager
+    def _running_batch(self, job: Job, worker: int = 0) -> Iterator[None]:
+        """Notes that a worker is busy with the job, and fails the job if the block raises."""
+        self._running[worker] = (job, time.monotonic())
+        try:
+            yield
         except RequestError as error:
             job.settle(error)
         except Exception:
             logging.getLogger(__name__).exception("the engine failed")
             job.settle(RequestError(Code.ENGINE_FAILED, "scoring failed"))
-        else:
-            self._running = None
-            self._account(job, work, time.monotonic() - started)
-        self._running = None
+        self._running[worker] = None
 
     def _account(self, job: Job, work: int, seconds: float) -> None:
         self.pace.record(work, seconds)
         job.work_done += work
         job.seconds_run += seconds
-        if job.tasks[-1].scores:
+        if all(task.scores for task in reversed(job.tasks)):
             job.settle()
         elif job.seconds_run > TRIAL_SHARE * job.window.seconds:
             # Admission's estimate is based on short prompts, but later tokens in a prompt cost

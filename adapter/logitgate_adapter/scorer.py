@@ -1,20 +1,26 @@
-"""Loads a verified release: the model, its prompt builder, its engine and its identity."""
+"""Loads a verified release: the model, its heads, its prompt builder, engine and identity."""
 
-from contextlib import ExitStack
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from logitgate_adapter.binding import Binding
 from logitgate_adapter.devices import pick_devices
+from logitgate_adapter.embedder import Embedder
 from logitgate_adapter.engine import Engine
+from logitgate_adapter.errors import StartupError
+from logitgate_adapter.head import load_heads
 from logitgate_adapter.kernels import should_repack
 from logitgate_adapter.native import Context, LoadedModel
 from logitgate_adapter.native import Model as Model  # It was released here too.
-from logitgate_adapter.prompts import PROMPT_VERSIONS
+from logitgate_adapter.prompts import DEFAULT_PROMPT, EMBEDDING_PROMPT, PROMPT_VERSIONS
 from logitgate_adapter.release import MODEL_FILE, Release
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.threads import default_threads
 from logitgate_adapter.tokens import PromptBuilder
+from logitgate_adapter.windows import MAX_WINDOW_TOKENS, WindowBuilder
+from logitgate_adapter.workers import MAX_WORKERS
 
 # A batch cannot be interrupted, so its size is how long a short request may wait behind a long one.
 CPU_BATCH_TOKENS = 256
@@ -33,7 +39,9 @@ class Scorer:
         settings: Settings,
         *,
         image: str | None = None,
+        heads: Mapping[str, Path] | None = None,
     ) -> None:
+        """Loads the release. `heads` has the files of its heads, by checksum."""
         devices = pick_devices(binding, release.device)
         release.verify(gguf)
         threads = settings.threads or default_threads()
@@ -41,22 +49,11 @@ class Scorer:
         with ExitStack() as resources:
             model = LoadedModel(binding, gguf, devices, repack=repack)
             resources.callback(model.close)
-            max_tokens = min(settings.max_tokens, model.trained_tokens or settings.max_tokens)
-            batch_tokens = GPU_BATCH_TOKENS if devices.gpus else CPU_BATCH_TOKENS
-            if model.has_encoder:  # An encoder takes its whole input in one batch.
-                batch_tokens = max_tokens
-            version = PROMPT_VERSIONS[release.prompt]
-            self.prompts = PromptBuilder(
-                model, version, max_tokens=max_tokens, batch_tokens=batch_tokens
-            )
-            context = Context(
-                model, max_tokens=max_tokens, batch_tokens=batch_tokens, threads=threads
-            )
-            resources.callback(context.close)
+            self.heads = load_heads(release, heads or {}, model.width)
+            load = _load_embedder if release.prompt == EMBEDDING_PROMPT else _load_prompted
+            loaded = load(model, release, settings, threads, bool(devices.gpus), resources)
+            self.prompts, self.engine, context, max_tokens, batch_tokens = loaded
             self._resources = resources.pop_all()
-        self.engine = Engine(
-            context, has_encoder=model.has_encoder, cache_bytes=settings.cache_mb << 20
-        )
         self.release = release
         build = binding.text(binding.lib.ggml_commit())
         self.identity: dict[str, Any] = {
@@ -89,3 +86,59 @@ class Scorer:
 
     def close(self) -> None:
         self._resources.close()
+
+
+class _Loaded(NamedTuple):
+    prompts: PromptBuilder | WindowBuilder
+    engine: Engine
+    context: Context
+    max_tokens: int
+    batch_tokens: int
+
+
+def _load_prompted(
+    model: LoadedModel,
+    release: Release,
+    settings: Settings,
+    threads: int,
+    on_gpu: bool,
+    resources: ExitStack,
+) -> _Loaded:
+    max_tokens = min(settings.max_tokens, model.trained_tokens or settings.max_tokens)
+    batch_tokens = GPU_BATCH_TOKENS if on_gpu else CPU_BATCH_TOKENS
+    if model.has_encoder:  # An encoder takes its whole input in one batch.
+        batch_tokens = max_tokens
+    if not model.has_decoder:
+        raise StartupError(
+            f"{release.model} is an encoder-only model and has no logits",
+            f"use a language model, or the prompt {EMBEDDING_PROMPT}",
+        )
+    version = PROMPT_VERSIONS[release.prompt]
+    prompts = PromptBuilder(model, version, max_tokens=max_tokens, batch_tokens=batch_tokens)
+    context = Context(model, max_tokens=max_tokens, batch_tokens=batch_tokens, threads=threads)
+    resources.callback(context.close)
+    engine = Engine(context, has_encoder=model.has_encoder, cache_bytes=settings.cache_mb << 20)
+    return _Loaded(prompts, engine, context, max_tokens, batch_tokens)
+
+
+def _load_embedder(
+    model: LoadedModel,
+    release: Release,
+    settings: Settings,
+    threads: int,
+    on_gpu: bool,
+    resources: ExitStack,
+) -> _Loaded:
+    if model.has_decoder:
+        raise StartupError(
+            f"{EMBEDDING_PROMPT} needs an encoder such as BERT, and {release.model} writes text",
+            f"use the prompt {DEFAULT_PROMPT} or plain-v1",
+        )
+    window = min(model.trained_tokens or MAX_WINDOW_TOKENS, MAX_WINDOW_TOKENS)
+    contexts = []
+    for _ in range(1 if on_gpu else min(threads, MAX_WORKERS)):
+        context = Context(model, max_tokens=window, batch_tokens=window, threads=1, pooled=True)
+        contexts.append(resources.enter_context(closing(context)))
+    prompts = WindowBuilder(model, max_tokens=settings.max_tokens, window_tokens=window)
+    embedder = Embedder(contexts, threads=1 if on_gpu else len(contexts))
+    return _Loaded(prompts, embedder, context, settings.max_tokens, window)

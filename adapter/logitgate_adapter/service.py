@@ -6,10 +6,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 from logitgate_adapter import replies
 from logitgate_adapter.admission import MAX_QUEUED_REQUESTS, Pace, Window
 from logitgate_adapter.decider import Decider
+from logitgate_adapter.embedder import Embedder
 from logitgate_adapter.engine import Task
 from logitgate_adapter.errors import Code, RequestError, StartupError, overloaded
 from logitgate_adapter.scheduler import Job, Scheduler
@@ -17,8 +19,12 @@ from logitgate_adapter.scorer import MAX_REQUEST_TOKENS, Scorer
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.system_one import Survey, parse_survey
 from logitgate_adapter.telemetry import Telemetry
-from logitgate_adapter.tokens import PROBE
-from logitgate_adapter.wire import NamedRow, Request, parse_document, read_request
+from logitgate_adapter.tokens import PROBE, Prompt
+from logitgate_adapter.wire import NamedRow, Request, Row, parse_document, read_request
+from logitgate_adapter.workers import ParallelScheduler
+
+SMALL_BODY_BYTES = 2048
+"""For an embedding model, reading a body this small takes less time than handing it to a thread."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,13 @@ class Service:
     def __init__(self, scorer: Scorer, settings: Settings, telemetry: Telemetry) -> None:
         self.scorer = scorer
         self.telemetry = telemetry
-        self.scheduler = Scheduler(scorer.engine, max_wait=settings.max_wait_ms / 1000)
+        engine, max_wait = scorer.engine, settings.max_wait_ms / 1000
+        self._embeds = isinstance(engine, Embedder)
+        self.scheduler = (
+            ParallelScheduler(engine, max_wait=max_wait)
+            if isinstance(engine, Embedder)
+            else Scheduler(engine, max_wait=max_wait)
+        )
         self._decider = Decider(scorer.release.decisions, scorer.identity["hardware"])
         self._time_limit_ms = settings.time_limit_ms
         # Parsing and tokenizing run off the event loop, which must stay free for /ping.
@@ -78,13 +90,14 @@ class Service:
 
         The second row gives the scheduler its first estimate of the pace.
         """
-        prompts, identity = self.scorer.prompts, self.scorer.identity
+        build = partial(self.scorer.prompts.build, features=self._embeds)
+        identity = self.scorer.identity
         try:
-            room = identity["max_prompt_tokens"] - len(prompts.build(PROBE).tokens)
+            room = identity["max_prompt_tokens"] - len(build(PROBE).tokens)
             for word in (" a", " the"):
                 self.scheduler.pace = Pace()
                 state = PROBE.question + word * min(identity["decode_chunk"], room // 2)
-                task = Task(prompts.build(replace(PROBE, state=state)))
+                task = Task(build(replace(PROBE, state=state)))
                 job = Job(tasks=[task], window=Window(arrived=0, deadline=math.inf))
                 self.scheduler.submit(job)
                 job.done.result()
@@ -95,6 +108,8 @@ class Service:
             ) from None
 
     async def _read(self, body: bytes, system_one: bool) -> _Prepared:
+        if self._embeds and len(body) <= SMALL_BODY_BYTES:
+            return self._prepare(body, system_one)
         if not self._unread.acquire(blocking=False):
             raise overloaded()
         try:
@@ -109,12 +124,24 @@ class Service:
         request = survey.request if survey else read_request(document)
         tasks, tokens = [], 0
         for row in request.rows:
-            tasks.append(Task(self.scorer.prompts.build(self._decider.expand(row))))
+            tasks.append(Task(self._prompt(row, features=request.features)))
             tokens += len(tasks[-1].prompt.tokens)
             if tokens > MAX_REQUEST_TOKENS:
                 cause = f"the rows exceed {MAX_REQUEST_TOKENS} tokens in all"
                 raise RequestError(Code.TOO_MANY_TOKENS, cause, "send fewer at once")
         return _Prepared(request, survey, tasks, time.monotonic() - started)
+
+    def _prompt(self, row: Row | NamedRow, *, features: bool) -> Prompt:
+        expanded = self._decider.expand(row)
+        if isinstance(row, NamedRow):
+            features = row.name in self.scorer.heads
+            if self._embeds and not features:
+                raise RequestError(
+                    Code.NOT_LEARNED,
+                    f"this is an embedding model, and {row.name} has learned no head for it",
+                    f"give the decision learn: true, and run logitgate certify {row.name}",
+                )
+        return self.scorer.prompts.build(expanded, features=features)
 
     async def _score(self, prepared: _Prepared, arrived: float) -> replies.Json:
         limit_ms = min(prepared.request.deadline_ms or math.inf, self._time_limit_ms)
@@ -129,7 +156,18 @@ class Service:
                 await asyncio.wrap_future(job.done)
         except TimeoutError:
             raise self.scheduler.overdue(job) from None
-        return self._reply(prepared, job)
+        return self._features(prepared) if prepared.request.features else self._reply(prepared, job)
+
+    def _features(self, prepared: _Prepared) -> replies.Json:
+        rows = list(map(replies.features, prepared.tasks))
+        tokens = sum(row["input_tokens"] for row in rows)
+        self.telemetry.event("features", id=rows[0]["id"], rows=len(rows), input_tokens=tokens)
+        return {
+            "features": rows,
+            "model": self.scorer.identity,
+            "prompt_version": self.scorer.release.prompt,
+            "learned": sorted(self.scorer.heads),
+        }
 
     def _reply(self, prepared: _Prepared, job: Job) -> replies.Json:
         assert job.started
@@ -146,6 +184,8 @@ class Service:
                 grouped=prepared.request.grouped,
             )
             if isinstance(row, NamedRow):
+                if head := self.scorer.heads.get(row.name):
+                    result |= replies.learned(task, head)
                 result |= self._decider.judge(row, result)
             self.telemetry.decision(task.prompt.row, result, queue_seconds=queue_seconds)
             results.append(result)

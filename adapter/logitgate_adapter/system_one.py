@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from logitgate_adapter.errors import Code, RequestError, quoted
 from logitgate_adapter.wire import (
-    LETTERS,
+    MAX_OPTIONS,
     MAX_ROWS,
     Request,
     Row,
@@ -113,8 +113,8 @@ def _row(name: str, state: object, question: object) -> Row | None:
         _refuse("a question must be an object with a type")
     texts = _criteria(question)
     instructions = _text(question.get("instructions")) or _WITHOUT_INSTRUCTIONS[question["type"]]
-    if not 1 <= len(texts) <= len(LETTERS):
-        _refuse(f"criteria must hold 1 to {len(LETTERS)} entries, not {len(texts)}")
+    if not 1 <= len(texts) <= MAX_OPTIONS:
+        _refuse(f"criteria must hold 1 to {MAX_OPTIONS} entries, not {len(texts)}")
     if len(texts) == 1:
         return None
     options = [{"id": key, "description": f"{key}: {text or key}"} for key, text in texts.items()]

@@ -1,5 +1,6 @@
 """What a server tells its operators: a JSON line per event, and counters for `/metrics`."""
 
+import heapq
 import json
 import threading
 from collections import Counter
@@ -10,7 +11,7 @@ from typing import Any
 
 from logitgate_adapter.decisions import Action
 from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.wire import Row
+from logitgate_adapter.wire import LETTERS, Row
 
 _RESULT_FIELDS = (
     "id",
@@ -38,7 +39,11 @@ _NAMED_FIELDS = (
     "spot_check",
     "decision_version",
     "policy_version",
+    "familiarity",
 )
+TOP_OPTIONS = 5
+"""How many options are logged for a row with over 16. Logging all would outcost the model."""
+_BY_OPTION = ("option_ids", "probabilities", "option_logits")
 _IDENTITY_FIELDS = ("name", "release", "fingerprint", "llama_cpp_build", "image", "hardware")
 
 
@@ -72,6 +77,8 @@ class Telemetry:
             )
             if "action" in result:
                 self._actions[result["action"]] += 1
+        if not self._write:
+            return
         fields = {name: result[name] for name in _RESULT_FIELDS}
         fields |= {name: result[name] for name in _NAMED_FIELDS if name in result}
         model = {name: result["model"][name] for name in _IDENTITY_FIELDS}
@@ -79,6 +86,11 @@ class Telemetry:
         if self._log_text:
             options = [option.description for option in row.options]
             fields |= {"state": row.state, "question": row.question, "options": options}
+        if (count := len(row.options)) > len(LETTERS):
+            top = heapq.nlargest(TOP_OPTIONS, range(count), result["option_logits"].__getitem__)
+            for name in fields.keys() & {*_BY_OPTION, "options"}:
+                fields[name] = [fields[name][index] for index in top]
+            fields["option_count"] = count
         self.event("decision", **fields, queue_seconds=queue_seconds)
 
     def failure(self, error: RequestError) -> None:

@@ -4,16 +4,17 @@ import hashlib
 import re
 import string
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
+from itertools import chain, islice, pairwise, product, takewhile
 
 from logitgate_adapter.chat_template import Frame, render_frame
 from logitgate_adapter.errors import Code, RequestError, StartupError, quoted
-from logitgate_adapter.native import LoadedModel
+from logitgate_adapter.native import FEATURE_BATCH_TOKENS, LoadedModel, Vocabulary
 from logitgate_adapter.native import Model as Model  # It was released here too.
 from logitgate_adapter.prompts import PromptVersion, state_text
-from logitgate_adapter.wire import LETTERS, Option, Row, State
+from logitgate_adapter.wire import LETTERS, MAX_OPTIONS, Option, Row, State
 
 MIN_SHARED_TOKENS = 24
 """A shared part with fewer tokens is not worth a batch and a saved state of its own."""
@@ -61,6 +62,8 @@ class Prompt:
 
     White space and ASCII punctuation are not counted.
     """
+    features: bool = False
+    """Whether the model's features are wanted too."""
 
 
 class PromptBuilder:
@@ -79,59 +82,40 @@ class PromptBuilder:
         first_two = sorted({re.escape(text[:2]) for text in self._reserved_text})
         self._reserved_start = re.compile(f"(?={'|'.join(first_two) or '(?!)'})")
         self._frame_controls = self._controls(self._encode(""))
-        self._letters = self._find_letters()
+        self._letters = self._first_letters()
 
     def render(self, row: Row) -> str:
-        return self._frame.around(self._version.write(row).text)
+        letters = list(self._letters_for(row)) if len(row.options) > len(LETTERS) else LETTERS
+        return self._frame.around(self._version.write(row, letters).text)
 
-    def build(self, row: Row) -> Prompt:
-        if len(row.options) > len(self._letters):
-            message = f"options must contain 2-{len(self._letters)} entries for this model"
-            raise _refusal(row, Code.INVALID_ROW, message)
-        content = self._version.write(row)
+    def build(self, row: Row, *, features: bool = False) -> Prompt:
+        letters = self._letters_for(row)
+        content = self._version.write(row, list(letters))
         text = content.text
-        self._check_text(row, text)
+        check_text(row, text, self._max_tokens)
         tokens = self._encode(text)
-        if len(tokens) > self._max_tokens:
-            message = f"{len(tokens)} input tokens exceed limit {self._max_tokens}"
-            raise _too_long(row, message)
+        check_length(row, len(tokens), self._max_tokens)
         if self._controls(tokens) != self._frame_controls:
             message = "the text holds a control token that this model cannot read as plain text"
             raise _refusal(row, Code.INVALID_TEXT, message)
         boundaries = self._boundaries(tokens, [content.opening, content.opening + content.shared])
+        edges = [0, *boundaries, len(tokens)]
+        if features and not self._has_encoder:
+            last = len(tokens) - FEATURE_BATCH_TOKENS
+            boundaries = [end for end in boundaries if end != last - 1]
+            edges = sorted({0, *boundaries, last, len(tokens)})
         unknown_tokens = sum(token in self._vocabulary.unknown for token in tokens)
         return Prompt(
             row=row,
             sha256=hashlib.sha256(self._frame.around(text).encode()).hexdigest(),
             tokens=tuple(tokens),
             boundaries=tuple(boundaries),
-            cuts=tuple(self._cuts([0, *boundaries, len(tokens)])),
-            letters=self._letters[: len(row.options)],
+            cuts=tuple(self._cuts(edges)),
+            letters=tuple(letters.values()),
             unknown_tokens=unknown_tokens,
-            unknown_share=self._unknown_share(row.state) if unknown_tokens else 0.0,
+            unknown_share=unknown_share(self._vocabulary, row.state) if unknown_tokens else 0.0,
+            features=features,
         )
-
-    def _unknown_share(self, state: State) -> float:
-        """Returns the share of the state's characters that become unknown tokens.
-
-        It counts characters because a whole sentence in another script can be one unknown token.
-        """
-        vocabulary = self._vocabulary
-        counts = Counter(_NOT_CONTENT.sub("", state_text(state)))
-        unknown = sum(
-            count
-            for character, count in counts.items()
-            if any(token in vocabulary.unknown for token in vocabulary.tokenize(character))
-        )
-        return unknown / max(counts.total(), 1)
-
-    def _check_text(self, row: Row, text: str) -> None:
-        if len(text) > (limit := self._max_tokens * MAX_CHARS_PER_TOKEN):
-            message = f"{len(text)} characters exceed limit {limit}"
-            raise _too_long(row, message)
-        if _LONG_RUN.search(text):
-            message = f"over {MAX_RUN_CHARS} characters in one word or one run of white space"
-            raise _refusal(row, Code.INVALID_TEXT, message)
 
     def _encode(self, text: str, *, closed: bool = True) -> list[int]:
         """Tokenizes the text inside its frame, so that only the frame yields control tokens.
@@ -179,24 +163,76 @@ class PromptBuilder:
                 yield min(cut, end - 2)
             yield end
 
-    def _find_letters(self) -> tuple[int, ...]:
-        """Returns the ids of A, B, C and so on, while each is one distinct token after a prompt."""
-        tokenize = self._vocabulary.tokenize
-        lead = "" if self._has_encoder else self.render(PROBE)
-        gap = "" if self._has_encoder else self._version.letter_prefix
-        lead_tokens = tokenize(lead)
-        letters: list[int] = []
-        for letter in LETTERS:
-            *head, last = tokenize(lead + gap + letter)
-            if head != lead_tokens or last in letters or last in self._vocabulary.unknown:
-                break
-            letters.append(last)
+    def _letters_for(self, row: Row) -> dict[str, int]:
+        """Returns the token of each option's letter, or raises if the model has too few."""
+        count = len(row.options)
+        letters = self._letters if count <= len(LETTERS) else self._many_letters
+        if not 2 <= count <= len(letters):
+            message = f"options must contain 2-{len(letters)} entries for this model"
+            raise _refusal(row, Code.INVALID_ROW, message)
+        return dict(islice(letters.items(), count))
+
+    def _first_letters(self) -> dict[str, int]:
+        """Returns the tokens of A, B, C and so on, as far as each of them has one."""
+        found = self._tokens_of(LETTERS)
+        letters = {letter: found[letter] for letter in takewhile(found.__contains__, LETTERS)}
         if len(letters) < 2:
             raise StartupError(
                 f"the letter {LETTERS[len(letters)]} is not one token of its own after this prompt",
                 "use another prompt version or model",
             )
-        return tuple(letters)
+        return letters
+
+    @cached_property
+    def _many_letters(self) -> dict[str, int]:
+        """The tokens of A to Z, AA to ZZ and then AAA to ZZZ, leaving out those that have none."""
+        spellings = (product(string.ascii_uppercase, repeat=length) for length in (1, 2, 3))
+        return self._tokens_of(map("".join, chain.from_iterable(spellings)))
+
+    def _tokens_of(self, letters: Iterable[str]) -> dict[str, int]:
+        """Returns the token of each of the letters that is one distinct token after a prompt."""
+        vocabulary = self._vocabulary
+        lead = "" if self._has_encoder else self.render(PROBE)
+        gap = "" if self._has_encoder else self._version.letter_prefix
+        lead_tokens = vocabulary.tokenize(lead)
+        found: dict[int, str] = {}
+        for letter in letters:
+            if len(letter) > 2 and len(vocabulary.tokenize(gap + letter)) > 1:
+                continue  # Most of these fail, and this check is much the quicker.
+            *head, last = vocabulary.tokenize(lead + gap + letter)
+            if head == lead_tokens and last not in vocabulary.unknown:
+                found.setdefault(last, letter)
+            if len(found) == MAX_OPTIONS:
+                break
+        return {letter: token for token, letter in found.items()}
+
+
+def unknown_share(vocabulary: Vocabulary, state: State) -> float:
+    """Returns the share of the state's characters that become unknown tokens.
+
+    It counts characters because a whole sentence in another script can be one unknown token.
+    """
+    counts = Counter(_NOT_CONTENT.sub("", state_text(state)))
+    unknown = sum(
+        count
+        for character, count in counts.items()
+        if any(token in vocabulary.unknown for token in vocabulary.tokenize(character))
+    )
+    return unknown / max(counts.total(), 1)
+
+
+def check_text(row: Row, text: str, max_tokens: int) -> None:
+    """Refuses text that would be slow or unsafe to tokenize."""
+    if len(text) > (limit := max_tokens * MAX_CHARS_PER_TOKEN):
+        raise _too_long(row, f"{len(text)} characters exceed limit {limit}")
+    if _LONG_RUN.search(text):
+        message = f"over {MAX_RUN_CHARS} characters in one word or one run of white space"
+        raise _refusal(row, Code.INVALID_TEXT, message)
+
+
+def check_length(row: Row, tokens: int, max_tokens: int) -> None:
+    if tokens > max_tokens:
+        raise _too_long(row, f"{tokens} input tokens exceed limit {max_tokens}")
 
 
 def _frame(model: LoadedModel, version: PromptVersion) -> Frame:
@@ -219,4 +255,7 @@ def _refusal(row: Row, code: Code, message: str) -> RequestError:
 
 def _too_long(row: Row, message: str) -> RequestError:
     cause = f"Row {quoted(row.id)}: {message}"
-    return RequestError(Code.TOO_MANY_TOKENS, cause, "no truncation allowed")
+    fix = "no truncation allowed"
+    if len(row.options) > len(LETTERS):
+        fix += ", so shorten the options, raise max_tokens or learn them on an embedding model"
+    return RequestError(Code.TOO_MANY_TOKENS, cause, fix)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NoReturn
@@ -9,6 +10,8 @@ from typing import Any, NoReturn
 from logitgate_adapter.errors import Code, RequestError, quoted
 
 LETTERS = "ABCDEFGHIJKLMNOP"
+"""The letters of up to 16 options. Those of more options depend on the model's vocabulary."""
+MAX_OPTIONS = 255
 MAX_BODY_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_ID_CHARS = 256
@@ -57,6 +60,8 @@ class Request:
     grouped: bool
     """True for a body with `decisions`, which gets `results` and `timing` even for one row."""
     deadline_ms: float | None = None
+    features: bool = False
+    """True for a body with `features`, whose rows get the model's features and no answer."""
 
 
 def parse_request(body: bytes) -> Request:
@@ -77,13 +82,20 @@ def parse_document(body: bytes) -> dict[str, Any]:
 
 
 def read_request(document: dict[str, Any]) -> Request:
-    if unknown := sorted(document.keys() - {"decision", "decisions", "deadline_ms"}):
+    if unknown := sorted(document.keys() - {"decision", "decisions", "features", "deadline_ms"}):
         _bad_request(f"Unsupported request fields: [{', '.join(map(quoted, unknown[:3]))}]")
+    if "features" in document:
+        if document.keys() & {"decision", "decisions"}:
+            _bad_request("A request for features must contain no decision or decisions")
+        asked = _parse_rows(document["features"], "features", _parse_feature_row)
+        return Request(
+            rows=asked, grouped=True, deadline_ms=parse_deadline(document), features=True
+        )
     if ("decision" in document) == ("decisions" in document):
         _bad_request("Request must contain exactly one of decision or decisions")
     deadline_ms = parse_deadline(document)
     if "decisions" in document:
-        rows = _parse_rows(document["decisions"])
+        rows = _parse_rows(document["decisions"], "decisions", parse_any_row)
     elif isinstance(document["decision"], dict):
         rows = (parse_any_row(document["decision"]),)
     else:
@@ -177,24 +189,34 @@ def _parse_named_row(raw: dict[str, Any]) -> NamedRow:
     )
 
 
+def _parse_feature_row(raw: dict[str, Any]) -> Row:
+    """Reads a row whose features are wanted. An embedding model needs only its id and state."""
+    if raw.keys() & {"question", "options"}:
+        return parse_row(raw)
+    bare = _parse_named_row({**raw, "name": "features"})
+    return Row(id=bare.id, state=bare.state, question="", options=())
+
+
 def _check_state(state: object) -> None:
     if not (isinstance(state, str | dict | list) and state):
         _bad_row("state must be a nonempty string, object, or array")
 
 
-def _parse_rows(raw: object) -> tuple[Row | NamedRow, ...]:
+def _parse_rows(
+    raw: object, key: str, parse: Callable[[dict[str, Any]], Row | NamedRow]
+) -> tuple[Row | NamedRow, ...]:
     if not (isinstance(raw, list) and raw):
-        _bad_request("Request must contain a nonempty decisions list")
+        _bad_request(f"Request must contain a nonempty {key} list")
     if len(raw) > MAX_ROWS:
-        raise RequestError(Code.TOO_MANY_ROWS, f"decisions supports at most {MAX_ROWS} items")
+        raise RequestError(Code.TOO_MANY_ROWS, f"{key} supports at most {MAX_ROWS} items")
     if not all(isinstance(item, dict) for item in raw):
-        _bad_request("decisions must contain only decision objects")
+        _bad_request(f"{key} must contain only decision objects")
     rows: dict[str, Row | NamedRow] = {}
     for index, item in enumerate(raw):
         try:
-            row = parse_any_row(item)
+            row = parse(item)
         except RequestError as error:
-            cause = f"decisions[{index}]: {error.cause}"
+            cause = f"{key}[{index}]: {error.cause}"
             raise RequestError(error.code, cause, error.fix) from None
         if rows.setdefault(row.id, row) is not row:
             _bad_request(f"Decision IDs must be unique: {quoted(row.id)} is used twice")
@@ -202,8 +224,8 @@ def _parse_rows(raw: object) -> tuple[Row | NamedRow, ...]:
 
 
 def _parse_options(raw: object) -> tuple[Option, ...]:
-    if not (isinstance(raw, list) and 2 <= len(raw) <= len(LETTERS)):
-        _bad_row(f"options must contain 2-{len(LETTERS)} entries")
+    if not (isinstance(raw, list) and 2 <= len(raw) <= MAX_OPTIONS):
+        _bad_row(f"options must contain 2-{MAX_OPTIONS} entries")
     options: dict[str, Option] = {}
     for item in raw:
         if not isinstance(item, dict) or not all(

@@ -9,8 +9,10 @@ import os
 import sys
 import tempfile
 from base64 import b64decode
+from io import BytesIO
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import boto3
 from boto3.exceptions import Boto3Error
@@ -42,6 +44,7 @@ def run(job: dict[str, Any]) -> None:
 
 
 def _stage(job: dict[str, Any]) -> None:
+    description, heads = _release_files(job)
     with tempfile.TemporaryDirectory() as cache:
         try:
             stage(
@@ -49,7 +52,8 @@ def _stage(job: dict[str, Any]) -> None:
                 bucket=job["bucket"],
                 artifact=Artifact.from_entry(job["model"]),
                 release_id=job["release_id"],
-                release_json=job.get("release_json") or b64decode(job["release_base64"]).decode(),
+                release_json=description,
+                heads=heads,
                 cache=Path(cache),
                 progress=LineProgress(lambda line: print(line, flush=True)),
             )
@@ -63,11 +67,22 @@ def _stage(job: dict[str, Any]) -> None:
             ) from None
 
 
+def _release_files(job: dict[str, Any]) -> tuple[str, dict[str, bytes]]:
+    """Returns release.json, and the release's heads by their paths."""
+    if "release_zip" not in job:
+        return job.get("release_json") or b64decode(job["release_base64"]).decode(), {}
+    with ZipFile(BytesIO(_read_object(job["release_zip"]))) as archive:
+        files = {it.filename: archive.read(it) for it in archive.infolist() if not it.is_dir()}
+    return files.pop("release.json").decode(), files
+
+
+def _read_object(address: str) -> bytes:
+    bucket, _, key = address.removeprefix("s3://").partition("/")
+    return bytes(boto3.client("s3").get_object(Bucket=bucket, Key=key)["Body"].read())
+
+
 def _read_job(text: str) -> dict[str, Any]:
-    if text.startswith("s3://"):
-        bucket, _, key = text.removeprefix("s3://").partition("/")
-        text = boto3.client("s3").get_object(Bucket=bucket, Key=key)["Body"].read()
-    return dict(json.loads(text))
+    return dict(json.loads(_read_object(text) if text.startswith("s3://") else text))
 
 
 def main() -> int:

@@ -29,7 +29,7 @@ def fetch(artifact: Artifact, cache: Path, progress: Progress = silent) -> Path:
     """Returns the path of the pinned GGUF, verified on every call. A local GGUF is not copied."""
     source, pin = artifact.source, artifact.pin
     with _workspace(cache, pin.sha256, progress) as work:
-        cached = _cached(cache, pin)
+        cached = cached_path(cache, pin)
         if cached.exists() and _record(cached, source).exists():
             progress("Verifying the cached model", 0, None)
             if (found := Pin.of(cached)) == pin:
@@ -54,7 +54,7 @@ def discover(
             leftover.unlink()
         maker = _Maker(source, work, progress)
         gguf, pin = maker.make(None, quantization, {})
-        _publish(gguf, work, _cached(cache, pin), source)
+        _publish(gguf, work, cached_path(cache, pin), source)
         return Artifact(source=source, pin=pin, quantization=quantization, inputs=maker.inputs)
 
 
@@ -115,7 +115,7 @@ class _Maker:
         convert(files, self._output, quantization, self._progress)
 
 
-def _cached(cache: Path, pin: Pin) -> Path:
+def cached_path(cache: Path, pin: Pin) -> Path:
     return cache / "models" / pin.sha256 / "model.gguf"
 
 

@@ -15,6 +15,8 @@ class Header:
     shards: int
     bytes: int
     """The least size that the file can have if it is whole."""
+    encoder: bool = False
+    """Whether the model reads in both directions and writes nothing, as BERT does."""
 
 
 def read_header(data: mmap.mmap) -> Header | None:
@@ -41,7 +43,8 @@ class _Reader:
         values = {self._text(): self._value(self._take("I")) for _ in range(keys)}
         data_bytes = max((self._tensor_end() for _ in range(tensors)), default=0)
         padding = -self._at % (values.get(b"general.alignment") or 32) if tensors else 0
-        return Header(values.get(b"split.count") or 1, self._at + padding + data_bytes)
+        encoder = any(key.endswith(b".attention.causal") and not values[key] for key in values)
+        return Header(values.get(b"split.count") or 1, self._at + padding + data_bytes, encoder)
 
     def _tensor_end(self) -> int:
         from gguf import GGML_QUANT_SIZES  # Imported late, as it loads numpy.

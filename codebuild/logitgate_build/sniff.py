@@ -47,3 +47,9 @@ def check_gguf(path: Path, name: object) -> None:
         raise BuildError(f"{name} is one of {header.shards} shards", fix)
     if header and header.bytes > size:
         raise BuildError(f"{name} is a GGUF that is cut short at {size:,} bytes", "copy it again")
+
+
+def is_encoder(path: Path) -> bool:
+    """Says whether a whole GGUF holds an embedding model such as BERT."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return bool((header := read_header(data)) and header.encoder)

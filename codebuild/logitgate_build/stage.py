@@ -1,5 +1,6 @@
 """The staging job, which stores a model once under its checksum and writes a release's folder."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from botocore.exceptions import ClientError
 
 from logitgate_build.artifacts import Artifact
 from logitgate_build.fetch import fetch
-from logitgate_build.layout import model_key, release_keys, source_key
+from logitgate_build.layout import model_key, release_keys, release_prefix, source_key
 from logitgate_build.progress import Progress
 from logitgate_build.sources import source_id
 
@@ -24,7 +25,9 @@ def stage(
     release_json: str,
     cache: Path,
     progress: Progress,
+    heads: Mapping[str, bytes] = {},
 ) -> None:
+    """Writes the release's folder. `heads` holds its other files, by their paths within it."""
     pin = artifact.pin
     stored, record = model_key(pin.sha256), source_key(pin.sha256, source_id(artifact.source))
     held = _exists(s3, bucket, stored, pin.bytes)
@@ -41,6 +44,8 @@ def stage(
     model, description = release_keys(release_id)
     progress(f"Copying to s3://{bucket}/{model}", 0, None)
     s3.copy({"Bucket": bucket, "Key": stored}, bucket, model, Config=_TRANSFER)
+    for path, data in heads.items():
+        s3.put_object(Bucket=bucket, Key=release_prefix(release_id) + path, Body=data)
     s3.put_object(
         Bucket=bucket, Key=description, Body=release_json.encode(), ContentType="application/json"
     )

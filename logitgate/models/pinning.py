@@ -16,11 +16,19 @@ from logitgate.manifest.load import section_path
 from logitgate.manifest.rules import hardware_of, hardware_of_image
 from logitgate.models import hub, registry
 from logitgate.models.laptop import cache_folder
-from logitgate_adapter.prompts import DEFAULT_PROMPT
+from logitgate_adapter.prompts import DEFAULT_PROMPT, EMBEDDING_PROMPT
 from logitgate_build.artifacts import QUANTIZATIONS, Artifact
-from logitgate_build.fetch import discover
+from logitgate_build.fetch import cached_path, discover
 from logitgate_build.progress import Progress
-from logitgate_build.sources import HubSource, LocalSource, S3Source, Source, parse_source
+from logitgate_build.sniff import is_encoder
+from logitgate_build.sources import (
+    HubSource,
+    LocalSource,
+    S3Source,
+    Source,
+    is_archive,
+    parse_source,
+)
 
 _GALLERY = "public.ecr.aws/deep-learning-containers"
 _AWS_IMAGES = {
@@ -107,6 +115,7 @@ def pin_model(
             f"the manifest has no source for {name}",
             f"name its source too: logitgate pin {name} hf://OWNER/REPO/FILE.gguf",
         )
+    asked = prompt
     prompt = _checked(values.PromptName, prompt or old.get("prompt") or DEFAULT_PROMPT)
     try:
         source = parse_source(str(text), Path.cwd() if reference else manifests.absolute())
@@ -133,6 +142,10 @@ def pin_model(
         artifact = Artifact(source=source, pin=pin)
     else:
         artifact = discover(source, cache_folder(), progress, quantization)
+        local = isinstance(source, LocalSource) and not is_archive(source)
+        gguf = Path(str(source)) if local else cached_path(cache_folder(), artifact.pin)
+        if not asked and is_encoder(gguf):
+            prompt = EMBEDDING_PROMPT
     entry = {
         "source": _written(source, str(text), manifests),
         **asdict(artifact.pin),

@@ -98,7 +98,7 @@ def test_a_release_file_of_format_1_reads_and_keeps_its_id(tmp_path):
     (tmp_path / "release.json").write_text(text)
     assert Release.read(tmp_path / "release.json") == RELEASE
     assert (RELEASE.to_json(), RELEASE.id) == (text, "89caeb58a08170419604022d1563541d")
-    for broken, message in {'{"version": 3}': "newer logitgate", "[]": "not a readable"}.items():
+    for broken, message in {'{"version": 9}': "newer logitgate", "[]": "not a readable"}.items():
         (tmp_path / "release.json").write_text(broken)
         with pytest.raises(StartupError, match=message):
             Release.read(tmp_path / "release.json")

@@ -1,4 +1,4 @@
-"""Converts Flan-T5 and SmolLM2 from safetensors to GGUF, giving the same bytes every time."""
+"""Converts Flan-T5, SmolLM2 and BERT from safetensors to GGUF, in the same bytes every time."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from typing import Any
 import gguf
 import numpy as np
 
-from logitgate_build.convert import smollm, t5
+from logitgate_build.convert import bert, smollm, t5
 from logitgate_build.convert.checkpoint import BRING_A_GGUF, Checkpoint, Tensor
 from logitgate_build.download import require_space
 from logitgate_build.errors import BuildError
@@ -18,6 +18,7 @@ from logitgate_build.progress import Progress
 
 _Describe = Callable[[Checkpoint, gguf.GGUFWriter], list[Tensor]]
 _ARCHITECTURES: dict[str, tuple[Callable[[Any], bool], _Describe]] = {
+    "bert": (bert.supports, bert.describe),
     "t5": (t5.supports, t5.describe),
     "llama": (smollm.supports, smollm.describe),
 }
@@ -69,12 +70,13 @@ def _file_type(quantization: str) -> gguf.LlamaFileType:
 def _storage(tensor: Tensor, quantization: str) -> gguf.GGMLQuantizationType:
     """Returns the type in which a tensor is stored.
 
-    Matrices are quantized. Norms, relative attention biases and tensors whose rows do not divide
-    into whole blocks stay exact.
+    Matrices are quantized. Norms, biases, the tables of positions and token types, and tensors
+    whose rows do not divide into whole blocks stay exact.
     """
     kind = gguf.GGMLQuantizationType[quantization.upper()]
     block, _ = gguf.GGML_QUANT_SIZES[kind]
-    exact = len(tensor.shape) == 1 or tensor.shape[-1] % block or "rel_b" in tensor.name
+    table = any(name in tensor.name for name in ("rel_b", "position_embd", "token_types"))
+    exact = len(tensor.shape) == 1 or tensor.shape[-1] % block or table
     return gguf.GGMLQuantizationType.F32 if exact else kind
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 BRING_A_GGUF = (
-    "logitgate converts only Flan-T5 and SmolLM2, so pin a GGUF instead "
+    "logitgate converts only Flan-T5, SmolLM2 and BERT encoders, so pin a GGUF instead "
     "(llama.cpp's convert_hf_to_gguf.py makes one)"
 )
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
@@ -42,11 +42,17 @@ class Checkpoint:
         self._entries.pop("__metadata__", None)
         self._data_start = 8 + header_bytes
 
-    def tensors(self, architecture: gguf.MODEL_ARCH, layers: int) -> list[Tensor]:
+    def tensors(
+        self, architecture: gguf.MODEL_ARCH, layers: int, respell: Callable[[str], str | None] = str
+    ) -> list[Tensor]:
+        """Lists the tensors. `respell` may change a key, or return None to leave its tensor out."""
         names = gguf.get_tensor_name_map(architecture, layers)
         tensors = []
         for key, entry in sorted(self._entries.items()):
-            name = names.get_name(key, try_suffixes=(".weight",))
+            if (usual := respell(key)) is None:
+                continue
+            biased = architecture is gguf.MODEL_ARCH.BERT
+            name = names.get_name(usual, (".weight", ".bias") if biased else (".weight",))
             if name is None or entry["dtype"] not in _STORED_AS:
                 raise KeyError(key)
             tensors.append(Tensor(name, tuple(entry["shape"]), partial(self._read, entry)))

@@ -1,0 +1,87 @@
+"""A head: the linear layer, learned from labels, that turns features into a decision's logits."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from logitgate_adapter.decisions import NamedDecision
+from logitgate_adapter.errors import StartupError
+from logitgate_adapter.features import Features
+from logitgate_adapter.head_file import HeadFile, unpack
+from logitgate_adapter.release import Release
+
+_FIX = "run logitgate certify, and deploy again"
+
+
+class Reading(NamedTuple):
+    logits: list[float]
+    familiarity: float
+    """The cosine between the state and the nearest option's centroid, from -1 to 1."""
+
+
+class Head:
+    """A loaded head. The server and certification both use it, so they agree to the bit."""
+
+    def __init__(self, file: HeadFile) -> None:
+        """Raises `ValueError` unless the file's arrays make a head."""
+        self.sha256, self.info = file.sha256, file.info
+        self.arrays: Mapping[str, NDArray[Any]] = {
+            name: np.frombuffer(array.data, array.dtype).reshape(array.shape)
+            for name, array in file.arrays.items()
+        }
+        names = ("weights", "centroids", "scale", "bias")
+        parts = [self.arrays.get(name, np.zeros(0)).astype(np.float64) for name in names]
+        self._weights, self._centroids, self._scale, self._bias = parts
+        self.options, self.width = shape = (self._bias.size, self._weights.shape[-1])
+        shapes = [shape, shape, shape[:1], shape[:1]]
+        if [part.shape for part in parts] != shapes or not all(np.isfinite(p).all() for p in parts):
+            raise ValueError("is not a whole head")
+        # An option with too few cases has a centroid of zeros, and so a cosine of 0.
+        self._lengths = np.maximum(np.sqrt(np.square(self._centroids).sum(axis=1)), 1)
+
+    def read(self, features: Features, letters: Sequence[float] = ()) -> Reading:
+        """Scores one state. `letters` holds the letters' logits, if the model takes prompts."""
+        # The products are integers, so their sums are exact. Unlike @, einsum starts no threads.
+        values = features.astype(np.float64)
+        logits = np.einsum("kd,d->k", self._weights, values) * self._scale + self._bias
+        if len(letters):
+            logits += self.info.letter_weight * np.asarray(letters)
+        nearest = (np.einsum("kd,d->k", self._centroids, values) / self._lengths).max()
+        cosine = nearest / max(math.sqrt(np.einsum("d,d", values, values)), 1)
+        return Reading(logits.tolist(), round(float(cosine), 4))
+
+
+def load_heads(release: Release, files: Mapping[str, Path], width: int) -> dict[str, Head]:
+    """Loads and verifies each learned decision's head. `files` has their paths by checksum."""
+    heads = {}
+    for decision in release.decisions:
+        if not decision.head:
+            continue
+        about = f"the head of {decision.name}"
+        try:
+            head = Head(unpack(files[decision.head].read_bytes()))
+        except (KeyError, OSError):
+            raise StartupError(f"{about} is not in the release's folder", _FIX) from None
+        except ValueError as error:
+            raise StartupError(f"{about} {error}", _FIX) from None
+        if fault := _fault(head, decision, release, width):
+            raise StartupError(f"{about} {fault}", _FIX)
+        heads[decision.name] = head
+    return heads
+
+
+def _fault(head: Head, decision: NamedDecision, release: Release, width: int) -> str | None:
+    info = head.info
+    if head.sha256 != decision.head:
+        return f"has sha256 {head.sha256}, not {decision.head}"
+    if (info.model_sha256, info.prompt, head.width) != (release.sha256, release.prompt, width):
+        return "was learned on another model or prompt"
+    if (info.decision_version, head.options) != (decision.version, len(decision.options)):
+        return "was learned for another question or other options"
+    if any(policy.head != head.sha256 for policy in decision.policies):
+        return "is not the one that was certified"
+    return None
