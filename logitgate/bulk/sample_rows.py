@@ -14,11 +14,14 @@ def words(count: int, seed: object = 0) -> str:
     return " ".join(random.Random(str(seed)).choices(_WORDS.split(), k=count))
 
 
-def sample_row(seed: object) -> dict[str, Any]:
+def sample_row(seed: object, name: str | None = None) -> dict[str, Any]:
     """Returns a row of the size of JevBench's median task.
 
-    That is about 160 tokens in SemIf's prompt, of which 14 are the state.
+    That is about 160 tokens in SemIf's prompt, of which 14 are the state. With a `name`, it is that
+    state alone, for a named decision.
     """
+    if name:
+        return {"id": str(seed), "name": name, "state": words(14, (seed, "state"))}
     return {
         "id": str(seed),
         "state": words(14, (seed, "state")),

@@ -4,18 +4,19 @@ import hashlib
 import json
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from difflib import get_close_matches
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from logitgate.certification import jevbench
+from logitgate.certification.independence import undeclared_group
+from logitgate.certification.labels import match_label
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
-from logitgate.files.columns import ColumnNames, fold
+from logitgate.files.columns import ColumnNames
 from logitgate.files.records import read_records
 from logitgate.files.tables import MAX_FILE_BYTES, TableRow, read_bytes
-from logitgate.manifest import Cases, Decision
-from logitgate.manifest.decision import DECISIONS_FOLDER
+from logitgate.manifest import Cases
 from logitgate_adapter.decisions import NamedDecision, short_hash
 from logitgate_adapter.errors import RequestError, quoted
 from logitgate_adapter.wire import MAX_BODY_BYTES, Row, State, parse_row
@@ -29,6 +30,16 @@ class Case:
     hash: str
     label: str
     must_pass: bool = False
+    own_sample: bool = False
+    example: bool = False
+    group: str = ""
+    private: bool = False
+    """Whether its features must stay off the disk, as those of a file in S3 do by default."""
+
+    @property
+    def drawn(self) -> bool:
+        """Whether it is from the random sample of all traffic."""
+        return not (self.must_pass or self.own_sample or self.example)
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,11 @@ class CaseSet:
     cases: Sequence[Case]
     repeats: int = 0
     """How many cases were left out because they repeat another, or share its group."""
+    grouped: Sequence[Case] = ()
+    """The cases that were left out because another stands for their group."""
+    examples: Sequence[Case] = ()
+    dropped_examples: int = 0
+    warnings: Sequence[str] = ()
 
 
 def state_hash(state: State) -> str:
@@ -50,81 +66,103 @@ def row_fields(decision: NamedDecision) -> dict[str, Any]:
     return {"question": decision.question, "options": options, "layout": decision.layout}
 
 
-def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
-    """Returns the cases in a decision's file of cases, followed by its must-pass cases."""
-    if not decision.cases:
-        raise InputError(
-            f"{name} has no cases", f"add cases: FILE to its file in {DECISIONS_FOLDER}/"
-        )
-    fields = row_fields(decision.named(name))
-    drawn = read_cases(decision.cases, fields, base=folder / DECISIONS_FOLDER)
-    picked = [
-        Case(
-            row=parse_row({"id": f"must_pass[{number}]", "state": case.state, **fields}),
-            hash=state_hash(case.state),
-            label=case.label,
-            must_pass=True,
-        )
-        for number, case in enumerate(decision.must_pass, 1)
-    ]
-    return CaseSet([*drawn.cases, *picked], drawn.repeats)
-
-
-def case_files(folder: Path, decision: Decision) -> list[Path]:
-    """Returns the path of a decision's file of cases in a list, which is empty if none is local."""
-    cases = decision.cases
-    return [folder / DECISIONS_FOLDER / cases.source] if cases and not cases.remote else []
-
-
-def read_cases(source: Cases, fields: Mapping[str, Any], *, base: Path = Path()) -> CaseSet:
+def read_cases(
+    source: Cases,
+    fields: Mapping[str, Any],
+    *,
+    base: Path = Path(),
+    folded: Mapping[str, str] = {},
+    only: str | None = None,
+    warn: bool = False,
+) -> CaseSet:
     """Reads and checks a file of cases, which may be local or in S3.
 
     `fields` may give the question, options and layout. Each row supplies those that it does not.
+    `folded` gives other labels an option. In a sample of the option `only`, labels are optional.
     """
     name = source.source if source.remote else str(base / source.source)
-    data = _download(source) if source.remote else read_bytes(base / source.source)
+    data = download(source) if source.remote else read_bytes(base / source.source)
     chosen = source.columns.model_dump(exclude_none=True)
-    names = {"state": ["state"], "label": ["label", "expected", "gold_option_id"], "id": ["id"]}
+    labels = ["label", "expected", "gold_option_id", "outcome"]
+    names = {"state": ["state"], "label": labels, "id": ["id"]}
     fix = ColumnNames.fix + ", or in a decision's cases.columns.{field}"
-    wanted = ColumnNames(
-        names | {key: [chosen[key]] for key in chosen}, ["state", "label", *chosen], fix
-    )
+    required = ["state", *([] if only else ["label"]), *chosen]
+    wanted = ColumnNames(names | {key: [chosen[key]] for key in chosen}, required, fix)
     records = read_records(data, name, wanted, sheet=source.sheet, encoding=source.encoding)
     if not records:
         raise InputError(f"{name} holds no cases", "add a row for each, with its state and label")
-    return _checked(records, name, fields, grouped="group" in chosen)
+    grouped = "group" in chosen
+    maker = _CaseMaker(fields, folded, only, grouped, private=source.remote and not source.cache)
+    cases = _checked(records, name, maker)
+    warning = warn and not grouped and undeclared_group(data, name, source, wanted)
+    return replace(cases, warnings=[warning] if warning else [])
 
 
-def match_label(text: object, option_ids: Sequence[str]) -> str:
-    """Returns the id of the option that a label means, or raises `ValueError` with the nearest."""
-    if text is None or not (label := str(text).strip()):
-        raise ValueError("this has no label; add one, or remove the row")
-    if label in option_ids:
-        return label
-    if len(alike := [name for name in option_ids if fold(name) == fold(label)]) == 1:
-        return alike[0]
-    folded = {fold(name): name for name in option_ids}
-    nearest = folded[get_close_matches(fold(label)[:256], folded, n=1, cutoff=0)[0]]
-    raise ValueError(
-        f"the label {quoted(label)} is not an option; the nearest is {quoted(nearest)}"
-    )
+@dataclass(frozen=True)
+class _CaseMaker:
+    """Turns the records of one file into cases."""
+
+    fields: Mapping[str, Any]
+    folded: Mapping[str, str]
+    only: str | None
+    grouped: bool
+    private: bool
+
+    @cached_property
+    def template(self) -> Row | None:
+        """The row that every case is a copy of, so that many options are checked and held once."""
+        if not self.fields.keys() >= {"question", "options", "layout"}:
+            return None
+        return parse_row({"id": "1", "state": "any", **self.fields})
+
+    def make(self, record: dict[str, Any], number: int) -> Case:
+        if jevbench.is_task(record):
+            record = jevbench.as_row(record)
+        state, label = record.get("state"), record.get("label", self.only)
+        if not state or (isinstance(state, str) and state.isspace()):
+            raise ValueError("this has no state; add one, or remove the row")
+        if isinstance(state, str) and len(state) > MAX_BODY_BYTES:
+            limit = MAX_BODY_BYTES >> 20
+            raise ValueError(f"this state is over {limit} MiB; is a quote left open?")
+        row = self._row({**record, **self.fields, "id": cell(record.get("id")) or str(number)})
+        # SemIf's files give the label as a position in the row's own list of options.
+        if type(label) is int and isinstance(own := record.get("options"), list):
+            if not (0 <= label < len(own) and isinstance(own[label], dict)):
+                raise ValueError(
+                    f"the label {label} is not the position of an option; count from 0"
+                )
+            label = own[label].get("id")
+        label = match_label(label, [option.id for option in row.options], self.folded)
+        if self.only not in (None, label):
+            raise ValueError(
+                f"this is labelled {label}, in a sample of {self.only}; remove the row"
+            )
+        group = cell(record.get("group")) if self.grouped else ""
+        return Case(
+            row=row, hash=state_hash(row.state), label=label, group=group, private=self.private
+        )
+
+    def _row(self, raw: dict[str, Any]) -> Row:
+        if not raw.keys() >= {"question", "options"}:
+            raise InputError("the cases hold no question and options", "give --decision NAME")
+        if not self.template:
+            return parse_row(raw)
+        own = parse_row({**raw, "options": self.fields["options"][:2]})
+        return replace(self.template, id=own.id, state=own.state)
 
 
-def _checked(
-    records: Sequence[TableRow], name: str, fields: Mapping[str, Any], *, grouped: bool
-) -> CaseSet:
+def _checked(records: Sequence[TableRow], name: str, maker: _CaseMaker) -> CaseSet:
     """Turns records into cases, keeping one for each state and group, or raises `FileError`."""
     problems: list[Problem] = []
-    first: dict[object, tuple[int, Case, str]] = {}
+    first: dict[object, tuple[int, Case]] = {}
     for number, (line, record) in enumerate(records, 1):
         try:
-            case = _case(record, fields, number)
+            case = maker.make(record, number)
         except (RequestError, ValueError) as error:
             problems.append(Problem(name, line, str(error)))
         else:
-            group = cell(record.get("group")) if grouped else ""
-            key = (case.hash, case.row.question, case.row.options)
-            earlier_line, earlier, _ = first.setdefault(key, (line, case, group))
+            key = case.hash if maker.template else (case.hash, case.row.question, case.row.options)
+            earlier_line, earlier = first.setdefault(key, (line, case))
             if earlier.label != case.label:
                 message = (
                     f"this repeats line {earlier_line}, but with the label {quoted(case.label)} "
@@ -136,32 +174,13 @@ def _checked(
     if problems:
         raise FileError(problems)
     # Each group keeps one case. It is chosen by hash, so row order and labels cannot bias it.
+    distinct = [case for _, case in first.values()]
     kept: dict[str, str] = {}
-    for _, case, group in first.values():
-        kept[group] = min(kept.get(group, case.hash), case.hash, key=short_hash)
-    cases = [case for _, case, group in first.values() if not group or kept[group] == case.hash]
-    return CaseSet(cases, len(records) - len(cases))
-
-
-def _case(record: dict[str, Any], fields: Mapping[str, Any], number: int) -> Case:
-    if jevbench.is_task(record):
-        record = jevbench.as_row(record)
-    state, label = record.get("state"), record.get("label")
-    if not state or (isinstance(state, str) and state.isspace()):
-        raise ValueError("this has no state; add one, or remove the row")
-    if isinstance(state, str) and len(state) > MAX_BODY_BYTES:
-        raise ValueError(f"this state is over {MAX_BODY_BYTES >> 20} MiB; is a quote left open?")
-    raw = {**record, **fields}
-    if not raw.keys() >= {"question", "options"}:
-        raise InputError("the cases hold no question and options", "give --decision NAME")
-    row = parse_row({**raw, "id": cell(record.get("id")) or str(number)})
-    option_ids = [option.id for option in row.options]
-    # SemIf's files give the label as a position in the row's own list of options.
-    if type(label) is int and isinstance(own := record.get("options"), list):
-        if not (0 <= label < len(own) and isinstance(own[label], dict)):
-            raise ValueError(f"the label {label} is not the position of an option; count from 0")
-        label = own[label].get("id")
-    return Case(row=row, hash=state_hash(row.state), label=match_label(label, option_ids))
+    for case in distinct:
+        kept[case.group] = min(kept.get(case.group, case.hash), case.hash, key=short_hash)
+    cases = [case for case in distinct if not case.group or kept[case.group] == case.hash]
+    grouped = [case for case in distinct if case.group and kept[case.group] != case.hash]
+    return CaseSet(cases, len(records) - len(cases), grouped=grouped)
 
 
 def cell(value: object) -> str:
@@ -169,7 +188,7 @@ def cell(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _download(source: Cases) -> bytes:
+def download(source: Cases) -> bytes:
     """Downloads cases from S3 into memory, so that no personal data is left on a disk."""
     from logitgate_build.sources import S3Source
     from logitgate_build.streams import open_stream

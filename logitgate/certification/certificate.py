@@ -9,20 +9,31 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from logitgate.certification.learning.record import taught
+from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.calibration import fit_temperature, is_separable
 from logitgate.certification.statistics.threshold import (
+    CANDIDATES,
+    LEARNED_CANDIDATES,
     NEVER,
     Split,
     Tally,
     Trial,
     fewest_cases,
     find_threshold,
+    measure,
 )
-from logitgate.evidence.runs import CertificationTerms, Run, Scored
+from logitgate.evidence.looks import delta_of
+from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored
 from logitgate.evidence.verdict import DELTA, Conclusion, percent
 from logitgate_adapter.decisions import DecisionPolicy, Reason
+from logitgate_adapter.head import Head
 
-_LABELS_PER_HELD_OUT = 1.5
+_LABELS_PER_HELD_OUT = {False: 1.5, True: 3}
+"""For a prompted and for a learned decision."""
+_LOW_MASS = "gives too little probability to the option letters"
+_PROMPTED_REMEDY = "Try learn: true, clearer descriptions, another model or a looser bound."
+_LEARNED_REMEDY = "Try more labels, merging confused options, another model or a looser bound."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +57,13 @@ class Certificate:
     must_pass_wrong: Sequence[Scored]
     labels_needed: int | None = None
     """At least how many more labelled cases are needed, if the verdict is inconclusive."""
+    fit_cases: Sequence[Scored] = ()
+    """The cases that fitted the policy or taught the head. All advice comes from these alone."""
+
+    @property
+    def could_pass(self) -> bool:
+        """Whether there were enough cases for a pass. If not, the look is free."""
+        return _could_pass(self.step, len(self.held_out))
 
     @property
     def coverage(self) -> float:
@@ -60,11 +78,8 @@ class Certificate:
 
 
 def is_held_out(case: Scored) -> bool:
-    """Says whether a case is among the two thirds that test the policy and do not fit it.
-
-    Only the state decides, so adding rows, reordering them or changing the model moves no case.
-    """
-    return int(case.hash, 16) % 3 != 0
+    """Says whether a prompted decision's case is among the two thirds that test the policy."""
+    return holds_out(case.hash, learned=False)
 
 
 def automatable_confidence(case: Scored, policy: DecisionPolicy, abstain: Sequence[str]) -> float:
@@ -74,28 +89,25 @@ def automatable_confidence(case: Scored, policy: DecisionPolicy, abstain: Sequen
 
 
 def assess(
-    run: Run, terms: CertificationTerms, *, stored_temperature: float | None = None
+    run: Run,
+    terms: CertificationTerms,
+    *,
+    stored_temperature: float | None = None,
+    head: Head | None = None,
 ) -> Certificate:
-    """Fits a policy on a third of a run's cases, and tests it on the rest.
+    """Fits a policy on some of a run's cases, or on those that taught its head, and tests it.
 
-    It uses `stored_temperature` if this machine's fit differs from that only by rounding.
+    It uses `stored_temperature` if this machine's fit differs from that only by rounding. For a run
+    with a head, but without that `head` at hand, it tests only the policy that the run has.
     """
-    option_ids, sample = run.header.option_ids, run.sample
-    fit = [case for case in sample if not is_held_out(case)]
-    held = [case for case in sample if is_held_out(case)]
-    answered = [case for case in fit if case.logits]
-    logits = np.array([case.logits for case in answered]).reshape(-1, len(option_ids))
-    labels = np.array([option_ids.index(case.label) for case in answered], dtype=np.intp)
-    temperature = fit_temperature(logits, labels)
-    if stored_temperature and math.isclose(temperature, stored_temperature, rel_tol=2e-4):
-        temperature = stored_temperature
-    seen = {case.label for case in answered}
-    anything = DecisionPolicy(
-        hardware=run.header.origin.hardware or "",
-        temperature=temperature,
-        threshold=0,
-        tested=tuple(option for option in option_ids if option in seen),
-    )
+    header = run.header
+    if header.head:
+        fit, held, separable = taught(head, header.option_ids) if head else [], run.sample, False
+        anything = _learned_policy(header, head, fit)
+    else:
+        fit = [case for case in run.sample if not is_held_out(case)]
+        held = [case for case in run.sample if is_held_out(case)]
+        anything, separable = _prompted_policy(header, fit, stored_temperature)
 
     def part(cases: Sequence[Scored]) -> Split:
         return Split(
@@ -104,10 +116,20 @@ def assess(
             np.array([case.label for case in cases], dtype=str),
         )
 
-    held_part = part(held)
-    step = find_threshold(part(fit), held_part, terms.max_error, terms.max_miss)
+    held_part, own = part(held), part([case for case in run.cases if case.own_sample])
+    drawn = [case for case in fit if not case.example]
+    delta = delta_of(header.look.number) if header.look else DELTA
+    bounds = terms.max_error, terms.max_miss
+    if header.head and not head:
+        assert header.policy
+        step = measure(held_part, header.policy.threshold or 0, *bounds, own=own, delta=delta)
+    else:
+        steps = LEARNED_CANDIDATES if head else CANDIDATES
+        step = find_threshold(
+            part(drawn), held_part, *bounds, own=own, delta=delta, candidates=steps
+        )
     wrong = [case for case in run.cases if case.must_pass and not case.right]
-    verdict, sentence, needed = _conclude(step, sample, len(held), wrong)
+    verdict, sentence, needed = _conclude(step, run, [*drawn, *held], len(held), wrong)
     return Certificate(
         verdict=verdict,
         sentence=sentence,
@@ -116,17 +138,55 @@ def assess(
         fit=len(fit),
         held_out=held,
         held_part=held_part,
-        separable=is_separable(logits, labels),
+        separable=separable,
         must_pass_wrong=wrong,
         labels_needed=needed,
+        fit_cases=fit,
     )
 
 
+def _prompted_policy(
+    header: RunHeader, fit: Sequence[Scored], stored_temperature: float | None
+) -> tuple[DecisionPolicy, bool]:
+    """Returns a policy with a threshold of 0, and whether no fitting case was wrong."""
+    option_ids, answered = header.option_ids, [case for case in fit if case.logits]
+    logits = np.array([case.logits for case in answered]).reshape(-1, len(option_ids))
+    labels = np.array([option_ids.index(case.label) for case in answered], dtype=np.intp)
+    temperature = fit_temperature(logits, labels)
+    if stored_temperature and math.isclose(temperature, stored_temperature, rel_tol=2e-4):
+        temperature = stored_temperature
+    return _open_policy(header, temperature, answered), is_separable(logits, labels)
+
+
+def _learned_policy(header: RunHeader, head: Head | None, fit: Sequence[Scored]) -> DecisionPolicy:
+    if not head:
+        assert header.policy
+        return replace(header.policy, threshold=0)
+    policy = _open_policy(header, head.info.temperature, fit)
+    return replace(policy, head=head.sha256, min_familiarity=head.info.min_familiarity)
+
+
+def _open_policy(header: RunHeader, temperature: float, fit: Sequence[Scored]) -> DecisionPolicy:
+    seen = {case.label for case in fit}
+    return DecisionPolicy(
+        hardware=header.origin.hardware or "",
+        temperature=temperature,
+        threshold=0,
+        tested=tuple(option for option in header.option_ids if option in seen),
+    )
+
+
+def _could_pass(step: Trial, held: int) -> bool:
+    """Says whether there are enough cases for a pass, by their number and labels alone."""
+    sizes = [(step.automated, held), *((miss, miss.cases) for miss in step.misses.values())]
+    return all(size >= fewest_cases(tally.bound, tally.delta) for tally, size in sizes)
+
+
 def _conclude(
-    step: Trial, sample: Sequence[Scored], held: int, wrong: Sequence[Scored]
+    step: Trial, run: Run, sample: Sequence[Scored], held: int, wrong: Sequence[Scored]
 ) -> tuple[Conclusion, str, int | None]:
     """Returns the verdict, its sentence and, if inconclusive, how many more labels are needed."""
-    automated = step.automated
+    automated, look, learned = step.automated, run.header.look, bool(run.header.head)
     if wrong:
         case = wrong[0]
         got = f"gets {case.choice}" if case.choice else f"fails with {case.error}"
@@ -148,24 +208,28 @@ def _conclude(
         (pair for pair in [(None, automated), *step.misses.items()] if pair[1].refuted),
         next(pair for pair in [(None, automated), *step.misses.items()] if not pair[1].passes),
     )
-    counted = _count(option, tally)
-    if held >= fewest_cases(automated.bound):
-        if not automated.cases:
-            cause = (
-                "in every held-out case, the model abstains, fails, cannot read the state, picks "
-                "an untested option or gives too little probability to the option letters"
-            )
-            return Conclusion.FAIL, f"Nothing is certified: {cause}.", None
-        if tally.refuted:
-            return (
-                Conclusion.FAIL,
-                f"Nothing is certified: {counted}, which is clearly too many.",
-                None,
-            )
-    have = sum(option in (None, case.label) for case in sample)
-    per_case = have / tally.cases if tally.cases else _LABELS_PER_HELD_OUT
-    needed = max(1, math.ceil(tally.cases_needed() * per_case) - have)
-    labelled = f"cases labelled {option}" if option else "labelled cases"
+    counted, enough = _count(option, tally), held >= fewest_cases(automated.bound)
+    if enough and not automated.cases:
+        doubt = "finds the state unfamiliar" if learned else _LOW_MASS
+        cause = (
+            "in every held-out case, the model abstains, fails, cannot read the state, picks an "
+            f"untested option or {doubt}"
+        )
+        return Conclusion.FAIL, f"Nothing is certified: {cause}.", None
+    if tally.refuted and (enough or look):  # Format 1 called a small sample inconclusive.
+        remedy = _LEARNED_REMEDY if learned else _PROMPTED_REMEDY
+        cause = f"{counted}, which is clearly too many"
+        return Conclusion.FAIL, f"Nothing is certified: {cause}. {remedy}", None
+    if look and _could_pass(step, held):  # This look is spent, so the next test is stricter.
+        tally = replace(tally, delta=delta_of(look.number + 1))
+    if any(case.own_sample and case.label == option for case in run.cases):
+        needed, labelled = tally.cases_needed() - tally.cases, f"cases in the sample of {option}"
+    else:
+        have = sum(option in (None, case.label) for case in sample)
+        per_case = have / tally.cases if tally.cases else _LABELS_PER_HELD_OUT[learned]
+        needed = math.ceil(tally.cases_needed() * per_case) - have
+        labelled = f"cases labelled {option}" if option else "labelled cases"
+    needed = max(1, needed)
     return (
         Conclusion.INCONCLUSIVE,
         f"Too few labels to certify: {counted}. It needs at least {needed:,} more {labelled}.",

@@ -1,17 +1,45 @@
 """Certifies one decision through a transport, and keeps the result as evidence."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from logitgate.certification.cases import CaseSet, decision_cases
+from logitgate.certification.case_sets import decision_cases
+from logitgate.certification.cases import CaseSet
 from logitgate.certification.certificate import Certificate, assess
-from logitgate.certification.scoring import Machines, identify, score
+from logitgate.certification.learning.learned_run import (
+    committed_head,
+    course_of,
+    current_head,
+    score_with_head,
+)
+from logitgate.certification.learning.sensing import Sensor
+from logitgate.certification.learning.study import Study, study
+from logitgate.certification.learning.teaching import teaching_cases
+from logitgate.certification.scoring import KEY_DIGITS, Machines, identify, reusable, row_key, score
+from logitgate.certification.split import holds_out
+from logitgate.certification.statistics.threshold import rounded_down
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence import store
-from logitgate.evidence.runs import Run, write_run
+from logitgate.evidence.heads import head_path
+from logitgate.evidence.looks import Looks
+from logitgate.evidence.runs import (
+    CertificationTerms,
+    Run,
+    Scored,
+    ScorerIdentity,
+    UnreadableRunError,
+    read_run,
+    write_run,
+)
 from logitgate.evidence.verdict import Conclusion, percent
+from logitgate.files.writing import write_whole
 from logitgate.manifest import Decision
+from logitgate_adapter.decisions import short_hash
+from logitgate_adapter.head import Head
 from logitgate_build.progress import Progress, silent
 
 
@@ -24,6 +52,14 @@ class Certification:
     certificate: Certificate
     min_coverage: float
     repeats: int
+    cases: CaseSet | None = None
+    """The cases with their text, or None if the verdict came from earlier evidence alone."""
+    head: Head | None = None
+    new_head: bytes | None = None
+    """The head's file, if it was learned just now."""
+    study: Study | None = None
+    reused: int = 0
+    """How many cases were not sent to the target, since their scores or features were at hand."""
 
     @property
     def verdict(self) -> Conclusion:
@@ -39,11 +75,24 @@ class Certification:
         return self.certificate.falls_short_of(self.min_coverage)
 
     def save(self, folder: Path) -> Path:
-        """Writes the evidence file, even if nothing is certified, so that the gate can say why."""
+        """Writes the evidence, any new head, and the look. It returns the evidence's path.
+
+        It does so even if nothing is certified, so that the gate can say why.
+        """
         header = self.run.header
         path = store.evidence_path(folder, header.title, header.origin)
+        if header.look and self.certificate.could_pass:
+            looks = Looks.read(folder, header.title)
+            looks.record(header.look, path.stem, passed=self.verdict is Conclusion.PASS)
+            looks.write(folder, header.title)
+        if self.new_head:
+            write_whole(self.head_path(folder), self.new_head)
         write_run(path, self._evidence())
         return path
+
+    def head_path(self, folder: Path) -> Path:
+        header = self.run.header
+        return head_path(folder, header.title, header.origin.sha256, header.origin.prompt)
 
     def accept(self, folder: Path) -> Path:
         """Writes this run as the baseline, against which the gate compares later evidence."""
@@ -59,10 +108,18 @@ class Certification:
     def _evidence(self) -> Run:
         """Returns the run without the cases' ids and text, and without what varies between runs."""
         cases = [
-            replace(case, id=None, text=None, seconds=None, flipped=None) for case in self.run.cases
+            replace(self._compact(case), id=None, text=None, seconds=None, flipped=None)
+            for case in self.run.cases
         ]
         cases.sort(key=lambda case: (case.must_pass, case.hash))
         return Run(self.run.header.model_copy(update={"pace": None}), cases)
+
+    def _compact(self, case: Scored) -> Scored:
+        """Keeps only what the verdict needs of a head's logits, of which there may be 255."""
+        if not (self.head and case.logits and (judged := case.judged(self.certificate.policy, ()))):
+            return case
+        confidence = rounded_down(judged.confidence)
+        return replace(case, logits=(), chosen=judged.choice, confidence=confidence)
 
 
 def certify(
@@ -78,43 +135,124 @@ def certify(
     flip_cases: int = 0,
     cases: CaseSet | None = None,
     progress: Progress = silent,
+    rescore: bool = False,
+    with_study: bool = False,
 ) -> Certification:
     """Scores a decision's cases on a target and derives its policy. Writes nothing to `folder`.
 
     It sends plain rows, so the target need not serve the decision yet. A caller that already has
-    the result of `decision_cases` can pass it as `cases`.
+    the result of `decision_cases` can pass it as `cases`. Unless `rescore` is set, cases that this
+    scorer has read before are not sent. `with_study` adds a learned decision's `Study`.
     """
     terms = store.terms_of(folder, decision)
     cases = cases or decision_cases(folder, name, decision)
+    looks = Looks.read(folder, name)
     machines = Machines(instance_type=instance_type, instances=instances, hourly_price=hourly_price)
-    header = identify(transport, name, machines)
-    if not (header.origin.fingerprint and header.origin.hardware):
+    if not decision.learn:
+        header = identify(transport, name, machines)
+        _require_identity(header.origin)
+        earlier = None if rescore else _whole_run(store.evidence_path(folder, name, header.origin))
+        known = reusable(transport, cases.cases, earlier) if earlier else {}
+        asked: dict[str, Any] = {"concurrency": concurrency, "flip_cases": flip_cases}
+        scoring = score(
+            transport, header, cases.cases, machines, known=known, progress=progress, **asked
+        )
+        _require_one_scorer(header.origin, scoring.run)
+        scoring.require_settled()
+        keyed = [
+            replace(scored, key=row_key(case.row)[:KEY_DIGITS])
+            for case, scored in zip(cases.cases, scoring.run.cases, strict=True)
+        ]
+        found = _certification(Run(scoring.run.header, keyed), decision, terms, looks, None)
+        return replace(found, repeats=cases.repeats, cases=cases, reused=len(known))
+
+    if flip_cases:
+        raise InputError("a head is learned for one order of the options", "leave --flip-cases out")
+    sensor = Sensor(transport, machines, concurrency=concurrency, fresh=rescore, progress=progress)
+    _require_identity(sensor.origin)
+    named, teaching = decision.named(name), teaching_cases(cases)
+    head, file = current_head(sensor, folder, name, decision, teaching, progress)
+    tested = [it for it in cases.cases if not it.drawn or holds_out(it.hash, learned=True)]
+    run = score_with_head(sensor, head, named, tested)
+    _require_one_scorer(sensor.origin, run)
+    found = _certification(run, decision, terms, looks, head)
+    if with_study:
+        course = course_of(sensor, named, teaching)
+        progress("Measuring the learning curve and a baseline", 0, len(teaching))
+        held = [case for case in tested if case.drawn]
+        found = replace(found, study=study(course, head.info.penalty, held, terms))
+    return replace(found, repeats=cases.repeats, cases=cases, new_head=file, reused=sensor.reused)
+
+
+def recertify(
+    folder: Path, name: str, decision: Decision, evidence: store.Evidence
+) -> Certification:
+    """Derives the policy for the decision's present bounds from evidence, with no target.
+
+    The evidence must be one of those that `scored_evidence` returns.
+    """
+    head = committed_head(folder, name, decision, evidence.origin)
+    terms, looks = store.terms_of(folder, decision), Looks.read(folder, name)
+    run = read_run(evidence.path)
+    if evidence.terms == terms and not run.header.look:  # Format 1 keeps its verdict.
+        certificate = assess(run, terms, stored_temperature=evidence.policy.temperature)
+        least = decision.min_coverage
+        return Certification(run=run, certificate=certificate, min_coverage=least, repeats=0)
+    return _certification(run, decision, terms, looks, head)
+
+
+def scored_evidence(folder: Path, name: str, decision: Decision) -> list[store.Evidence]:
+    """Returns the whole evidence that is current, or stale only because a bound changed."""
+    terms, found = store.terms_of(folder, decision), store.read_evidence(folder, name)[0]
+    return [it for it in found if it.is_scored_for(terms) and _whole_run(it.path)]
+
+
+def look_id(run: Run, terms: CertificationTerms) -> str:
+    """Hashes what makes a look new. Pools share it, and so do other values of the bounds."""
+    origin = run.header.origin
+    cases = sorted([it.hash, it.label, it.own_sample] for it in run.cases if not it.must_pass)
+    model = [origin.sha256 or origin.fingerprint, origin.prompt, run.header.head]
+    return short_hash(json.dumps([terms.decision_version, terms.abstain, model, cases]))
+
+
+def _certification(
+    run: Run, decision: Decision, terms: CertificationTerms, looks: Looks, head: Head | None
+) -> Certification:
+    earlier = run.header.policy
+    header = run.header.model_copy(update={"terms": terms, "look": looks.look(look_id(run, terms))})
+    certificate = assess(
+        Run(header, run.cases),
+        terms,
+        stored_temperature=earlier.temperature if earlier else None,
+        head=head,
+    )
+    return Certification(
+        run=Run(header.model_copy(update={"policy": certificate.policy}), run.cases),
+        certificate=certificate,
+        min_coverage=decision.min_coverage,
+        repeats=0,
+        head=head,
+    )
+
+
+def _whole_run(path: Path) -> Run | None:
+    with suppress(UnreadableRunError):
+        return read_run(path)
+    return None
+
+
+def _require_identity(origin: ScorerIdentity) -> None:
+    if not (origin.fingerprint and origin.hardware):
         raise InputError(
             "this target reports no fingerprint and hardware, to which evidence is bound",
             "certify on logitgate's own /invocations, or measure this target with logitgate eval",
         )
-    scoring = score(
-        transport,
-        header,
-        cases.cases,
-        machines,
-        concurrency=concurrency,
-        flip_cases=flip_cases,
-        progress=progress,
-    )
-    run = scoring.run
-    if (seen := run.header.origin) != header.origin:
+
+
+def _require_one_scorer(origin: ScorerIdentity, run: Run) -> None:
+    if (seen := run.header.origin) != origin:
         raise LogitgateError(
             f"the answers came from more than one scorer (hardware {seen.hardware}, fingerprint "
             f"{seen.fingerprint})",
             "wait for any update to end, or use certify --each-pool",
         )
-    scoring.require_settled()
-    certificate = assess(run, terms)
-    header = run.header.model_copy(update={"terms": terms, "policy": certificate.policy})
-    return Certification(
-        run=Run(header, run.cases),
-        certificate=certificate,
-        min_coverage=decision.min_coverage,
-        repeats=cases.repeats,
-    )

@@ -65,13 +65,13 @@ def compare(
 ) -> Comparison:
     """Tests whether the new run, `candidate`, is worse than the old one by more than `margin`.
 
-    It refuses runs whose cases or labels differ, unless `shared_only` leaves those cases out.
+    It refuses runs whose cases or labels differ, unless `shared_only` leaves those cases out. A run
+    with a head lacks the cases that taught it, so the other run's are left out too.
     """
-    pairs = _pair(baseline.sample, candidate.sample, shared_only)
+    sides = _untaught(baseline.sample, candidate), _untaught(candidate.sample, baseline)
+    pairs = _pair(*sides, shared_only)
     # A row that failed only in the old run might have been right there, so it counts as right.
-    outcomes = [
-        (old.right or (not old.logits and bool(new.logits)), new.right) for old, new in pairs
-    ]
+    outcomes = [(old.right or (not old.answered and new.answered), new.right) for old, new in pairs]
     lost, gained = outcomes.count((True, False)), outcomes.count((False, True))
     p_pass = p_value(len(pairs), lost, gained, -margin)
     p_fail = p_value(len(pairs), gained, lost, margin)
@@ -85,6 +85,13 @@ def compare(
         p_pass=p_pass,
         p_fail=p_fail,
     )
+
+
+def _untaught(cases: Sequence[Scored], other: Run) -> Sequence[Scored]:
+    if not other.header.head:
+        return cases
+    shared = {case.hash for case in other.sample}
+    return [case for case in cases if case.hash in shared]
 
 
 def _pair(baseline: Sequence[Scored], candidate: Sequence[Scored], shared_only: bool) -> list[Pair]:

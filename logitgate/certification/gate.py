@@ -6,15 +6,23 @@ from pathlib import Path
 
 from logitgate.certification.cases import state_hash
 from logitgate.certification.certificate import Certificate, assess
+from logitgate.certification.certify import look_id
 from logitgate.certification.comparison import Comparison, compare
+from logitgate.certification.learning.learned_run import committed_head
+from logitgate.certification.learning.record import HASH_DIGITS, taught_hashes
+from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.threshold import GRAIN
-from logitgate.evidence.runs import Run, UnreadableRunError, read_run
+from logitgate.errors import InputError
+from logitgate.evidence.looks import Looks, looks_path
+from logitgate.evidence.runs import Run, read_run
 from logitgate.evidence.store import Evidence, baseline_path, shipped_evidence
 from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.manifest import Decision, Manifest
 from logitgate.manifest.load import known_environment
 from logitgate.releases.gaps import GapKind, PoolRequirement, requirements
+from logitgate.releases.placement import placement_warnings
 from logitgate_adapter.decisions import DecisionPolicy
+from logitgate_adapter.head import Head
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,9 +76,9 @@ def gate(manifest: Manifest, environment: str) -> GateReport:
             assert manifest.folder
             for evidence in _deciding(manifest, environment, requirement):
                 if evidence.path not in results:
-                    decision = manifest.decisions[requirement.decision]
-                    baseline = baseline_path(manifest.folder, requirement.decision)
-                    results[evidence.path] = _judge(evidence, decision, baseline)
+                    name = requirement.decision
+                    decision = manifest.decisions[name]
+                    results[evidence.path] = _judge(manifest.folder, name, decision, evidence)
                 rows.append((requirement, results[evidence.path]))
     notes = [
         f"{name} has no baseline, so that check is skipped; certify --accept makes one"
@@ -79,6 +87,7 @@ def gate(manifest: Manifest, environment: str) -> GateReport:
         )
         if manifest.folder and not baseline_path(manifest.folder, name).exists()
     ]
+    notes += placement_warnings(manifest, environment)
     if not rows:
         notes.append(f"{environment} serves no named decision, so there is nothing to check")
     return GateReport(environment=environment, rows=rows, notes=notes)
@@ -104,16 +113,24 @@ def _deciding(
             yield served
 
 
-def _judge(evidence: Evidence, decision: Decision, baseline: Path) -> GateResult:
+def _judge(folder: Path, name: str, decision: Decision, evidence: Evidence) -> GateResult:
     """Recomputes the policy from the stored logits, then checks its coverage and the baseline."""
+    baseline = baseline_path(folder, name)
     try:
-        run = read_run(evidence.path)
+        run, looks = read_run(evidence.path), Looks.read(folder, name)
+        head = committed_head(folder, name, decision, evidence.origin)
         accepted = read_run(baseline) if baseline.exists() else None
-    except UnreadableRunError as error:
+    except InputError as error:
         return _lacking(GapKind.INCONSISTENT, str(error))
-    if fault := _mismatch(run, decision):
+    if fault := _mismatch(run, decision) or _leak(run, head):
         return _lacking(GapKind.INCONSISTENT, f"{evidence.path} {fault}; certify again")
-    certificate = assess(run, evidence.terms, stored_temperature=evidence.policy.temperature)
+    temperature = evidence.policy.temperature
+    certificate = assess(run, evidence.terms, stored_temperature=temperature, head=head)
+    look = run.header.look
+    counted = look and looks.holds(look) and look.id == look_id(run, evidence.terms)
+    if look and certificate.could_pass and not counted:
+        cause = f"{looks_path(folder, name)} does not hold the look of {evidence.path.name}"
+        return _lacking(GapKind.INCONSISTENT, f"{cause}; commit that file too, or certify again")
     if not _same(certificate.policy, evidence.policy):
         cause = f"the policy in {evidence.path} does not follow from its logits; certify again"
         return _lacking(GapKind.INCONSISTENT, cause)
@@ -149,8 +166,22 @@ def _mismatch(run: Run, decision: Decision) -> str | None:
     wanted = {(state_hash(case.state), case.label) for case in decision.must_pass}
     if {(case.hash, case.label) for case in run.cases if case.must_pass} != wanted:
         return "has other must-pass cases than the decision"
-    sample = run.sample
+    sample = [case for case in run.cases if not case.must_pass]
     return "holds a case twice" if len({case.hash for case in sample}) < len(sample) else None
+
+
+def _leak(run: Run, head: Head | None) -> str | None:
+    """Returns how the run's cases are not apart from those that taught its head, or None."""
+    if run.header.head != (head.sha256 if head else None):
+        return "does not name the decision's head"
+    if not head:
+        return None
+    taught, tested = taught_hashes(head), [case for case in run.cases if not case.must_pass]
+    if seen := sum(case.hash[:HASH_DIGITS] in taught for case in tested):
+        return f"is tested on {seen:,} cases that its head learned from"
+    if not all(holds_out(case.hash, learned=True) for case in run.sample):
+        return "is tested on cases that are not held out"
+    return None
 
 
 def _same(found: DecisionPolicy, stored: DecisionPolicy) -> bool:

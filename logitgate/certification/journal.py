@@ -20,6 +20,7 @@ class JournalEntry:
     logits: tuple[float, ...] = ()
     letter_mass: float = 1
     unknown_share: float = 0
+    familiarity: float | None = None
     seconds: float | None = None
     fingerprint: str | None = None
     hardware: str | None = None
@@ -28,6 +29,9 @@ class JournalEntry:
     """False if the row failed in a way that another try might cure."""
     elapsed: float = 0
     """Seconds since the previous answer. Their sum is the run's time without interruptions."""
+
+    def taking(self, elapsed: float) -> "JournalEntry":
+        return replace(self, elapsed=elapsed)
 
 
 class Journal:
@@ -59,7 +63,7 @@ class Journal:
     def add(self, key: str, answer: JournalEntry) -> None:
         with self._lock:
             now = time.monotonic()
-            self.answers[key] = answer = replace(answer, elapsed=now - self._last)
+            self.answers[key] = answer = answer.taking(now - self._last)
             self._last = now
             self._file.write(json.dumps([key, asdict(answer)]) + "\n")
 

@@ -1,9 +1,10 @@
 """Reads outcomes: the labels that people finally gave to live requests."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from logitgate.certification.cases import cell, match_label
+from logitgate.certification.cases import cell
+from logitgate.certification.labels import match_label
 from logitgate.errors import MAX_PROBLEMS, FileError, Problem
 from logitgate.files.columns import ColumnNames
 from logitgate.files.records import read_records
@@ -18,6 +19,7 @@ def read_outcomes(
     label_column: str | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
+    folded: Mapping[str, str] = {},
 ) -> dict[str, str]:
     """Returns the labels by request id, skipping rows that have no label yet."""
     names = {
@@ -34,7 +36,7 @@ def read_outcomes(
         try:
             if not (key := cell(record.get("id"))):
                 raise ValueError("this has no id; add the one that the request had")
-            label = match_label(record["label"], option_ids)
+            label = match_label(record["label"], option_ids, folded)
             if (earlier := first.setdefault(key, (line, label)))[1] != label:
                 raise ValueError(f"line {earlier[0]} gives this id another label; settle on one")
         except ValueError as error:

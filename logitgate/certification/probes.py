@@ -38,13 +38,23 @@ def expected_probes(
 ) -> list[tuple[dict[str, Any], tuple[float, ...]]]:
     """Returns each probe row with the logits that the release should give on this hardware.
 
-    They come from the evidence behind the release's policy for that hardware. The list is empty if
-    the release has no such policy.
+    They come from the evidence behind the release's policies for that hardware, so the list is
+    empty if it has none. A learned decision's rows name it, and so pass through its head.
     """
+    expected = {}
     for decision in release.decisions:
         for evidence in read_evidence(folder, decision.name)[0]:
             origin, logits = evidence.origin, evidence.header.probes
             shipped = evidence.policy in decision.policies and origin.hardware == hardware
             if shipped and origin.fingerprint == release.fingerprint(""):
-                return [(row, logits[row["id"]]) for row in PROBES if row["id"] in logits]
-    return []
+                for row in probe_rows(decision.name if decision.head else None):
+                    if row["id"] in logits:
+                        expected[row.get("name"), row["id"]] = (row, logits[row["id"]])
+    return list(expected.values())
+
+
+def probe_rows(learned: str | None = None) -> list[dict[str, Any]]:
+    """Returns the probes, or their states as rows of the learned decision with this name."""
+    if not learned:
+        return list(PROBES)
+    return [{"id": row["id"], "name": learned, "state": row["state"]} for row in PROBES]

@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -25,6 +26,10 @@ from logitgate_build.progress import Progress, silent
 
 MAX_TEXT_CHARS = 2000
 """The most characters of a state that a run and its report keep."""
+KEY_DIGITS = 16
+"""How much of a row's key the evidence keeps."""
+_SPOT_CHECKS = 3
+_MAX_ROTATIONS = 15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,17 +66,21 @@ def identify(transport: Transport, title: str, fleet: Machines) -> RunHeader:
     It finds out by scoring the probe rows, which also warms the target up.
     """
     results = [client.decide(transport, row) for row in PROBES]
-    model = _identity(results[0])
-    origin = ScorerIdentity(
+    probes = {row["id"]: _logits(result) for row, result in zip(PROBES, results, strict=True)}
+    return RunHeader(title=title, origin=origin_of(results[0], fleet), probes=probes)
+
+
+def origin_of(result: Mapping[str, Any], fleet: Machines) -> ScorerIdentity:
+    """Reads the model and hardware from a result, or from a reply with features."""
+    model = _identity(result)
+    return ScorerIdentity(
         model=model.get("name") or model.get("source"),
         sha256=model.get("gguf", {}).get("sha256"),
-        prompt=results[0].get("prompt_version"),
+        prompt=result.get("prompt_version"),
         fingerprint=model.get("fingerprint"),
         hardware=model.get("hardware"),
         instance_type=fleet.instance_type,
     )
-    probes = {row["id"]: _logits(result) for row, result in zip(PROBES, results, strict=True)}
-    return RunHeader(title=title, origin=origin, probes=probes)
 
 
 def score(
@@ -82,12 +91,14 @@ def score(
     *,
     concurrency: int = 1,
     flip_cases: int = 0,
+    known: Mapping[str, JournalEntry] = {},
     progress: Progress = silent,
 ) -> Scoring:
     """Scores the cases, under the `header` that `identify` returned.
 
     The first `flip_cases` cases, by hash, are also scored with their options rotated. If the target
-    stops answering, it raises `LogitgateError`, and another call resumes the run.
+    stops answering, it raises `LogitgateError`, and another call resumes the run. Rows whose
+    keys are `known` are not sent.
     """
     origin = header.origin
     target = [
@@ -95,17 +106,17 @@ def score(
         origin.model_dump(),
         origin.fingerprint or getattr(transport, "name", ""),
     ]
-    drawn = sorted((case for case in cases if not case.must_pass), key=lambda case: case.hash)
+    drawn = sorted((case for case in cases if case.drawn), key=lambda case: case.hash)
     rotations = {id(case): _rotations(case.row) for case in drawn[:flip_cases]}
-    keys = [_key(case.row) for case in cases]
+    keys = [row_key(case.row) for case in cases]
     rows = dict(zip(keys, (case.row for case in cases), strict=True))
-    rows |= {_key(row): row for turned in rotations.values() for row in turned}
+    rows |= {row_key(row): row for turned in rotations.values() for row in turned}
     with closing(Journal(cache_folder() / "runs", short_hash(json.dumps(target)))) as journal:
         # A server without a fingerprint may have changed its model, which the probes would show.
         journal.require([x for logits in header.probes.values() for x in calibrate(logits, 1)])
-        answers = journal.answers
+        answers = ChainMap(journal.answers, dict(known))
         missing = [key for key in rows if key not in answers or not answers[key].final]
-        step = "Scoring" if len(missing) == len(rows) else "Resuming"
+        step = "Scoring" if len(missing) + len(known) == len(rows) else "Resuming"
         _each(
             lambda key: journal.add(key, _ask(transport, key, rows[key], again=key in answers)),
             missing,
@@ -114,28 +125,67 @@ def score(
         )
     if not (unsettled := sum(not answers[key].final for key in rows)):
         journal.remove()
-    own = [answers[key] for key in keys]
-    scored = [
-        _scored(case, answer, [(row, answers[_key(row)]) for row in rotations.get(id(case), [])])
-        for case, answer in zip(cases, own, strict=True)
-    ]
     # Rotated rows are left out of the timing, because they reuse more of the server's cache.
-    timed = [answers[key] for key in dict.fromkeys(keys)]
-    pace = Throughput(
-        per_second=sum(not item.error for item in timed) / sum(item.elapsed for item in timed),
-        concurrency=concurrency,
-        instances=fleet.instances,
-        hourly_price=fleet.hourly_price,
+    timed = [answers[key] for key in dict.fromkeys(keys) if key not in known]
+    run = collect(
+        header, cases, [answers[key] for key in keys], timed, fleet, concurrency=concurrency
     )
+    scored = [
+        replace(item, flipped=_flipped([(it, answers[row_key(it)]) for it in (case.row, *turned)]))
+        if (turned := rotations.get(id(case)))
+        else item
+        for case, item in zip(cases, run.cases, strict=True)
+    ]
+    return Scoring(Run(run.header, scored), len(rows) - len(missing), unsettled)
+
+
+def collect(
+    header: RunHeader,
+    cases: Sequence[Case],
+    answers: Sequence[JournalEntry],
+    timed: Sequence[JournalEntry],
+    fleet: Machines,
+    *,
+    concurrency: int,
+) -> Run:
+    """Makes a run of the answer to each case. `timed` holds the target's newest answers."""
+    pace = None
+    if seconds := sum(item.elapsed for item in timed):
+        pace = Throughput(
+            per_second=sum(not item.error for item in timed) / seconds,
+            concurrency=concurrency,
+            instances=fleet.instances,
+            hourly_price=fleet.hourly_price,
+        )
+    scored = list(map(_scored, cases, answers))
     shapes = {case.option_ids for case in scored}
     changes = {
-        "origin": _seen(origin, own),
-        "option_ids": shapes.pop() if len(shapes) == 1 else (),
+        "origin": _seen(header.origin, timed),
+        "option_ids": shapes.pop() if len(shapes) == 1 else header.option_ids,
         "pace": pace,
     }
-    return Scoring(
-        Run(header.model_copy(update=changes), scored), len(rows) - len(missing), unsettled
+    return Run(header.model_copy(update=changes), scored)
+
+
+def reusable(transport: Transport, cases: Sequence[Case], earlier: Run) -> dict[str, JournalEntry]:
+    """Returns the answers in earlier evidence to rows that are unchanged, by the rows' keys.
+
+    It first scores a few of them again, and returns nothing unless the target repeats their logits.
+    """
+    stored = {case.key: case for case in earlier.cases if case.logits}
+    rows = {key: case.row for case in cases if (key := row_key(case.row))[:KEY_DIGITS] in stored}
+    known = {
+        key: JournalEntry(
+            logits=it.logits, letter_mass=it.letter_mass, unknown_share=it.unknown_share
+        )
+        for key in rows
+        for it in [stored[key[:KEY_DIGITS]]]
+    }
+    checked = sorted(rows)[:_SPOT_CHECKS]
+    same = all(
+        _ask(transport, it, rows[it], again=False).logits == known[it].logits for it in checked
     )
+    return known if same else {}
 
 
 def _each(
@@ -150,27 +200,28 @@ def _each(
         pool.shutdown(cancel_futures=True)  # Rows in flight still reach the journal.
 
 
-def _fields(row: Row) -> dict[str, Any]:
+def row_content(row: Row) -> dict[str, Any]:
     options = [{"id": option.id, "description": option.description} for option in row.options]
     layout = {} if row.layout is Layout.STATE_FIRST else {"layout": row.layout.value}
     return {"state": row.state, "question": row.question, "options": options, **layout}
 
 
-def _key(row: Row) -> str:
+def row_key(row: Row) -> str:
     """Returns a hash of the row, which the target also sees and logs in place of the user's id."""
-    return short_hash(json.dumps(_fields(row)))
+    return short_hash(json.dumps(row_content(row)))
 
 
 def _rotations(row: Row) -> list[Row]:
     options = row.options
-    return [replace(row, options=options[k:] + options[:k]) for k in range(1, len(options))]
+    steps = range(1, len(options), math.ceil((len(options) - 1) / _MAX_ROTATIONS))
+    return [replace(row, options=options[k:] + options[:k]) for k in steps]
 
 
 def _ask(transport: Transport, key: str, row: Row, *, again: bool) -> JournalEntry:
     """Scores one row. A failure is final if the row is at fault or this is its second try."""
     started = time.monotonic()
     try:
-        result = client.decide(transport, {"id": key, **_fields(row)})
+        result = client.decide(transport, {"id": key, **row_content(row)})
         seconds, logits = time.monotonic() - started, _logits(result)
     except LogitgateError as error:
         code = error.code if isinstance(error, client.RefusedError) else "no_answer"
@@ -210,12 +261,13 @@ def _logits(result: Mapping[str, Any]) -> tuple[float, ...]:
     return tuple(map(float, logits))
 
 
-def _scored(case: Case, answer: JournalEntry, turned: Sequence[tuple[Row, JournalEntry]]) -> Scored:
-    tried = [(case.row, answer), *turned]
-    flipped = None
-    if turned and all(item.logits for _, item in tried):
-        choices = {best_option([it.id for it in row.options], item.logits) for row, item in tried}
-        flipped = len(choices) > 1
+def _flipped(tried: Sequence[tuple[Row, JournalEntry]]) -> bool | None:
+    if not all(item.logits for _, item in tried):
+        return None
+    return len({best_option([it.id for it in row.options], item.logits) for row, item in tried}) > 1
+
+
+def _scored(case: Case, answer: JournalEntry) -> Scored:
     return Scored(
         hash=case.hash,
         label=case.label,
@@ -225,10 +277,11 @@ def _scored(case: Case, answer: JournalEntry, turned: Sequence[tuple[Row, Journa
         letter_mass=answer.letter_mass,
         unknown_share=answer.unknown_share,
         must_pass=case.must_pass,
+        own_sample=case.own_sample,
+        familiarity=answer.familiarity,
         id=case.row.id,
         text=state_text(case.row.state)[:MAX_TEXT_CHARS],
         seconds=answer.seconds,
-        flipped=flipped,
     )
 
 

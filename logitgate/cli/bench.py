@@ -14,10 +14,12 @@ from typer import Argument, Option
 from logitgate.cli import options
 from logitgate.cli.display import one_line
 from logitgate.errors import InputError
+from logitgate_adapter.errors import Code
 from logitgate_adapter.settings import Settings
 
 if TYPE_CHECKING:
     from logitgate.bulk.bench import Step
+    from logitgate.client.transports import Transport
 
 MAX_RATE = 2000
 """The most calls a second that one Python process can send."""
@@ -45,6 +47,7 @@ def bench(
     endpoint: options.Endpoint = None,
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
     as_json: options.Json = False,
+    decision: options.Decision = None,
 ) -> None:
     """Offer load at rising rates, and find the highest that holds a p95. Exits 1 if none does."""
     from logitgate.bulk.bench import highest_rate, rising_rates, run_step, single_call_ms
@@ -54,12 +57,16 @@ def bench(
 
     # A random id goes into the sample rows, so that no run finds an earlier run's rows cached.
     chosen, run = _parse_rates(rates), secrets.token_hex(4)
-    rows = cycle(read_rows(file, {})) if file else (sample_row(f"{run}-{n}") for n in count())
+    given = (
+        cycle(read_rows(file, options.row_defaults(decision, None, None, None))) if file else None
+    )
     target = CommandTarget(
         manifests=manifests, model=model, gguf=gguf, prompt=prompt, url=url, endpoint=endpoint
     )
     steps = []
     with closing(target.connect(Settings())) as transport:
+        name = decision or (None if given else _needed_decision(transport))
+        rows = given or (sample_row(f"{run}-{n}", name) for n in count())
         single_ms = single_call_ms(transport, rows)
         limit_ms = round(5 * single_ms) if p95_ms is None else p95_ms
         if not as_json:
@@ -81,6 +88,21 @@ def bench(
     else:
         print(f"The lowest rate tried does not hold a p95 of {limit_ms:g} ms.")
     raise typer.Exit(0 if best else 1)
+
+
+def _needed_decision(transport: "Transport") -> str | None:
+    """Returns a learned decision's name if the target takes no questions, and otherwise None."""
+    from logitgate import client
+    from logitgate.bulk.sample_rows import sample_row
+    from logitgate.client.features import learned_decision
+
+    try:
+        client.decide(transport, sample_row("first"))
+    except client.BadRequestError as error:
+        if error.code == Code.NOT_LEARNED:
+            return learned_decision(transport)
+        raise
+    return None
 
 
 def _parse_rates(text: str | None) -> list[float]:

@@ -9,7 +9,8 @@ from typing import Any
 
 from logitgate.terminal import printable
 from logitgate_adapter.decisions import MIN_LETTER_MASS
-from logitgate_adapter.wire import is_named
+from logitgate_adapter.telemetry import TOP_OPTIONS
+from logitgate_adapter.wire import LETTERS, is_named
 from logitgate_build.progress import LineProgress, Progress
 
 BAR_COLUMNS = 30
@@ -64,11 +65,16 @@ def progress_display(*, unit: str | None = None) -> Iterator[Progress]:
 def show_result(row: Mapping[str, Any], result: Mapping[str, Any]) -> None:
     print(one_line(f"[{row['id']}] {row['state']}"))
     print(one_line(row["name"] if is_named(row) else row["question"]))
-    names = [one_line(name, 32) for name in result["option_ids"]]
+    shares = list(zip(result["option_ids"], result["probabilities"], strict=True))
+    if hidden := len(shares) - TOP_OPTIONS if len(shares) > len(LETTERS) else 0:
+        shares = sorted(shares, key=lambda pair: -pair[1])[:TOP_OPTIONS]
+    names = [one_line(name, 32) for name, _ in shares]
     block = "█" if "utf" in (sys.stdout.encoding or "").lower() else "#"
-    for name, probability in zip(names, result["probabilities"], strict=True):
+    for name, (_, probability) in zip(names, shares, strict=True):
         bar = block * round(probability * BAR_COLUMNS)
         print(f"  {name:<{max(map(len, names))}} {probability:>6.1%} {bar}".rstrip())
+    if hidden:
+        print(f"  and {hidden} less likely options")
     if is_named(row):
         scale = "calibrated" if result.get("calibrated") else "uncalibrated"
         verdict = f"{result['action']}: {result['choice']}, {result['confidence']:.1%} {scale}"
@@ -77,7 +83,7 @@ def show_result(row: Mapping[str, Any], result: Mapping[str, Any]) -> None:
         print(f"  note: the fallback {fallback} answered")
     if unknown := result.get("unknown_tokens"):
         print(f"  note: the model cannot read {unknown} of this prompt's tokens")
-    if (mass := result.get("allowed_token_mass", 1)) < LOW_LETTER_MASS:
+    if (mass := result.get("allowed_token_mass", 1)) < LOW_LETTER_MASS and "head" not in result:
         print(f"  note: only {mass:.1%} of the model's probability falls on the option letters")
     print(flush=True)
 

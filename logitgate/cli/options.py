@@ -27,7 +27,7 @@ Decision = Annotated[
     str | None, Option("--decision", metavar="NAME", help="A decision of the manifest.")
 ]
 Question = Annotated[str | None, Option(help="What to decide.")]
-Options = Annotated[list[str] | None, Option(metavar="ID=TEXT", help="An option; give 2 to 16.")]
+Options = Annotated[list[str] | None, Option(metavar="ID=TEXT", help="An option; give 2 to 255.")]
 PromptLayout = Annotated[
     Layout | None, Option(help="The order of the prompt's parts. [default: state-first]")
 ]

@@ -39,6 +39,8 @@ class SystemOneTransport:
     def send(self, body: bytes) -> Reply:
         try:
             request = parse_request(body)
+            if request.features:
+                raise RequestError(Code.INVALID_REQUEST, "System One gives no features")
             rows = [_askable(row) for row in request.rows]
         except RequestError as error:
             return Reply.refusing(error)

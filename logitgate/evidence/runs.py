@@ -7,20 +7,30 @@ needs, and then one line for each case.
 
 import hashlib
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from logitgate.aws.prices import hourly_price
 from logitgate.errors import InputError
 from logitgate.files.writing import write_whole
-from logitgate_adapter.decisions import DecisionPolicy, Judgement, best_option, judge
+from logitgate_adapter.decisions import DecisionPolicy, Judgement, best_option, judge, reason_for
 from logitgate_adapter.stored import stored_form
 
 FORMAT_VERSION = 1
+LOOKS_FORMAT_VERSION = 2
+"""The format that adds looks and heads. A run with neither is still written in format 1."""
 _MAX_HEADER_BYTES = 1 << 20
 
 
@@ -51,12 +61,23 @@ class CertificationTerms(_Record):
 
     decision_version: str
     cases: str
-    """A hash of the file of cases and of the settings for reading it."""
+    """A hash of the files of cases and of the settings for reading them."""
     must_pass: str
     """A hash of the must-pass cases."""
     abstain: tuple[str, ...]
     max_error: float
     max_miss: dict[str, float]
+    teaching: str | None = None
+    """A hash of the files of examples if the decision is learned, and otherwise None."""
+
+
+class Look(_Record):
+    """One attempt to certify a decision. See `looks`."""
+
+    id: str
+    """A hash of the wording, the model, the head and the cases."""
+    number: PositiveInt
+    """Its place among the looks since the last pass, from 1."""
 
 
 class Throughput(_Record):
@@ -82,6 +103,10 @@ class RunHeader(_Record):
     terms: CertificationTerms | None = None
     policy: DecisionPolicy | None = None
     pace: Throughput | None = None
+    head: str | None = None
+    """The checksum of the head that gave the logits. The run lacks the cases that taught it."""
+    look: Look | None = None
+    """Evidence in format 1 has none, and is judged with all of the 5%."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -98,6 +123,15 @@ class Scored:
     letter_mass: float = 1
     unknown_share: float = 0
     must_pass: bool = False
+    own_sample: bool = False
+    """Whether it is from one option's own sample, which counts only toward its max_miss."""
+    example: bool = False
+    familiarity: float | None = None
+    chosen: str | None = None
+    confidence: float | None = None
+    """A learned decision's evidence keeps this and `chosen` in place of the logits."""
+    key: str | None = None
+    """A hash of the exact row, by which a later run finds that it need not score this again."""
     # Evidence leaves out the fields below.
     id: str | None = None
     text: str | None = None
@@ -107,20 +141,26 @@ class Scored:
 
     @property
     def choice(self) -> str | None:
-        return best_option(self.option_ids, self.logits) if self.logits else None
+        return best_option(self.option_ids, self.logits) if self.logits else self.chosen
+
+    @property
+    def answered(self) -> bool:
+        return bool(self.logits or self.chosen)
 
     def judged(self, policy: DecisionPolicy, abstain: Sequence[str]) -> Judgement | None:
         """Returns what a server with this policy would answer, or None if the row failed."""
-        if not self.logits:
+        guards: dict[str, Any] = {
+            "abstain": abstain,
+            "letter_mass": self.letter_mass,
+            "unknown_share": self.unknown_share,
+            "familiarity": self.familiarity,
+        }
+        if self.logits:
+            return judge(self.option_ids, self.logits, policy, **guards)
+        if not (self.chosen and self.confidence):
             return None
-        return judge(
-            self.option_ids,
-            self.logits,
-            policy,
-            abstain=abstain,
-            letter_mass=self.letter_mass,
-            unknown_share=self.unknown_share,
-        )
+        reason = reason_for(self.chosen, self.confidence, policy, **guards)
+        return Judgement(self.chosen, self.confidence, math.nan, reason)
 
     @property
     def right(self) -> bool:
@@ -142,9 +182,9 @@ class Run:
     def sample(self) -> list[Scored]:
         """The cases that statistics count.
 
-        Must-pass cases are left out, because they were chosen and not drawn at random.
+        Must-pass cases and options' own samples are left out, as they are no draw from all traffic.
         """
-        return [case for case in self.cases if not case.must_pass]
+        return [case for case in self.cases if not (case.must_pass or case.own_sample)]
 
     @property
     def cost_per_thousand(self) -> float | None:
@@ -165,6 +205,8 @@ class _FirstLine(RunHeader):
     def _one_hardware(self) -> Self:
         if self.policy and self.policy.hardware != self.origin.hardware:
             raise ValueError("its policy is for other hardware than its scores")
+        if self.policy and self.policy.head != self.head:
+            raise ValueError("its policy is for another head than its scores")
         return self
 
 
@@ -191,7 +233,11 @@ def write_run(path: Path, run: Run) -> None:
         for case in run.cases
     ).encode()
     fields = run.header.model_dump(mode="json") | {"policy": stored_form(run.header.policy)}
-    first = {"version": FORMAT_VERSION, **fields, "sha256": hashlib.sha256(body).hexdigest()}
+    version = LOOKS_FORMAT_VERSION if run.header.head or run.header.look else FORMAT_VERSION
+    if version == FORMAT_VERSION:
+        del fields["head"], fields["look"]
+        (fields["terms"] or {}).pop("teaching", None)
+    first = {"version": version, **fields, "sha256": hashlib.sha256(body).hexdigest()}
     write_whole(path, json.dumps(first).encode() + b"\n" + body)
 
 
@@ -215,7 +261,8 @@ def read_run(path: Path) -> Run:
     except (ValueError, TypeError) as error:
         raise _faulty(path, error) from None
     for case in cases:
-        if case.label not in case.option_ids or len(case.logits) not in (0, len(case.option_ids)):
+        named = {case.label, case.chosen or case.label}
+        if not named.issubset(case.option_ids) or len(case.logits) not in (0, len(case.option_ids)):
             raise _faulty(path, ValueError(f"case {case.name} does not fit its options"))
     return Run(RunHeader(**{key: getattr(first, key) for key in RunHeader.model_fields}), cases)
 
@@ -233,7 +280,7 @@ def _read(path: Path, *, whole: bool) -> tuple[_FirstLine, bytes]:
     except (ValueError, TypeError, KeyError, RecursionError):
         fix = "make one with logitgate eval --out, or logitgate certify"
         raise UnreadableRunError(path, "is not a saved run", fix) from None
-    if version != FORMAT_VERSION:
+    if version not in (FORMAT_VERSION, LOOKS_FORMAT_VERSION):
         raise UnreadableRunError(
             path, f"has format {version}, which needs a newer logitgate", "upgrade logitgate"
         )

@@ -1,7 +1,7 @@
 """Finds evidence files, and works out which are current and which ship with a release.
 
-The folder evidence/DECISION/ holds the decision's baseline, and one file for each combination of
-fingerprint, instance type and hardware.
+The folder evidence/DECISION/ holds the decision's baseline, its looks, and one file for each
+combination of fingerprint, instance type and hardware.
 """
 
 import hashlib
@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from logitgate.evidence.heads import head_checksum, head_path
 from logitgate.evidence.runs import (
     CertificationTerms,
     RunHeader,
@@ -17,7 +18,7 @@ from logitgate.evidence.runs import (
     UnreadableRunError,
     read_header,
 )
-from logitgate.manifest import Decision
+from logitgate.manifest import Cases, Decision
 from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate_adapter.decisions import DecisionPolicy, short_hash
 
@@ -30,6 +31,7 @@ _CHANGES = {
     "abstain": "abstain options",
     "max_error": "max_error",
     "max_miss": "max_miss",
+    "teaching": "learn or examples",
 }
 
 
@@ -42,6 +44,8 @@ class Evidence:
     terms: CertificationTerms
     policy: DecisionPolicy
     header: RunHeader
+    head_changed: bool = False
+    """Whether the head that was certified is no longer the one in the manifest's folder."""
 
     def stale(self, terms: CertificationTerms) -> str | None:
         """Says how the decision has changed since this was certified, or returns None."""
@@ -50,7 +54,14 @@ class Evidence:
             for key, what in _CHANGES.items()
             if getattr(self.terms, key) != getattr(terms, key)
         ]
+        if self.head_changed and not changed:
+            return "the head that it certifies was changed or not committed"
         return f"the decision's {' and '.join(changed)} changed" if changed else None
+
+    def is_scored_for(self, terms: CertificationTerms) -> bool:
+        """Says whether its scores are all that these terms need, since at most a bound changed."""
+        bounds = {"max_error": self.terms.max_error, "max_miss": self.terms.max_miss}
+        return not self.stale(terms.model_copy(update=bounds))
 
 
 def evidence_path(folder: Path, name: str, origin: ScorerIdentity) -> Path:
@@ -77,9 +88,16 @@ def read_evidence(folder: Path, name: str) -> tuple[list[Evidence], list[Unreada
             cause = "is a run of logitgate eval, not evidence"
             faults.append(UnreadableRunError(path, cause, "move it elsewhere"))
             continue
-        terms, policy = header.terms, header.policy
+        head = head_path(folder, name, header.origin.sha256, header.origin.prompt)
         found.append(
-            Evidence(path=path, origin=header.origin, terms=terms, policy=policy, header=header)
+            Evidence(
+                path=path,
+                origin=header.origin,
+                terms=header.terms,
+                policy=header.policy,
+                header=header,
+                head_changed=bool(header.head) and header.head != head_checksum(head),
+            )
         )
     return found, faults
 
@@ -103,7 +121,7 @@ def shipped_evidence(
     terms = terms_of(folder, decision)
     shipped: dict[str, Evidence] = {}
     for evidence in sorted(candidates, key=lambda item: item.policy.threshold is not None):
-        if evidence.terms == terms:
+        if not evidence.stale(terms):
             shipped.setdefault(evidence.policy.hardware, evidence)
     return shipped
 
@@ -113,10 +131,16 @@ def terms_of(folder: Path, decision: Decision) -> CertificationTerms:
 
     Cases in S3 are not downloaded, because their pinned checksum stands for their content.
     """
-    named, source = decision.named(""), []
-    if cases := decision.cases:
+
+    def content(cases: Cases) -> list[object]:
         checksum = cases.sha256 or _checksum(folder / DECISIONS_FOLDER / cases.source)
-        source = [checksum, cases.model_dump(exclude={"source", "sha256"}, exclude_defaults=True)]
+        settings = cases.model_dump(exclude={"source", "sha256", "cache"}, exclude_defaults=True)
+        return [checksum, settings]
+
+    named, source = decision.named(""), content(decision.cases) if decision.cases else []
+    source += [[option.id, content(option.cases)] for option in decision.options if option.cases]
+    source += sorted(decision.folded_labels.items())
+    examples = short_hash(json.dumps(list(map(content, decision.examples))))
     must_pass = sorted([case.state, case.label] for case in decision.must_pass)
     return CertificationTerms(
         decision_version=named.version,
@@ -125,6 +149,7 @@ def terms_of(folder: Path, decision: Decision) -> CertificationTerms:
         abstain=named.abstain,
         max_error=decision.max_error,
         max_miss={option.id: option.max_miss for option in decision.options if option.max_miss},
+        teaching=examples if decision.learn else None,
     )
 
 

@@ -5,12 +5,14 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from logitgate.errors import suggest
+from logitgate.files.columns import fold
 from logitgate.manifest import values
 from logitgate.manifest.strict import Strict
 from logitgate_adapter.decisions import NamedDecision
-from logitgate_adapter.wire import LETTERS, MAX_ID_CHARS, Layout, Option
+from logitgate_adapter.wire import MAX_ID_CHARS, MAX_OPTIONS, Layout, Option
 
 DECISIONS_FOLDER = "decisions"
+ANY_LABEL = "*"
 
 
 def _share(value: Any) -> Any:
@@ -56,19 +58,6 @@ Text = Annotated[
 ]
 
 
-class DecisionOption(Strict):
-    """One of the answers that a decision can give."""
-
-    id: Annotated[Text, Field(max_length=MAX_ID_CHARS)]
-    """The name that callers get as the choice, and that cases give as their label."""
-    description: Text
-    """The text that the model reads for this option."""
-    abstain: bool = False
-    """Whether this choice means that no option fits. It is never automated."""
-    max_miss: Bound | None = None
-    """The largest share of this option's cases that may be automated as another option."""
-
-
 class Columns(Strict):
     """The headings of the columns in a file of cases."""
 
@@ -94,10 +83,35 @@ class Cases(Strict):
     """The workbook's sheet to read. The default is the one sheet that has the columns."""
     encoding: Text | None = None
     """The encoding of a text file that is not UTF-8, such as cp1252."""
+    cache: bool = False
+    """Whether the features of a file in S3 may be kept on this machine's disk, as others are."""
 
     @property
     def remote(self) -> bool:
         return "://" in self.source
+
+
+_SHORT_FORM = BeforeValidator(
+    lambda value: {"source": value} if isinstance(value, str) else value,
+    json_schema_input_type=str | Cases,
+)
+
+
+class DecisionOption(Strict):
+    """One of the answers that a decision can give."""
+
+    id: Annotated[Text, Field(max_length=MAX_ID_CHARS)]
+    """The name that callers get as the choice, and that cases give as their label."""
+    description: Text
+    """The text that the model reads for this option."""
+    abstain: bool = False
+    """Whether this choice means that no option fits. It is never automated."""
+    max_miss: Bound | None = None
+    """The largest share of this option's cases that may be automated as another option."""
+    cases: Annotated[Cases | None, _SHORT_FORM] = None
+    """A random sample of this option alone, which counts toward its max_miss and nothing else."""
+    labels: tuple[Text, ...] = ()
+    """Other labels in the files that mean this option. "*" stands for all that mean no other."""
 
 
 class MustPass(Strict):
@@ -116,17 +130,11 @@ class Decision(Strict):
     """The file's format, which is 1."""
     question: Text
     """The question that the model answers about each state."""
-    options: tuple[DecisionOption, ...] = Field(min_length=2, max_length=len(LETTERS))
+    options: tuple[DecisionOption, ...] = Field(min_length=2, max_length=MAX_OPTIONS)
     """The possible answers. Their order is part of the prompt."""
     layout: Annotated[Layout, BeforeValidator(_layout)] = Layout.STATE_FIRST
     """The prompt's order. question-first reuses the question and options between states."""
-    cases: Annotated[
-        Cases | None,
-        BeforeValidator(
-            lambda value: {"source": value} if isinstance(value, str) else value,
-            json_schema_input_type=str | Cases,
-        ),
-    ] = None
+    cases: Annotated[Cases | None, _SHORT_FORM] = None
     """Labelled cases, drawn from real traffic. Without them, nothing is ever automated."""
     max_error: Bound = 0.05
     """The share of automated answers that may be wrong."""
@@ -138,6 +146,21 @@ class Decision(Strict):
     """The share of automated answers that is marked for a person to check."""
     must_pass: tuple[MustPass, ...] = ()
     """Cases that must never be wrong."""
+    learn: bool = False
+    """Whether certify learns a head from the labels, in place of relying on the prompt alone."""
+    examples: tuple[Annotated[Cases, _SHORT_FORM], ...] = ()
+    """More files of labelled rows, chosen in any way. They teach the head, and never certify."""
+
+    @property
+    def files(self) -> list[Cases]:
+        """Every file of labelled rows: the cases, the options' own samples, and the examples."""
+        samples = (option.cases for option in self.options)
+        return list(filter(None, [self.cases, *samples, *self.examples]))
+
+    @property
+    def folded_labels(self) -> dict[str, str]:
+        """The option that each of the options' `labels` means, by the label's folded spelling."""
+        return {fold(label): option.id for option in self.options for label in option.labels}
 
     def named(self, name: str) -> NamedDecision:
         """Returns the decision in the form that a release ships, but without policies."""

@@ -120,6 +120,12 @@ class Endpoint(Strict):
     """A name from runtimes.yaml."""
     instances: tuple[values.InstanceName, ...]
     """One to five instance types. SageMaker takes the first that has capacity."""
+    decisions: tuple[str, ...] | None = None
+    """The decisions that it serves.
+
+    By default, these are the prompted ones if its model takes prompts, and the learned ones that
+    have a head for its model.
+    """
     review_only: tuple[values.InstanceName, ...] = ()
     """Instance types that the gate passes without evidence. They send named decisions to review."""
     fallback: str | None = None

@@ -7,8 +7,10 @@ they were written, so they may be faulty.
 from collections.abc import Mapping
 
 from logitgate.errors import suggest
+from logitgate.manifest.decision import Decision
 from logitgate.manifest.environment import Chat, Scaling, Update
 from logitgate.manifest.rules import Entries, Entry, Faults
+from logitgate_adapter.prompts import EMBEDDING_PROMPT
 
 
 def check_environment(environment: Entry, endpoints: Entries) -> Faults:
@@ -25,6 +27,22 @@ def check_environment(environment: Entry, endpoints: Entries) -> Faults:
             yield (key,), f"this is in {parts[3]}; use one in the environment's region, {region}"
     if topic and environment.get("alarm_emails"):
         yield ("alarm_emails",), "alarm_topic is yours to manage; subscribe these there"
+
+
+def check_placement(
+    endpoint: Entry, models: Entries | None, decisions: Mapping[str, Decision | None]
+) -> Faults:
+    """Checks that an endpoint can serve the decisions that it lists. A faulty one is None."""
+    model, names = endpoint.get("model") or "", endpoint.get("decisions") or []
+    embeds = str((models or {}).get(model, {}).get("prompt")).lower() == EMBEDDING_PROMPT
+    for index, name in enumerate(names):
+        if name and name not in decisions:
+            yield ("decisions", index), f'"{name}" is not a decision; {suggest(name, decisions)}'
+        elif name and name in names[:index]:
+            yield ("decisions", index), f"{name} is listed twice; remove one"
+        elif embeds and (decision := decisions.get(name)) and not decision.learn:
+            fix = f"give {name} learn: true, or serve it with a model that takes prompts"
+            yield ("decisions", index), f"{model} answers learned decisions only; {fix}"
 
 
 def check_promotion(name: str, environments: Mapping[str, Entry]) -> Faults:
@@ -75,7 +93,7 @@ def _kind(endpoint: Entry) -> str:
 def _check_kind(endpoint: Entry) -> Faults:
     if "kind" in endpoint and endpoint["kind"] is None:
         return
-    foreign = ("server", "review_only") if _kind(endpoint) == "chat" else ("chat",)
+    foreign = ("server", "review_only", "decisions") if _kind(endpoint) == "chat" else ("chat",)
     for key in foreign:
         if key in endpoint:
             yield (

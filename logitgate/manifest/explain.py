@@ -1,6 +1,7 @@
 """Checks a file against its schema, and rewords each of pydantic's errors as a cause and a fix."""
 
 import copy
+from itertools import chain
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -81,9 +82,10 @@ def _schema_at(schema: type[BaseModel], location: Location) -> type[BaseModel]:
         annotation = schema.model_fields[str(step)].annotation
         if getattr(annotation, "__origin__", None) in (dict, tuple):
             next(steps)  # Skip the entry's name or list index.
+        inner = get_args(annotation)
         schema = next(
             kind
-            for kind in (annotation, *get_args(annotation))
+            for kind in (annotation, *inner, *chain(*map(get_args, inner)))
             if isinstance(kind, type) and issubclass(kind, BaseModel)
         )
     return schema

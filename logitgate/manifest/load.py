@@ -14,9 +14,9 @@ from logitgate.aws.names import endpoint_name
 from logitgate.errors import FileError, InputError, Problem, suggest
 from logitgate.manifest import rules, values
 from logitgate.manifest.decision import DECISIONS_FOLDER, Decision
-from logitgate.manifest.decision_rules import check_decision
+from logitgate.manifest.decision_rules import check_decision, expand_short_forms
 from logitgate.manifest.environment import Endpoint, Environment
-from logitgate.manifest.environment_rules import check_environment, check_promotion
+from logitgate.manifest.environment_rules import check_environment, check_placement, check_promotion
 from logitgate.manifest.explain import check_schema
 from logitgate.manifest.schema import Model, ModelsFile, Runtime, RuntimesFile
 from logitgate.manifest.yaml_file import Location, YamlFile
@@ -78,8 +78,9 @@ def load_manifest(folder: Path | str = "manifests") -> Manifest:
     models = reader.models(section_path(folder, "models"))
     runtimes_path = section_path(folder, "runtimes")
     runtimes = reader.runtimes(runtimes_path) if runtimes_path.exists() else {}
-    files = reader.environments(folder / "environments", models, runtimes)
     decisions = reader.decisions(folder / DECISIONS_FOLDER)
+    known = {path.stem: decisions.get(path.stem) for path in _yaml_files(folder / DECISIONS_FOLDER)}
+    files = reader.environments(folder / "environments", models, runtimes, known)
     reader.raise_problems()
     return Manifest(
         models={name: Model(**entry) for name, entry in (models or {}).items()},
@@ -106,17 +107,20 @@ def load_decision(folder: Path, name: str) -> Decision:
     return decisions[name]
 
 
-def load_model(folder: Path, name: str) -> Model:
-    """Returns one model of a manifest folder.
-
-    It reads only models.yaml, so that a half-written environment blocks no work on a laptop.
-    """
-    reader, path = _Reader(), section_path(folder, "models")
-    models = reader.models(path) or {}
+def load_models(folder: Path) -> dict[str, Model]:
+    """Reads only models.yaml, so that a half-written environment blocks no work on a laptop."""
+    reader = _Reader()
+    models = reader.models(section_path(folder, "models")) or {}
     reader.raise_problems()
-    if name not in models:
+    return {name: Model(**entry) for name, entry in models.items()}
+
+
+def load_model(folder: Path, name: str) -> Model:
+    """Returns one model of a manifest folder, ignoring any faults in its other files."""
+    if name not in (models := load_models(folder)):
+        path = section_path(folder, "models")
         raise InputError(f'"{name}" is not in {path}', suggest(name, models))
-    return Model(**models[name])
+    return models[name]
 
 
 def section_path(folder: Path, section: str) -> Path:
@@ -152,7 +156,11 @@ class _Reader:
         return runtimes
 
     def environments(
-        self, folder: Path, models: rules.Entries | None, runtimes: rules.Entries | None
+        self,
+        folder: Path,
+        models: rules.Entries | None,
+        runtimes: rules.Entries | None,
+        decisions: Mapping[str, Decision | None],
     ) -> dict[str, YamlFile]:
         files: dict[str, YamlFile] = {}
         owners: dict[str, Path] = {}
@@ -169,6 +177,7 @@ class _Reader:
             _report(file, (), check_environment(file.data, endpoints or {}))
             for name, endpoint in (endpoints or {}).items():
                 _report(file, ("endpoints", name), rules.check_endpoint(endpoint, models, runtimes))
+                _report(file, ("endpoints", name), check_placement(endpoint, models, decisions))
                 owner = owners.setdefault(full := endpoint_name(path.stem, name), path)
                 if owner.stem != path.stem:
                     file.report(("endpoints", name), f"{owner.name} also makes {full}; rename one")
@@ -186,9 +195,7 @@ class _Reader:
                 continue
             _report(file, (), _check_file_name(path.stem, files, "decision", values.Name))
             files[path.stem] = file
-            # Expand the short form, since faults in it are located at cases.source.
-            if isinstance(source := file.data.get("cases"), str):
-                file.data["cases"] = {"source": source}
+            expand_short_forms(file.data)
             _report(file, (), check_decision(check_schema(file, Decision), folder))
         return {name: Decision(**file.data) for name, file in files.items() if not file.problems}
 
@@ -198,7 +205,7 @@ class _Reader:
             for name in get_close_matches(folder.name, os.listdir(folder.parent), cutoff=0.8):
                 message = f'nothing reads this; rename it to "{folder.name}"'
                 self._problems.append(Problem(str(folder.with_name(name)), 1, message))
-        return (path for path in sorted(folder.glob("[!.]*")) if path.suffix.lower() in _SUFFIXES)
+        return _yaml_files(folder)
 
     def _open(self, path: Path) -> YamlFile | None:
         try:
@@ -218,6 +225,10 @@ class _Reader:
         if entries is None:
             return file, None
         return file, {name: entry or {} for name, entry in entries.items()}
+
+
+def _yaml_files(folder: Path) -> Iterator[Path]:
+    return (path for path in sorted(folder.glob("[!.]*")) if path.suffix.lower() in _SUFFIXES)
 
 
 def _check_file_name(

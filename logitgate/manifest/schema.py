@@ -52,7 +52,7 @@ class Model(Strict):
     license: str = Field(min_length=1)
     """The licence of the weights, such as apache-2.0."""
     prompt: values.PromptName
-    """The prompt version: direct-options-v1 or plain-v1."""
+    """The prompt version: direct-options-v1, plain-v1 or embedding-v1."""
     convert: Conversion | None = None
     """How to make the GGUF, if the source is a whole repository of safetensors."""
     kms_key: values.KeyArn | None = None

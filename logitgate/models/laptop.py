@@ -10,7 +10,7 @@ from platformdirs import user_cache_path
 
 from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import load_decisions, load_model
-from logitgate.releases import model_release, with_decisions
+from logitgate.releases import head_files, model_release, with_decisions
 from logitgate_adapter.release import Release
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.telemetry import Telemetry
@@ -99,8 +99,9 @@ def start_service(model: LocalModel, settings: Settings, telemetry: Telemetry) -
     from logitgate_adapter.scorer import Scorer
     from logitgate_adapter.service import Service
 
-    release = model.release
+    release, heads = model.release, {}
     if folder := model.manifests:
         build = binding.text(binding.lib.ggml_commit())
         release = with_decisions(release, load_decisions(folder), folder, llama_cpp_build=build)
-    return Service(Scorer(binding, model.gguf, release, settings), settings, telemetry)
+        heads = head_files(release, folder)
+    return Service(Scorer(binding, model.gguf, release, settings, heads=heads), settings, telemetry)

@@ -12,6 +12,7 @@ from logitgate.aws import names
 from logitgate.aws.account import Aws, Json
 from logitgate.aws.instances import Hardware
 from logitgate.aws.live import LiveEndpoint, describe_pools, runs_adapter
+from logitgate.client.features import learned_decision
 from logitgate.client.transports import SageMakerTransport
 from logitgate.errors import LogitgateError
 from logitgate.operations.findings import (
@@ -25,6 +26,7 @@ from logitgate.operations.findings import (
 )
 from logitgate.operations.selection import Selected
 from logitgate.operations.traces import Traces
+from logitgate_adapter.errors import Code
 
 _ANSWER_SECONDS = 180
 """The time allowed for an answer: a request's own limit, plus the pauses of a busy server."""
@@ -106,7 +108,7 @@ class _Probe:
         try:
             with closing(transport):
                 if runs_adapter(live.environment):
-                    answer = client.decide(transport, self._row)
+                    answer = self._decide(transport)
                     share, best = max(
                         zip(answer["probabilities"], answer["option_ids"], strict=True)
                     )
@@ -117,11 +119,23 @@ class _Probe:
         except LogitgateError as error:
             if error.code in ("AccessDenied", "AccessDeniedException"):
                 yield unknown(f"you may not invoke {live.name}", "get sagemaker:InvokeEndpoint")
+            elif error.code == Code.NOT_LEARNED:
+                yield failed(error.cause, "certify a learned decision for it, and deploy again")
             else:
                 yield failed(str(error), f"read {names.endpoint_log_group(live.name)}")
             return
         self._answer = answer
         yield ok(told)
+
+    def _decide(self, transport: SageMakerTransport) -> Json:
+        """Asks the sample question, or else a learned decision if the model takes no questions."""
+        try:
+            return client.decide(transport, self._row)
+        except client.BadRequestError as error:
+            if error.code != Code.NOT_LEARNED:
+                raise
+        row = {"id": self._row["id"], "state": _ROW["state"], "name": learned_decision(transport)}
+        return client.decide(transport, row)
 
 
 def complete_chat(transport: SageMakerTransport) -> Json:

@@ -1,6 +1,7 @@
 """Lists what a deploy would change, sorted into infrastructure, image, model and policy."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from logitgate.aws.account import Json
 from logitgate.releases.served import SHORT, DeployedRelease, Endpoints
 
 _FOLLOW_THE_RELEASE = ("Custom::LogitgateBuild", "Custom::LogitgateRecord", "AWS::CDK::Metadata")
+_RELEASE_GRANT = re.compile("ReadSource|ReadDecisions")
 _LISTED = 6
 
 
@@ -29,7 +31,7 @@ def release_changes(live: Endpoints, wanted: Endpoints) -> Iterator[Change]:
             if (before := show(old) if old else "none") != show(new):
                 yield Change(kind, name, f"{before} -> {show(new)}")
         if old and old.decisions != new.decisions:
-            yield Change("policy", name, "its decisions, or their thresholds")
+            yield Change("policy", name, "its decisions, their heads or their thresholds")
 
 
 def stack_changes(
@@ -49,7 +51,7 @@ def _resources(template: Json, endpoints: Endpoints) -> dict[str, str]:
     """Returns each resource as text without release ids, so that only other changes show."""
     texts = {}
     for name, resource in template["Resources"].items():
-        if resource["Type"] not in _FOLLOW_THE_RELEASE and "ReadSource" not in name:
+        if resource["Type"] not in _FOLLOW_THE_RELEASE and not _RELEASE_GRANT.search(name):
             text = json.dumps([resource["Type"], resource.get("Properties")], sort_keys=True)
             for served in endpoints.values():
                 text = text.replace(served.release, "")

@@ -3,24 +3,26 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from logitgate.certification.cases import decision_cases
-from logitgate.certification.certify import Certification, certify
+from logitgate.certification.case_sets import decision_cases
+from logitgate.certification.certify import Certification, certify, recertify, scored_evidence
 from logitgate.certification.comparison import Comparison, compare
 from logitgate.client.transports import SageMakerTransport
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Run
+from logitgate.evidence.store import Evidence
 from logitgate.evidence.verdict import Conclusion
-from logitgate.manifest import Manifest
+from logitgate.manifest import Decision, Manifest
 from logitgate.manifest.lineage import downstream_of
 from logitgate.manifest.load import known_environment
 from logitgate.operations.credentials import connect
 from logitgate.promotion import throwaway
 from logitgate.releases import release_without_decisions
 from logitgate.releases.candidate import Candidate
+from logitgate.releases.placement import needing_evidence
 from logitgate.terminal import Say
 from logitgate_build.progress import Progress, silent
 
@@ -54,6 +56,7 @@ def candidates(manifest: Manifest, host: str, environments: Sequence[str] = ()) 
     found: dict[tuple[str, str], Candidate] = {}
     for name in environments or [host, *gated]:
         endpoints = manifest.environments[known_environment(manifest, name)].endpoints
+        placed = needing_evidence(manifest, name)
         for key, entry in endpoints.items():
             tested = [it for it in entry.instances if it not in entry.review_only]
             for instance_type in tested if entry.kind == "decision" else ():
@@ -65,7 +68,10 @@ def candidates(manifest: Manifest, host: str, environments: Sequence[str] = ()) 
                     instance_type=instance_type,
                 )
                 fingerprint = release_without_decisions(manifest, entry).fingerprint("")
-                found.setdefault((fingerprint, instance_type), candidate)
+                first = found.get((fingerprint, instance_type), candidate)
+                decisions = {*(first.decisions or ()), *(it for it in placed if key in placed[it])}
+                change = {"decisions": tuple(sorted(decisions))}
+                found[fingerprint, instance_type] = first.model_copy(update=change)
     if not found:
         raise InputError(f"{', '.join(environments) or host} has no decision endpoint", "add one")
     return list(found.values())
@@ -79,18 +85,37 @@ def certify_each_pool(
     *,
     concurrency: int = 1,
     progress: Progress = silent,
+    rescore: bool = False,
 ) -> Iterator[PoolResult]:
-    """Deploys each candidate, certifies the decisions on it, and saves the evidence at once.
+    """Certifies the decisions on each candidate that serves them, and saves the evidence at once.
 
+    Unless `rescore` is set, a candidate is deployed only if its pool's evidence lacks scores.
     It runs one candidate at a time, so a quota of one instance is enough.
     """
     folder, host = manifest.folder, pools[0].host
     assert folder
+    scored = {
+        (pool.id, name): [] if rescore else _evidence_for(manifest, pool, name)
+        for pool in pools
+        for name in pool.serving(decisions)
+    }
     # Read the cases first, so that a bad file fails before any instance is paid for.
-    cases = {name: decision_cases(folder, name, manifest.decisions[name]) for name in decisions}
-    aws = connect(host, manifest.environments[host])
-    throwaway.sweep(aws, host, say)
+    unscored = dict.fromkeys(name for (_, name), evidence in scored.items() if not evidence)
+    cases = {name: decision_cases(folder, name, manifest.decisions[name]) for name in unscored}
+    if cases:
+        aws = connect(host, manifest.environments[host])
+        throwaway.sweep(aws, host, say)
     first: dict[tuple[str, str], Run] = {}
+
+    def compared(result: PoolResult) -> PoolResult:
+        assert result.certification
+        run, margin = result.certification.run, manifest.decisions[result.decision].max_regression
+        reference = first.setdefault((result.decision, result.model), run)
+        return (
+            result
+            if reference is run
+            else replace(result, comparison=compare(reference, run, margin))
+        )
 
     def score(pool: Candidate, model: str, name: str) -> PoolResult:
         with closing(SageMakerTransport(pool.name, aws.region)) as transport:
@@ -103,25 +128,53 @@ def certify_each_pool(
                 concurrency=concurrency,
                 cases=cases[name],
                 progress=progress,
+                rescore=rescore,
             )
-        run = certification.run
-        reference = first.setdefault((name, model), run)
-        margin = manifest.decisions[name].max_regression
         return PoolResult(
             decision=name,
             model=model,
             instance_type=pool.instance_type,
             certification=certification,
             path=certification.save(folder),
-            comparison=None if reference is run else compare(reference, run, margin),
         )
 
     for pool in pools:
         model = manifest.environments[pool.environment].endpoints[pool.endpoint].model
+        for name in pool.serving(decisions):
+            for evidence in scored[pool.id, name]:
+                say(f"{name} is scored on {pool.instance_type} already, so its evidence is reused")
+                found = from_evidence(folder, name, manifest.decisions[name], evidence)
+                yield compared(replace(found, model=model))
+        if not (due := [name for name in pool.serving(decisions) if not scored[pool.id, name]]):
+            continue
         try:
             with throwaway.deployed(aws, folder, pool, say):
-                results = [score(pool, model, name) for name in decisions]
+                results = [compared(score(pool, model, name)) for name in due]
         except throwaway.NoCapacityError as error:
             result = partial(PoolResult, model=model, instance_type=pool.instance_type)
-            results = [result(decision=name, untested=str(error)) for name in decisions]
+            results = [result(decision=name, untested=str(error)) for name in due]
         yield from results
+
+
+def from_evidence(folder: Path, name: str, decision: Decision, evidence: Evidence) -> PoolResult:
+    """Certifies a decision with its present bounds from earlier evidence, and saves the result."""
+    certification = recertify(folder, name, decision, evidence)
+    return PoolResult(
+        decision=name,
+        model=evidence.origin.model or "",
+        instance_type=evidence.origin.instance_type or "local",
+        certification=certification,
+        path=certification.save(folder),
+    )
+
+
+def _evidence_for(manifest: Manifest, pool: Candidate, name: str) -> list[Evidence]:
+    """Returns the pool's evidence that holds all the scores that the decision needs."""
+    assert manifest.folder
+    endpoint = manifest.environments[pool.environment].endpoints[pool.endpoint]
+    wanted = (release_without_decisions(manifest, endpoint).fingerprint(""), pool.instance_type)
+    return [
+        evidence
+        for evidence in scored_evidence(manifest.folder, name, manifest.decisions[name])
+        if (evidence.origin.fingerprint, evidence.origin.instance_type) == wanted
+    ]

@@ -6,8 +6,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from logitgate import client
 from logitgate.aws import names
-from logitgate.aws.account import Aws
-from logitgate.certification.probes import PROBES, expected_probes
+from logitgate.aws.account import Aws, Json
+from logitgate.certification.probes import PROBES, expected_probes, probe_rows
+from logitgate.client.bodies import encode
+from logitgate.client.features import ask_features
 from logitgate.client.transports import SageMakerTransport
 from logitgate.errors import LogitgateError
 from logitgate.manifest import Manifest
@@ -16,6 +18,8 @@ from logitgate.promotion.fleets import description_fault
 from logitgate.releases import release_of
 from logitgate.releases.served import DeployedRelease, Endpoints
 from logitgate.terminal import Say
+from logitgate_adapter.errors import Code
+from logitgate_adapter.prompts import EMBEDDING_PROMPT
 
 LOGIT_TOLERANCE = 0.05
 """One machine repeats its logits exactly. Another build or model moves them by 0.2 or more."""
@@ -48,18 +52,22 @@ def probing(aws: Aws, environment: str, live: Endpoints) -> Iterator[None]:
     """Sends a little traffic during a deploy, since an idle new fleet would never trip an alarm."""
     done = threading.Event()
 
-    def send(transport: SageMakerTransport, kind: str) -> None:
+    def send(transport: SageMakerTransport, served: DeployedRelease) -> None:
+        plain = served.prompt != EMBEDDING_PROMPT
         while not done.wait(PROBE_PAUSE_SECONDS):
             with suppress(LogitgateError, RuntimeError):  # Errors are for the alarms to judge.
-                if kind == "chat":
+                if served.kind == "chat":
                     complete_chat(transport)
+                elif plain:  # The new fleet may run an embedding model, which refuses a question.
+                    reply = transport.send(client.request_body(PROBES[0]))
+                    plain = reply.json().get("code") != Code.NOT_LEARNED
                 else:
-                    transport.send(client.request_body(PROBES[0]))
+                    transport.send(encode({"features": PROBES[:1]}))
 
     with ExitStack() as stack:
         for name, served in live.items():
             transport = stack.enter_context(closing(_transport(aws, environment, name)))
-            threading.Thread(target=send, args=[transport, served.kind], daemon=True).start()
+            threading.Thread(target=send, args=[transport, served], daemon=True).start()
         stack.callback(done.set)
         yield
 
@@ -77,28 +85,35 @@ def _ask(
         return ", and answers"
     assert manifest.folder
     release, compared = release_of(manifest, environment, name), 0
-    for row in PROBES:  # Each may reach another instance, with other hardware.
+    rows = [] if release.prompt == EMBEDDING_PROMPT else probe_rows()
+    rows += [row for it in release.decisions if it.head for row in probe_rows(it.name)]
+    if not rows:
+        _check_identity(ask_features(transport)["model"], due)
+        return ", and has no head to try"
+    for row in rows:  # Each may reach another instance, with other hardware.
         result = client.decide(transport, row)
-        model = result["model"]
-        reported = (model["release"], model["gguf"]["sha256"], model["image"].partition("@")[2])
-        if reported != (due.release, due.sha256, due.digest):
-            raise LogitgateError(f"it reports another release, model or image: {reported}")
+        _check_identity(model := result["model"], due)
         for probe, logits in expected_probes(manifest.folder, release, model["hardware"]):
             if probe == row:
                 compared += 1
-                got = result["option_logits"]
-                if max(abs(a - b) for a, b in zip(got, logits, strict=True)) > LOGIT_TOLERANCE:
+                gap, got, stored = max(
+                    (abs(a - b), a, b) for a, b in zip(result["option_logits"], logits, strict=True)
+                )
+                if gap > LOGIT_TOLERANCE:
+                    which = row["id"] + (f" of {row['name']}" if "name" in row else "")
                     raise LogitgateError(
-                        f"{row['id']} has the logits {_rounded(got)} on {model['hardware']}, and "
-                        f"the evidence has {_rounded(logits)}"
+                        f"{which} has the logit {got:.2f} on {model['hardware']}, where the "
+                        f"evidence has {stored:.2f}"
                     )
     if compared:
         return f", with the evidence's scores on {compared} probes"
     return f"; no evidence covers {model['hardware']}, so named decisions go to review there"
 
 
-def _rounded(logits: tuple[float, ...]) -> list[float]:
-    return [round(logit, 2) for logit in logits]
+def _check_identity(model: Json, due: DeployedRelease) -> None:
+    reported = (model["release"], model["gguf"]["sha256"], model["image"].partition("@")[2])
+    if reported != (due.release, due.sha256, due.digest):
+        raise LogitgateError(f"it reports another release, model or image: {reported}")
 
 
 def _transport(aws: Aws, environment: str, name: str) -> SageMakerTransport:

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import logitgate_adapter
 from logitgate.aws.instances import Hardware
+from logitgate.evidence.heads import head_path, read_head
 from logitgate.evidence.store import shipped_evidence
 from logitgate.manifest import Decision, Endpoint, Manifest, Model, Runtime
+from logitgate.releases.placement import served_by
 from logitgate_adapter.release import Device, Release
 from logitgate_build.context import Files, image_context, image_tag
 from logitgate_build.sources import HubSource, parse_source
@@ -46,14 +48,13 @@ def release_without_decisions(manifest: Manifest, endpoint: Endpoint) -> Release
 
 
 def release_of(manifest: Manifest, environment: str, endpoint: str) -> Release:
-    """Returns an endpoint's release, with every decision and the policies from its evidence."""
+    """Returns an endpoint's release, with its decisions and the policies from its evidence."""
     entry = manifest.environments[environment].endpoints[endpoint]
     release = release_without_decisions(manifest, entry)
     if entry.kind == "chat":
         return replace(release, image_tag=stock_image_tag(manifest.runtimes[entry.runtime]))
-    return with_decisions(
-        release, manifest.decisions, manifest.folder, review_only=entry.review_only
-    )
+    decisions = served_by(manifest, entry)
+    return with_decisions(release, decisions, manifest.folder, review_only=entry.review_only)
 
 
 def with_decisions(
@@ -64,7 +65,7 @@ def with_decisions(
     review_only: Collection[str] = (),
     llama_cpp_build: str = "",
 ) -> Release:
-    """Adds decisions to a release, each with the policies of its current evidence in `folder`.
+    """Adds decisions to a release, each with its head and its current policies from `folder`.
 
     Only a laptop's release needs `llama_cpp_build`, since it has no runtime to identify the build.
     """
@@ -73,8 +74,19 @@ def with_decisions(
     for name, decision in sorted(decisions.items()):
         found = shipped_evidence(folder, name, decision, fingerprint, review_only) if folder else {}
         policies = tuple(evidence.policy for _, evidence in sorted(found.items()))
-        shipped.append(replace(decision.named(name), policies=policies))
+        head = read_head(folder, name, decision, release.sha256, release.prompt) if folder else None
+        named = decision.named(name)
+        shipped.append(replace(named, policies=policies, head=head.sha256 if head else None))
     return replace(release, decisions=tuple(shipped))
+
+
+def head_files(release: Release, folder: Path) -> dict[str, Path]:
+    """Returns the file of each of a release's heads in a manifest's folder, by its checksum."""
+    return {
+        decision.head: head_path(folder, decision.name, release.sha256, release.prompt)
+        for decision in release.decisions
+        if decision.head
+    }
 
 
 def stock_image_tag(runtime: Runtime) -> str:

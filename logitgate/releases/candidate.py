@@ -1,5 +1,7 @@
 """Describes a candidate: a temporary endpoint on which one instance type is certified."""
 
+from collections.abc import Iterable
+
 from logitgate.aws import names
 from logitgate.releases.served import StoredRecord
 
@@ -16,6 +18,11 @@ class Candidate(StoredRecord):
     """The environment of the `endpoint` that the candidate stands in for."""
     endpoint: str
     instance_type: str
+    decisions: tuple[str, ...] | None = None
+    """The decisions that need evidence on it, or None for all."""
+
+    def serving(self, decisions: Iterable[str]) -> list[str]:
+        return [name for name in decisions if self.decisions is None or name in self.decisions]
 
     @property
     def name(self) -> str:

@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from logitgate.evidence.heads import HEADS_FOLDER, UnreadableHeadError, read_head
 from logitgate.evidence.runs import CertificationTerms
 from logitgate.evidence.store import EVIDENCE_FOLDER, Evidence, read_evidence, terms_of
 from logitgate.manifest import Manifest
 from logitgate.releases import release_without_decisions
+from logitgate.releases.placement import needing_evidence, placement_warnings, served_by
 
 
 class GapKind(StrEnum):
@@ -52,23 +54,26 @@ def gaps(manifest: Manifest, environment: str) -> list[PoolRequirement]:
 
 
 def requirements(manifest: Manifest, environment: str) -> Iterator[PoolRequirement]:
-    """Yields a requirement for each decision on each pool of each decision endpoint."""
+    """Yields a requirement for each decision on each pool of each endpoint that serves it."""
     endpoints = manifest.environments[environment].endpoints
+    placed = needing_evidence(manifest, environment)
     for name, decision in manifest.decisions.items():
         folder = manifest.folder
         found, faults = read_evidence(folder, name) if folder else ([], [])
         terms = terms_of(folder, decision) if folder and found else None
         fix = f"run logitgate certify {name} --each-pool --in ENV, and commit the evidence"
+        offline = f"run logitgate certify {name}, which needs no endpoint, and commit the evidence"
         if not decision.cases:
             fix = "give the decision cases, and certify it"
-        for key, endpoint in endpoints.items():
-            if endpoint.kind == "chat":
-                continue
+        for key in placed[name]:
+            endpoint = endpoints[key]
             fingerprint = release_without_decisions(manifest, endpoint).fingerprint("")
             current = [
                 evidence
                 for evidence in found
-                if (evidence.origin.fingerprint, evidence.terms) == (fingerprint, terms)
+                if terms
+                and evidence.origin.fingerprint == fingerprint
+                and not evidence.stale(terms)
             ]
             others = any(item.origin.instance_type in endpoint.instances for item in current)
             for instance_type in endpoint.instances:
@@ -80,7 +85,13 @@ def requirements(manifest: Manifest, environment: str) -> Iterator[PoolRequireme
                     lack, cause = GapKind.INCONSISTENT, str(damaged[0])
                 elif not review_only and not own:
                     lack, cause = _lack(found, terms, fingerprint, instance_type, others)
-                    cause += f"; {fix}"
+                    rejudge = terms and any(
+                        (it.origin.fingerprint, it.origin.instance_type)
+                        == (fingerprint, instance_type)
+                        and it.is_scored_for(terms)
+                        for it in found
+                    )
+                    cause += f"; {offline if rejudge else fix}"
                 yield PoolRequirement(
                     decision=name,
                     endpoint=key,
@@ -99,13 +110,14 @@ def warnings(manifest: Manifest) -> list[str]:
         return []
     lines = [
         f"{path} is for no decision; rename or remove it"
-        for path in sorted((folder / EVIDENCE_FOLDER).glob("[!.]*/"))
+        for kind in (EVIDENCE_FOLDER, HEADS_FOLDER)
+        for path in sorted((folder / kind).glob("[!.]*/"))
         if path.name not in manifest.decisions
     ]
     pins = {(model.sha256, model.prompt) for model in manifest.models.values()}
     for name, decision in manifest.decisions.items():
         found, faults = read_evidence(folder, name)
-        lines += map(str, faults)
+        lines += [*map(str, faults), *_head_warnings(manifest, name)]
         terms = terms_of(folder, decision) if found else None
         for evidence in found:
             origin = evidence.origin
@@ -115,6 +127,7 @@ def warnings(manifest: Manifest) -> list[str]:
             if cause:
                 lines.append(f"{evidence.path} is stale: {cause}; certify again, or remove it")
     for name, environment in manifest.environments.items():
+        lines += placement_warnings(manifest, name)
         found_gaps = gaps(manifest, name)
         if stale := [gap for gap in found_gaps if gap.lack is GapKind.STALE]:
             more = f" ({len(stale) - 1} more pools too)" if stale[1:] else ""
@@ -122,6 +135,21 @@ def warnings(manifest: Manifest) -> list[str]:
         elif found_gaps and environment.gate:
             lines.append(f"{name} is gated and lacks evidence; logitgate gate {name} says which")
     return lines
+
+
+def _head_warnings(manifest: Manifest, name: str) -> Iterator[str]:
+    """Names each model that is to serve a learned decision, but has no usable head for it."""
+    decision = manifest.decisions[name]
+    serving = {it.model for it in manifest.endpoints.values() if name in served_by(manifest, it)}
+    for key in sorted(serving) if decision.learn and manifest.folder else ():
+        assert manifest.folder
+        model = manifest.models[key]
+        try:
+            if not read_head(manifest.folder, name, decision, model.sha256, model.prompt):
+                fix = f"run logitgate certify {name} --model {key}"
+                yield f"{name} has no head for {key} and its present wording; {fix}"
+        except UnreadableHeadError as error:
+            yield str(error)
 
 
 def _lack(

@@ -47,7 +47,7 @@ def _draft(folder: Path, requirement: Requirement) -> None:
     for name, template in _OPTIONAL.items():
         shutil.copyfile(_HERE / template, folder / name)
     # Evidence and the pipeline's trust belong to the repository that they were made for.
-    others = shutil.ignore_patterns(".*", "evidence", "pipeline.y*ml")
+    others = shutil.ignore_patterns(".*", "evidence", "heads", "pipeline.y*ml")
     shutil.copytree(_CHECKOUT / "manifests", folder / "manifests", ignore=others)
     settings = json.loads((_CHECKOUT / "cdk.json").read_bytes()) | {"app": "python app.py"}
     (folder / "cdk.json").write_bytes(f"{json.dumps(settings, indent=2)}\n".encode())

@@ -26,6 +26,7 @@ from logitgate.manifest import (
 )
 from logitgate.manifest.lineage import image_upstream_of, upstream_of
 from logitgate.manifest.rules import hardware_of_image
+from logitgate.releases.placement import served_by
 from logitgate_stacks.builds import Builds
 from logitgate_stacks.endpoint import ChatEndpoint, DecisionEndpoint, HostedEndpoint
 from logitgate_stacks.gate import enforce_gate
@@ -108,7 +109,8 @@ class Host(Construct):
         for name, it in endpoints.items():
             source = upstream(upstream_of(manifest, environment, name))
             model = manifest.models[it.model]
-            host._add(name, it, model, images[name], manifest.decisions, manifest.folder, source)
+            decisions = served_by(manifest, it)
+            host._add(name, it, model, images[name], decisions, manifest.folder, source)
         if entry.gate and (reason := enforce_gate(host, manifest, environment)):
             host._record.add_override(reason)
         return host

@@ -1,5 +1,6 @@
-"""One endpoint's release folder in S3: the verified model, and release.json."""
+"""One endpoint's release folder in S3: the verified model, any heads, and release.json."""
 
+import tempfile
 from base64 import b64encode
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -7,18 +8,21 @@ from pathlib import Path
 
 from aws_cdk import Stack
 from aws_cdk import aws_iam as iam
+from aws_cdk import aws_s3_assets as assets
 from constructs import Construct
 
 from logitgate.manifest import Decision, Model
-from logitgate.releases import endpoint_release, with_decisions
+from logitgate.releases import endpoint_release, head_files, with_decisions
+from logitgate_adapter.release import RELEASE_FILE
 from logitgate_build import layout
+from logitgate_build.context import write_files
 from logitgate_build.sources import S3Source, is_laptop_only, parse_source
 from logitgate_stacks.builds import Builds, job_role
 from logitgate_stacks.image import Image
 from logitgate_stacks.upstream import Upstream
 
 MAX_DESCRIPTION_BYTES = 90_000
-"""The size limit of release.json.
+"""The size limit of a release.json that a template holds, as one without decisions is.
 
 An update's event holds both the old and the new one in base64, and Step Functions takes 256 KB.
 """
@@ -44,8 +48,9 @@ class StagedRelease(Construct):
     ) -> None:
         """Adds the build that stages the release.
 
-        `manifests` is the folder that holds the evidence for `decisions`. Without it, no answer is
-        automated. The deploy stops here unless the image's llama-server has all the `server_flags`.
+        `manifests` is the folder that holds the heads and evidence for `decisions`. Without it, no
+        answer is automated. The deploy stops here unless the image's llama-server has all the
+        `server_flags`.
         """
         super().__init__(scope, id)
         source = parse_source(model.source)
@@ -66,12 +71,13 @@ class StagedRelease(Construct):
         storage.grant_read(role, layout.MODELS)
         storage.grant_write(role, layout.MODELS)
         storage.grant_write(role, layout.RELEASES)
+        description, grants = self._describe(role, manifests)
         job = {
             "kind": "release",
             "bucket": bucket,
             "model": model.model_dump(include={"source", "sha256", "bytes", "convert"}),
             "release_id": self.release_id,
-            "release_base64": self._description(),
+            **description,
         }
         if upstream:
             upstream.grant_copy(role, image.hardware)
@@ -86,6 +92,7 @@ class StagedRelease(Construct):
                 "Provenance": layout.provenance_key(image.tag),
             }
         self.build = builds.run(self, project=project, job=job, output=output)
+        self.build.node.add_dependency(*grants)
         if isinstance(source, S3Source) and not upstream:
             self.build.node.add_dependency(self._source_policy(role, source, model.kms_key))
 
@@ -93,19 +100,28 @@ class StagedRelease(Construct):
         """Grants read access to all releases, as updates and rollbacks need the old fleet's too."""
         return self.storage.grant_read(grantee, layout.RELEASES)
 
-    def _description(self) -> str:
-        """Returns release.json in base64.
+    def _describe(
+        self, role: iam.IRole, manifests: Path | None
+    ) -> tuple[dict[str, str], list[iam.Policy]]:
+        """Returns the job's keys that give release.json and any heads, and the grants they need.
 
-        As plain text, a {{resolve:...}} in a decision's wording would be acted on by
-        CloudFormation.
+        Decisions and heads travel as an asset. A template has no room for them, and CloudFormation
+        would act on a {{resolve:...}} in their wording.
         """
-        text = self.content.to_json().encode()
-        if len(text) > MAX_DESCRIPTION_BYTES:
-            raise ValueError(
-                f"the decisions take {len(text):,} bytes and a release holds "
-                f"{MAX_DESCRIPTION_BYTES:,}; shorten them, or split them over two manifests"
-            )
-        return b64encode(text).decode()
+        release = self.content
+        text = release.to_json().encode()
+        if not release.decisions and len(text) <= MAX_DESCRIPTION_BYTES:
+            return {"release_base64": b64encode(text).decode()}, []
+        heads = head_files(release, manifests) if manifests else {}
+        files = {release.heads[sha256]: path.read_bytes() for sha256, path in heads.items()}
+        with tempfile.TemporaryDirectory() as folder:
+            write_files({RELEASE_FILE: text, **files}, Path(folder))
+            asset = assets.Asset(self, "Decisions", path=folder)
+        read = iam.PolicyStatement(
+            actions=["s3:GetObject"], resources=[asset.bucket.arn_for_objects(asset.s3_object_key)]
+        )
+        policy = iam.Policy(self, "ReadDecisions", roles=[role], statements=[read])
+        return {"release_zip": asset.s3_object_url}, [policy]
 
     def _source_policy(self, role: iam.IRole, source: S3Source, key: str | None) -> iam.Policy:
         """Grants access to the source in its own policy, so a new pin affects no other release."""

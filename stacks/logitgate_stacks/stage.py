@@ -7,6 +7,7 @@ from constructs import Construct
 
 from logitgate.aws import names
 from logitgate.errors import FileError
+from logitgate.evidence.heads import UnreadableHeadError
 from logitgate.manifest import Manifest, load_manifest
 from logitgate.releases.candidate import CONTEXT_KEY, Candidate
 from logitgate_stacks.candidate import add_candidate
@@ -84,4 +85,7 @@ def add_environments(app: cdk.App) -> dict[str, EnvironmentStage]:
     if not manifest.environments:
         raise SystemExit(f"there is nothing to deploy; add {folder / 'environments' / 'dev.yaml'}")
     add_pipeline(app, manifest)
-    return {name: EnvironmentStage(app, name, manifest=manifest) for name in manifest.environments}
+    try:
+        return {it: EnvironmentStage(app, it, manifest=manifest) for it in manifest.environments}
+    except UnreadableHeadError as error:
+        raise SystemExit(str(error)) from None

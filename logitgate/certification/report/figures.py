@@ -4,19 +4,24 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from logitgate.certification.report.advice import Advice
 from logitgate.certification.report.findings import Report, Side
 from logitgate.certification.statistics.metrics import Rate, flips, latency_ms
 from logitgate.evidence.runs import Scored
 from logitgate.terminal import aligned, printable
 
 MAX_OPTIONS = 16
-"""The most options that a table shows. Only rows that bring their own options can exceed it."""
+"""The most options that a table in the terminal, or a confusion matrix, shows."""
 CHANGES_SHOWN = 20
+ADVICE_SHOWN = 5
 
 
-def figure_rows(sides: Sequence[Side]) -> list[list[str]]:
+def figure_rows(sides: Sequence[Side], advice: Advice | None = None) -> list[list[str]]:
     """Returns a row for each figure that any side has: its name, then each side's value."""
     columns = list(map(_figures, sides))
+    if baseline := advice and advice.study and advice.study.baseline:
+        figures = f"accuracy {baseline.accuracy.share:.1%}, automates {baseline.coverage:.1%}"
+        columns[0]["TF-IDF baseline"] = figures
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
     return [[cell or "-" for cell in row] for row in rows if any(row[1:])]
 
@@ -30,7 +35,7 @@ def common_options(side: Side) -> list[str]:
 
 def as_text(findings: Report) -> str:
     sides = findings.sides
-    scorers, *rest = figure_rows(sides)
+    scorers, *rest = figure_rows(sides, findings.advice)
     if sides[1:]:  # Two scorers' names would be wider than a terminal.
         names = ["old run", "new run"]
         blocks = [
@@ -48,7 +53,11 @@ def as_text(findings: Report) -> str:
         blocks.append(aligned([["changed", "label", "old run", "new run", ""], *rows]))
         blocks[-1] += [f"and {more:,} more, which --json lists"] if more else []
     verdict = f"{findings.verdict}: " if findings.verdict else ""
-    blocks += [[f"note: {note}" for note in findings.notes], [verdict + findings.sentence]]
+    if findings.advice and sides[0].run.header.head:
+        blocks += _advice_tables(findings.advice)
+    remarks = [f"note: {note}" for note in findings.notes]
+    remarks += [f"warning: {warning}" for warning in findings.warnings]
+    blocks += [remarks, [verdict + findings.sentence]]
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
@@ -58,6 +67,8 @@ def as_json(findings: Report) -> dict[str, Any]:
         "verdict": findings.verdict,
         "sentence": findings.sentence,
         "notes": findings.notes,
+        "warnings": findings.warnings,
+        **(_advice_fields(findings.advice) if findings.advice else {}),
         **findings.fields,
     }
     if len(findings.sides) == 1:
@@ -77,15 +88,64 @@ def share(rate: Rate) -> str:
     return f"{rate.share:.1%}" if rate.total else "-"
 
 
+def weakest_first(side: Side) -> list[str]:
+    """Returns every option, from the lowest recall up. Those without cases come last."""
+    recall = side.metrics.recall
+    return sorted(recall, key=lambda name: (not recall[name].total, recall[name].share or 0))
+
+
+def _advice_tables(advice: Advice) -> list[list[str]]:
+    confused = [
+        [*(name[:40] for name in it.options), f"{it.errors:,} of {it.cases:,}"]
+        for it in advice.confusions[:ADVICE_SHOWN]
+    ]
+    suspects = [
+        [it.case.name[:20], it.case.label[:32], answer(it.case)[:32], (it.case.text or "")[:50]]
+        for it in advice.suspects[:ADVICE_SHOWN]
+    ]
+    blocks = [
+        aligned([["often confused", "with", "teaching cases"], *confused]) if confused else [],
+        aligned([["check case", "labelled", "looks like", ""], *suspects]) if suspects else [],
+    ]
+    if advice.study and advice.outlook:
+        steps = [
+            [f"{step.cases:,}", f"{step.accuracy:.1%}", f"{step.coverage:.1%}"]
+            for step in advice.study.curve
+        ]
+        table = aligned([["learning from", "accuracy", "could automate"], *steps])
+        blocks.append([*table, advice.outlook])
+    return blocks
+
+
+def _advice_fields(advice: Advice) -> dict[str, Any]:
+    study = advice.study
+    baseline = study and study.baseline
+    return {
+        "confusions": list(map(asdict, advice.confusions)),
+        "suspect_labels": [
+            {"id": it.case.name, "label": it.case.label, "choice": it.case.choice}
+            for it in advice.suspects
+        ],
+        "learning_curve": study and list(map(asdict, study.curve)),
+        "tfidf": baseline
+        and {"accuracy": baseline.accuracy.as_json(), "coverage": baseline.coverage},
+    }
+
+
 def _option_table(side: Side) -> list[str]:
     precision, recall = side.metrics.precision, side.metrics.recall
+    many = len(recall) > MAX_OPTIONS
     rows = [
         [name[:40], f"{recall[name].total:,}", share(precision[name]), share(recall[name])]
-        for name in common_options(side)
+        for name in (weakest_first(side)[: 2 * ADVICE_SHOWN] if many else recall)
     ]
     more = len(recall) - len(rows)
     table = aligned([["option", "cases", "precision", "recall"], *rows])
-    return table + ([f"and {more:,} rarer options, which --json lists"] if more else [])
+    return table + (
+        [f"and {more:,} options with a recall as high or no cases, which --json lists"]
+        if more
+        else []
+    )
 
 
 def _figures(side: Side) -> dict[str, str]:
@@ -109,6 +169,7 @@ def _figures(side: Side) -> dict[str, str]:
         "threshold": number(threshold),
         "automates": number(coverage, ".1%"),
         "automated and wrong": f"{tally.errors:,} of {tally.cases:,}" if tally else "",
+        "unfamiliar states": rate(side.unfamiliar),
         "NLL": number(metrics.nll),
         "Brier": number(metrics.brier),
         "ECE": number(metrics.ece),

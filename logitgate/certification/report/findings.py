@@ -1,6 +1,6 @@
 """Gathers the results of eval, certify and compare in a `Report`, for text, JSON or HTML."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,8 @@ from logitgate.aws.prices import PRICE_DATE, PRICE_REGION
 from logitgate.certification.certificate import Certificate, assess
 from logitgate.certification.certify import Certification
 from logitgate.certification.comparison import Comparison, Pair
+from logitgate.certification.learning.teaching import teaching_cases
+from logitgate.certification.report.advice import Advice, advise, listed, warnings
 from logitgate.certification.statistics.calibration import MAX_TEMPERATURE
 from logitgate.certification.statistics.metrics import (
     Curve,
@@ -19,7 +21,12 @@ from logitgate.certification.statistics.metrics import (
     risk_curve,
 )
 from logitgate.evidence.runs import Run, Scored
-from logitgate.evidence.verdict import Conclusion
+from logitgate.evidence.verdict import Conclusion, percent
+
+_UNTAUGHT = (
+    "Only cases that did not teach the head are counted. Do not correct their labels from this "
+    "report, since the certificate rests on them."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +52,14 @@ class Side:
         return risk_curve(source.confidence, source.wrong)
 
     @property
+    def unfamiliar(self) -> Rate:
+        """Returns how many cases a learned decision would review as unlike those that taught it."""
+        if not self.certificate or (least := self.certificate.policy.min_familiarity) is None:
+            return Rate(0, 0)
+        known = [case.familiarity for case in self.cases if case.familiarity is not None]
+        return Rate(sum(familiarity < least for familiarity in known), len(known))
+
+    @property
     def automated_flips(self) -> Rate:
         """Returns how often rotating the options changed the choice of an automated case."""
         if not self.certificate or (threshold := self.certificate.policy.threshold) is None:
@@ -66,6 +81,8 @@ class Report:
     changed: Sequence[Pair] = ()
     fields: Mapping[str, Any] = field(default_factory=dict)
     """Further keys for the JSON output."""
+    warnings: Sequence[str] = ()
+    advice: Advice | None = None
 
     def without_text(self) -> "Report":
         """Returns a copy without the cases' text, for `--no-text`."""
@@ -78,7 +95,8 @@ class Report:
             for side in self.sides
         ]
         changed = [(old, new) for old, new in map(bare, self.changed)]
-        return replace(self, sides=sides, changed=changed)
+        advice = self.advice and self.advice.without_text()
+        return replace(self, sides=sides, changed=changed, advice=advice)
 
 
 def of_run(run: Run, repeats: int = 0) -> Report:
@@ -91,7 +109,7 @@ def of_run(run: Run, repeats: int = 0) -> Report:
         sentence=f"{accuracy.count:,} of {accuracy.total:,} cases are right. The accuracy is "
         f"{accuracy.share:.1%}, and with 95% confidence between {low:.1%} and {high:.1%}.",
         sides=[side],
-        notes=_notes(run, repeats),
+        notes=_notes(run, repeats) + [_UNTAUGHT] * bool(run.header.head),
         fields={"repeats": repeats},
     )
 
@@ -99,11 +117,22 @@ def of_run(run: Run, repeats: int = 0) -> Report:
 def of_certification(certification: Certification) -> Report:
     run, certificate = certification.run, certification.certificate
     held = certificate.held_out
+    role = (
+        "taught the head" if run.header.head else "fitted the temperature and the thresholds to try"
+    )
     notes = [
-        f"{certificate.fit:,} cases fitted the temperature and the thresholds to try. Accuracy and "
-        f"every other score are of the {len(held):,} that were held out.",
+        f"{certificate.fit:,} cases {role}. Accuracy and every other score are of the "
+        f"{len(held):,} that were held out.",
+        *_learning_notes(certification),
         *_notes(run, certification.repeats),
     ]
+    if certification.reused:
+        notes.append(f"Scored earlier, and so not sent again: {certification.reused:,} cases.")
+    if (look := run.header.look) and look.number > 1:
+        notes.append(
+            f"This is look {look.number} at the held-out cases since the last pass, so it may take "
+            f"only {percent(certificate.step.automated.delta)} of the 5% risk, and is stricter."
+        )
     if certificate.separable:
         notes.append("No fitted case is wrong, so the temperature was fitted on soft targets.")
     if certificate.policy.temperature > 0.99 * MAX_TEMPERATURE:
@@ -111,15 +140,46 @@ def of_certification(certification: Certification) -> Report:
     assert run.header.terms
     known = {*certificate.policy.tested, *run.header.terms.abstain}
     if untested := [option for option in run.header.option_ids if option not in known]:
-        notes.append(f"Never automated, as no fitted case has the label: {', '.join(untested)}.")
+        notes.append(f"Never automated, as no fitted case has the label: {listed(untested)}.")
     return Report(
         title=run.header.title,
         verdict=certification.verdict,
         sentence=certification.sentence,
         sides=[Side(name=str(run.header.origin), run=run, cases=held, certificate=certificate)],
         notes=notes,
-        fields={"repeats": certification.repeats, "labels_needed": certificate.labels_needed},
+        fields={
+            "repeats": certification.repeats,
+            "labels_needed": certificate.labels_needed,
+            "look": look and look.number,
+            "head": run.header.head,
+        },
+        warnings=list(warnings(certification)),
+        advice=advise(certification),
     )
+
+
+def _learning_notes(certification: Certification) -> Iterator[str]:
+    if not (head := certification.head):
+        return
+    if head.info.penalty is None:
+        yield "In cross-validation no head beat the model's own letters, so those are used."
+    if not (cases := certification.cases):
+        return
+    if cases.dropped_examples:
+        yield (
+            "Examples left out, as they repeat a case or match a held-out one: "
+            f"{cases.dropped_examples:,}."
+        )
+    if (unread := len(teaching_cases(cases)) - certification.certificate.fit) > 0:
+        yield f"Teaching cases left out, as the model refuses their rows: {unread:,}."
+
+
+def _own_certificate(run: Run) -> Certificate | None:
+    """Returns the certificate of evidence. Without its head, only a pass can be repeated."""
+    header = run.header
+    if not header.terms or (header.head and (not header.policy or header.policy.threshold is None)):
+        return None
+    return assess(run, header.terms)
 
 
 def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Report:
@@ -128,14 +188,17 @@ def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Repo
             name=name,
             run=run,
             cases=[pair[index] for pair in comparison.pairs],
-            certificate=assess(run, run.header.terms) if run.header.terms else None,
+            certificate=_own_certificate(run),
         )
         for index, (name, run) in enumerate([("baseline", baseline), ("candidate", candidate)])
     ]
     runs = {"old run": baseline, "new run": candidate}
     notes = [f"In the {name}: {note}" for name, run in runs.items() for note in _notes(run, 0)]
     if alone := len(baseline.sample) + len(candidate.sample) - 2 * len(comparison.pairs):
-        notes.append(f"Left out, as the runs do not share them or their labels: {alone:,} cases.")
+        taught = "they taught a head, or " if baseline.header.head or candidate.header.head else ""
+        notes.append(
+            f"Left out, as {taught}the runs do not share them or their labels: {alone:,} cases."
+        )
     if (own := sides[1].certificate) and own.verdict is not Conclusion.PASS:
         notes.append(f"The new run has no certificate of its own. {own.sentence}")
     if sides[0].metrics.failed:
@@ -156,7 +219,7 @@ def _notes(run: Run, repeats: int) -> list[str]:
     notes, pace = [], run.header.pace
     if repeats:
         notes.append(f"Left out, as repeats of a state or of a group: {repeats:,} cases.")
-    if failed := [case for case in run.sample if not case.logits]:
+    if failed := [case for case in run.sample if not case.answered]:
         first = f"such as {failed[0].name} with {failed[0].error}"
         notes.append(f"Failed rows count as wrong. There are {len(failed):,}, {first}.")
     if pace and not pace.hourly_price and run.cost_per_thousand:

@@ -8,6 +8,7 @@ import jinja2
 import numpy as np
 
 from logitgate.certification.report import figures
+from logitgate.certification.report.advice import Advice
 from logitgate.certification.report.charts import reliability_chart, risk_chart
 from logitgate.certification.report.findings import Report, Side
 from logitgate.certification.statistics.threshold import NEVER
@@ -36,13 +37,14 @@ def render(findings: Report) -> str:
     return template.render(
         findings=findings,
         judged=judged,
-        figures=figures.figure_rows(sides),
+        figures=figures.figure_rows(sides, findings.advice),
+        every_option=figures.weakest_first(judged),
         reliability=reliability_chart(sides),
         risk=risk_chart(sides),
         options=options,
         columns=columns,
         confusion=confusion,
-        mistakes=_mistakes(judged),
+        mistakes=_suspects(findings.advice) if findings.advice else _mistakes(judged),
         changed=findings.changed[:MAX_CHANGES],
         failures=[case for case in judged.run.cases if _is_alarming(case)][:MAX_MISTAKES],
     ).lstrip()
@@ -63,6 +65,10 @@ def _confusion(side: Side, options: list[str]) -> tuple[list[str], list[list[int
     return [headings[at] for at in used], [[counts[label, at] for at in used] for label in options]
 
 
+def _suspects(advice: Advice) -> list[Mistake]:
+    return [Mistake(it.case, it.confidence, automated=False) for it in advice.suspects]
+
+
 def _mistakes(side: Side) -> list[Mistake]:
     """Returns the wrong answers of which the model was most confident."""
     confidence, certificate = side.metrics.confidence, side.certificate
@@ -78,4 +84,4 @@ def _mistakes(side: Side) -> list[Mistake]:
 
 
 def _is_alarming(case: Scored) -> bool:
-    return not case.logits or (case.must_pass and not case.right)
+    return not case.answered or (case.must_pass and not case.right)

@@ -71,6 +71,7 @@ class Metrics:
     """The accuracy and calibration of a set of cases.
 
     A row that failed counts as wrong. It has no probabilities, so NLL, Brier and ECE leave it out.
+    A learned decision's evidence has no logits, and so no NLL or Brier score.
     """
 
     accuracy: Rate
@@ -99,7 +100,8 @@ def measure(cases: Sequence[Scored], temperature: float = 1) -> Metrics:
     labels = np.array([case.option_ids.index(case.label) for case in scored], dtype=np.intp)
     on_label = log_shares[np.arange(len(scored)), labels]
     confidence = np.full(len(cases), NEVER)
-    confidence[answered] = np.exp(log_shares.max(axis=1))
+    confidence[answered] = [case.confidence or 0 for case in cases if case.answered]
+    confidence[[bool(case.logits) for case in cases]] = np.exp(log_shares.max(axis=1))
     bins = reliability(confidence[answered], wrong[answered])
     squares = np.exp(2 * log_shares).sum(axis=1) - 2 * np.exp(on_label) + 1
     gap = sum(item.cases * abs(item.accuracy - item.confidence) for item in bins)
@@ -109,13 +111,13 @@ def measure(cases: Sequence[Scored], temperature: float = 1) -> Metrics:
     options = dict.fromkeys(option for shape in shapes for option in shape)
     return Metrics(
         accuracy=Rate(int((~wrong).sum()), len(cases)),
-        failed=Counter(case.error or "failed" for case in cases if not case.logits),
+        failed=Counter(case.error or "failed" for case in cases if not case.answered),
         confusion=confusion,
         precision={name: Rate(confusion[name, name], chosen[name]) for name in options},
         recall={name: Rate(confusion[name, name], given[name]) for name in options},
         nll=float(-on_label.mean()) if scored else None,
         brier=float(squares.mean()) if scored else None,
-        ece=gap / len(scored) if scored else None,
+        ece=gap / int(answered.sum()) if answered.any() else None,
         bins=bins,
         confidence=confidence,
         wrong=wrong,

@@ -59,6 +59,7 @@ def audit(
             label_column=label_column,
             sheet=sheet,
             encoding=encoding,
+            folded=decision.folded_labels,
         )
     sources = list(map(decision_log.file_lines, log or []))
     if endpoint:

@@ -47,8 +47,15 @@ def certify(
     no_text: flags.NoText = False,
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
     as_json: options.Json = False,
+    rescore: Annotated[
+        bool, Option("--rescore", help="Score every case again, even if it was scored before.")
+    ] = False,
 ) -> None:
-    """Find the threshold above which DECISION may be automated, and write the evidence."""
+    """Find the threshold above which DECISION may be automated, and write the evidence.
+
+    A learned decision's head is learned first, if it is missing or stale. After a change to
+    max_error or max_miss alone, give no target: the evidence is enough.
+    """
     if each_pool:
         from logitgate.cli.promotion.each_pool import run
 
@@ -59,15 +66,21 @@ def certify(
             )
         if not host or bool(name) == everything:
             raise InputError("--each-pool needs --in ENV, and either a DECISION or --all")
-        asked = {"accept": accept, "as_json": as_json}
+        asked = {"accept": accept, "as_json": as_json, "rescore": rescore}
         raise typer.Exit(run(manifests, name, host, environments or (), concurrency, **asked))
     if not name or host or environments or everything:
         raise InputError(
             "without --each-pool, certify takes one DECISION and no --in, --for or --all",
             "name one DECISION, or add --each-pool",
         )
+    if not any(
+        (model, gguf, url, endpoint, prompt, instance_type, flip_cases, out, report, rescore)
+    ):
+        from logitgate.cli.promotion.each_pool import run_offline
 
-    from logitgate.certification.cases import case_files, decision_cases
+        raise typer.Exit(run_offline(manifests, name, accept=accept, as_json=as_json))
+
+    from logitgate.certification.case_sets import case_files, decision_cases
     from logitgate.certification.certify import certify
     from logitgate.certification.report.findings import of_certification
     from logitgate.cli.evidence.fleets import fleet_of
@@ -95,8 +108,12 @@ def certify(
             flip_cases=flip_cases,
             cases=cases,
             progress=progress,
+            rescore=rescore,
+            with_study=bool(report),
         )
     saved = {"evidence": result.save(manifests)}
+    if result.new_head:
+        saved["head"] = result.head_path(manifests)
     if accept and result.verdict is Conclusion.PASS:
         saved["baseline"] = result.accept(manifests)
     output.write(of_certification(result), saved)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from logitgate.certification.cases import CaseSet, case_files, read_cases, row_fields
+from logitgate.certification.case_sets import case_files
+from logitgate.certification.cases import CaseSet, read_cases, row_fields
 from logitgate.errors import InputError
-from logitgate.manifest import Cases, load_decision, load_decisions
+from logitgate.manifest import Cases, Decision, load_decision, load_decisions
 from logitgate.manifest.decision import DECISIONS_FOLDER
 
 
@@ -19,6 +20,8 @@ class Chosen:
     title: str
     cases: CaseSet
     files: Sequence[Path]
+    learned: Decision | None = None
+    """The decision that `title` names, if it is learned and no flag changes its wording."""
 
 
 def choose_cases(
@@ -44,16 +47,20 @@ def choose_cases(
                 f"{owner} has no cases", f"give a file of cases, and --decision {owner}"
             )
         spec, base, files = entry.cases, manifests / DECISIONS_FOLDER, case_files(manifests, entry)
+    folded, learned = {}, None
     if name:
-        fields = {**row_fields(load_decision(manifests, name).named(name)), **fields}
+        entry = load_decision(manifests, name)
+        folded = {} if "options" in fields else entry.folded_labels
+        learned = entry if entry.learn and not fields else None
+        fields = {**row_fields(entry.named(name)), **fields}
     named = spec.columns.model_copy(update={key: text for key, text in columns.items() if text})
     changes = {
         "columns": named,
         "sheet": sheet or spec.sheet,
         "encoding": encoding or spec.encoding,
     }
-    cases = read_cases(spec.model_copy(update=changes), fields, base=base)
-    return Chosen(name or Path(source).name, cases, files)
+    cases = read_cases(spec.model_copy(update=changes), fields, base=base, folded=folded)
+    return Chosen(name or Path(source).name, cases, files, learned)
 
 
 def _owner(source: str, manifests: Path) -> str | None:
@@ -65,6 +72,6 @@ def _owner(source: str, manifests: Path) -> str | None:
     owners = [
         name
         for name, entry in load_decisions(manifests).items()
-        if path in map(Path.resolve, case_files(manifests, entry))
+        if path in map(Path.resolve, case_files(manifests, entry)[:1])
     ]
     return owners[0] if len(owners) == 1 else None

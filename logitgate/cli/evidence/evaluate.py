@@ -78,4 +78,4 @@ def eval(
     )
     output.write(of_run(scoring.run, chosen.cases.repeats))
     scoring.require_settled()
-    raise typer.Exit(0 if any(case.logits for case in scoring.run.cases) else 1)
+    raise typer.Exit(0 if any(case.answered for case in scoring.run.cases) else 1)

@@ -1,15 +1,18 @@
-"""`logitgate certify --each-pool`"""
+"""`logitgate certify` for several pools: with --each-pool, or from their evidence alone."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from logitgate.certification.certify import scored_evidence
+from logitgate.certification.report.advice import warnings
 from logitgate.cli.display import progress_display, say
 from logitgate.errors import InputError, suggest
 from logitgate.evidence.verdict import Conclusion
-from logitgate.manifest import load_manifest
-from logitgate.promotion.each_pool import PoolResult, candidates, certify_each_pool
+from logitgate.manifest import load_decision, load_manifest
+from logitgate.manifest.load import load_models
+from logitgate.promotion.each_pool import PoolResult, candidates, certify_each_pool, from_evidence
 from logitgate.terminal import aligned, printable
 
 _HEADINGS = ("decision", "model", "type", "verdict", "automated", "$/1,000", "changed", "hardware")
@@ -24,21 +27,59 @@ def run(
     *,
     accept: bool,
     as_json: bool,
+    rescore: bool = False,
 ) -> int:
     """Certifies the named decision, or else every one, on each pool. Returns the exit status."""
     manifest = load_manifest(folder)
     decisions = [name] if name else list(manifest.decisions)
     if not decisions or decisions[0] not in manifest.decisions:
         raise InputError("there is no such decision", suggest(name or "", manifest.decisions))
-    pools = candidates(manifest, host, environments)
+    pools = [it for it in candidates(manifest, host, environments) if it.serving(decisions)]
+    if not pools:
+        raise InputError(
+            f"no endpoint of those environments serves {name or 'a decision'}",
+            "list it under an endpoint's decisions",
+        )
     say(f"Certifying on {', '.join(pool.instance_type for pool in pools)}, in {host}")
     with progress_display(unit="rows") as progress:
         results = list(
             certify_each_pool(
-                manifest, decisions, pools, say, concurrency=concurrency, progress=progress
+                manifest,
+                decisions,
+                pools,
+                say,
+                concurrency=concurrency,
+                progress=progress,
+                rescore=rescore,
             )
         )
+    return _show(folder, results, accept=accept, as_json=as_json)
+
+
+def run_offline(folder: Path, name: str, *, accept: bool, as_json: bool) -> int:
+    """Certifies a decision again from its evidence alone. Returns the exit status."""
+    decision = load_decision(folder, name)
+    scored = scored_evidence(folder, name, decision)
+    pins = {(model.sha256, model.prompt) for model in load_models(folder).values()}
+    pinned = [it for it in scored if (it.origin.sha256, it.origin.prompt) in pins]
+    if not scored:
+        raise InputError(
+            f"{name} has no evidence for its present wording and cases",
+            "give one target: --model, --gguf, --url or --endpoint",
+        )
+    results = [from_evidence(folder, name, decision, evidence) for evidence in pinned or scored]
+    return _show(folder, results, accept=accept, as_json=as_json)
+
+
+def _show(folder: Path, results: Sequence[PoolResult], *, accept: bool, as_json: bool) -> int:
+    decisions = dict.fromkeys(result.decision for result in results)
     notes = [note for result in results if (note := _note(result))]
+    notes += dict.fromkeys(
+        f"warning: {result.decision}: {warning}"
+        for result in results
+        if result.certification
+        for warning in warnings(result.certification)
+    )
     for decision in decisions if accept else ():
         tested = [
             it.certification for it in results if it.decision == decision and it.certification

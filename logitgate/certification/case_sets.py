@@ -1,0 +1,90 @@
+"""Gathers all of a decision's labelled rows, and keeps those that teach from those that test."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from logitgate.certification.cases import Case, CaseSet, read_cases, row_fields, state_hash
+from logitgate.certification.independence import templated
+from logitgate.certification.split import holds_out
+from logitgate.errors import InputError
+from logitgate.manifest import Decision
+from logitgate.manifest.decision import DECISIONS_FOLDER
+from logitgate_adapter.prompts import state_text
+from logitgate_adapter.wire import parse_row
+
+
+def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
+    """Returns a decision's cases, its options' own samples, must-pass cases and examples."""
+    if not decision.cases:
+        raise InputError(
+            f"{name} has no cases", f"add cases: FILE to its file in {DECISIONS_FOLDER}/"
+        )
+    fields, base = row_fields(decision.named(name)), folder / DECISIONS_FOLDER
+    folded = decision.folded_labels
+    drawn = read_cases(decision.cases, fields, base=base, folded=folded, warn=True)
+    cases, repeats = list(drawn.cases), drawn.repeats
+    for option in decision.options:
+        if option.cases:
+            own = read_cases(option.cases, fields, base=base, folded=folded, only=option.id)
+            hashes, groups = {it.hash for it in cases}, {it.group for it in cases} - {""}
+            new = [it for it in own.cases if it.hash not in hashes and it.group not in groups]
+            cases += [replace(case, own_sample=True) for case in new]
+            repeats += own.repeats + len(own.cases) - len(new)
+    offered = [
+        case
+        for source in decision.examples
+        for read in [read_cases(source, fields, base=base, folded=folded)]
+        for case in (*read.cases, *read.grouped)
+    ]
+    examples = _safe_examples(offered, cases, drawn.grouped)
+    picked = [
+        Case(
+            row=parse_row({"id": f"must_pass[{number}]", "state": case.state, **fields}),
+            hash=state_hash(case.state),
+            label=case.label,
+            must_pass=True,
+        )
+        for number, case in enumerate(decision.must_pass, 1)
+    ]
+    warnings = [*drawn.warnings, templated([case.row.state for case in drawn.cases])]
+    return CaseSet(
+        [*cases, *picked],
+        repeats,
+        examples=examples,
+        dropped_examples=len(offered) - len(examples),
+        warnings=list(filter(None, warnings)),
+    )
+
+
+def case_files(folder: Path, decision: Decision) -> list[Path]:
+    """Returns the paths of a decision's local files of labelled rows, `cases` first."""
+    return [folder / DECISIONS_FOLDER / it.source for it in decision.files if not it.remote]
+
+
+def _safe_examples(
+    offered: Sequence[Case], cases: Sequence[Case], grouped: Sequence[Case]
+) -> list[Case]:
+    """Drops each example that repeats a case, or shares its text or group with a held-out one.
+
+    `grouped` holds the rows that were left out of `cases` because another stands for their group.
+    """
+    if not offered:
+        return []
+    held = [case for case in cases if case.own_sample or holds_out(case.hash, learned=True)]
+    groups = {case.group for case in held} - {""}
+    texts = {_gist(case) for case in (*held, *(it for it in grouped if it.group in groups))}
+    known = {case.hash for case in cases}
+    # Of two examples with the same state, the later file's is kept, as it may be a correction.
+    kept = {
+        case.hash: replace(case, example=True)
+        for case in offered
+        if not (case.hash in known or case.group in groups or _gist(case) in texts)
+    }
+    return list(kept.values())
+
+
+def _gist(case: Case) -> str:
+    """Returns a state without case or punctuation, which two exports of it may not share."""
+    return " ".join(re.findall(r"\w+", state_text(case.row.state).casefold()))

@@ -1,0 +1,145 @@
+"""Drafts a learned decision from a labelled file, for `logitgate new`."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from logitgate.certification.cases import cell, download
+from logitgate.errors import InputError
+from logitgate.files.columns import ColumnNames, fold
+from logitgate.files.records import read_records
+from logitgate.files.tables import TableRow, read_bytes
+from logitgate.files.writing import write_whole
+from logitgate.manifest import Cases, Decision, values
+from logitgate.manifest.decision import DECISIONS_FOLDER
+from logitgate_adapter.wire import MAX_OPTIONS
+
+DEFAULT_QUESTION = "Which option fits this best?"
+_HEADINGS = {
+    "state": ("state", "text", "message", "utterance", "query", "body", "description", "content"),
+    "label": ("label", "intent", "category", "class", "team", "queue", "topic", "tag", "outcome"),
+}
+"""The headings that exports give the two columns. The first of each is logitgate's own."""
+_NOTHING_FITS = {"none", "other", "others", "none of these", "out of scope", "oos", "off topic"}
+
+
+@dataclass(frozen=True)
+class Draft:
+    decision: Decision
+    files: Mapping[Path, bytes]
+    """The decision's file, and the copy of its cases if they lie outside the manifest's folder."""
+
+    def write(self) -> None:
+        for path, data in self.files.items():
+            write_whole(path, data)
+
+    def remove(self) -> None:
+        for path in self.files:
+            path.unlink(missing_ok=True)
+
+
+def draft(folder: Path, name: str, source: Cases, settings: Mapping[str, Any]) -> Draft:
+    """Reads the labels in `source`, and returns a decision with an option for each.
+
+    `settings` holds further keys of the decision. Nothing is written yet.
+    """
+    place = folder / DECISIONS_FOLDER
+    _check_name(place, name)
+    data = download(source) if source.remote else read_bytes(Path(source.source))
+    columns, labels = _labels(data, source)
+    cases: dict[str, Any] = source.model_dump(exclude_defaults=True) | {"columns": columns}
+    files = {}
+    if source.remote:
+        cases["sha256"] = hashlib.sha256(data).hexdigest()
+    elif (path := Path(source.source).resolve()).is_relative_to(folder.resolve()):
+        cases["source"] = Path(os.path.relpath(path, place.resolve())).as_posix()
+    else:
+        packed = path.suffix.lower() == ".gz"
+        cases["source"] = name + ("".join(path.suffixes[-1 - packed :]).lower() or ".csv")
+        if (copy := place / cases["source"]).exists():
+            raise InputError(f"{copy} exists", "move it away, or choose another name")
+        files[copy] = data
+    fields = {
+        "version": values.FORMAT_VERSION,
+        "question": DEFAULT_QUESTION,
+        "learn": True,
+        "cases": {key: value for key, value in cases.items() if value},
+        **settings,
+        "options": list(map(_option, labels)),
+    }
+    try:
+        decision = Decision.model_validate(fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))
+        raise InputError(f"{where}: {fault['msg'].removeprefix('Value error, ')}") from None
+    return Draft(decision, {**files, place / f"{name}.yaml": _as_yaml(fields)})
+
+
+def _check_name(place: Path, name: str) -> None:
+    try:
+        TypeAdapter(values.Name).validate_python(name)
+    except ValidationError as error:
+        raise InputError(str(error.errors()[0]["ctx"]["error"])) from None
+    for path in place.glob("*.[yY]*[lL]"):
+        if path.stem.casefold() == name.casefold():
+            fix = f"choose another name, or run logitgate certify {path.stem}"
+            raise InputError(f"{path} exists", fix)
+
+
+def _labels(data: bytes, source: Cases) -> tuple[dict[str, str], list[str]]:
+    """Returns the columns that need naming, and each label in its commonest spelling."""
+    given = source.columns.model_dump(exclude_none=True)
+    known = {key: [given[key]] if key in given else usual for key, usual in _HEADINGS.items()}
+    each = {f"{key} {heading}": [heading] for key in known for heading in known[key]}
+    wanted = ColumnNames({**known, **each}, list(known))
+    rows = read_records(data, source.source, wanted, sheet=source.sheet, encoding=source.encoding)
+    found = {key: _heading(key, known[key], rows, source.source) for key in known}
+    if fold(found["state"]) == fold(found["label"]):
+        raise InputError("the state and the label are the same column", "name two columns")
+    if any(isinstance(row.get("label"), list | dict) for _, row in rows):
+        raise InputError(
+            f"some labels in {source.source} are lists or objects", "give each row one"
+        )
+    labels: dict[str, str] = {}
+    for label, _ in Counter(cell(row.get("label")) for _, row in rows).most_common():
+        labels.setdefault(fold(label), label)
+    labels.pop("", None)
+    if not 2 <= len(labels) <= MAX_OPTIONS:
+        raise InputError(
+            f'the column "{found["label"]}" has {len(labels):,} different labels, and a decision '
+            f"takes 2 to {MAX_OPTIONS} options",
+            "name another column with --label-column, or merge rare labels",
+        )
+    named = {key: heading for key, heading in found.items() if heading != key}
+    return given | named, [label for _, label in sorted(labels.items())]
+
+
+def _heading(key: str, headings: Sequence[str], rows: Sequence[TableRow], name: str) -> str:
+    """Returns the one heading that a column has here. logitgate's own heading wins over others."""
+    present = [it for it in headings if any(f"{key} {it}" in row for _, row in rows)]
+    if not present:
+        raise InputError(f"{name} holds no cases", "add a row for each, with its state and label")
+    if present[1:] and present[0] != key:
+        options = " and ".join(f'"{heading}"' for heading in present)
+        raise InputError(f"in {name}, the {key} could be {options}", f"choose with --{key}-column")
+    return present[0]
+
+
+def _option(label: str) -> dict[str, Any]:
+    abstain = {"abstain": True} if fold(label) in _NOTHING_FITS else {}
+    return {"id": label, "description": label.replace("_", " ").strip() or label, **abstain}
+
+
+def _as_yaml(fields: Mapping[str, Any]) -> bytes:
+    text = yaml.safe_dump(
+        dict(fields), sort_keys=False, allow_unicode=True, default_flow_style=None, width=1 << 16
+    )
+    return f"# yaml-language-server: $schema=../schemas/decision.json\n{text}".encode()

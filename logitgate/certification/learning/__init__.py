@@ -1,0 +1,1 @@
+"""Learns a decision's head from its teaching cases, and scores other cases with that head."""

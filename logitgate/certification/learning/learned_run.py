@@ -1,0 +1,107 @@
+"""Finds or fits a learned decision's head, and scores the cases that did not teach it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from logitgate.certification.cases import Case, row_fields
+from logitgate.certification.journal import JournalEntry
+from logitgate.certification.learning.record import HASH_DIGITS, taught_hashes
+from logitgate.certification.learning.sensing import Sensor
+from logitgate.certification.learning.teaching import Course, teach, teaching_hash
+from logitgate.certification.probes import PROBES
+from logitgate.certification.scoring import collect
+from logitgate.errors import InputError
+from logitgate.evidence.heads import UnreadableHeadError, head_path, read_head
+from logitgate.evidence.runs import Run, RunHeader, ScorerIdentity
+from logitgate.manifest import Decision
+from logitgate_adapter.decisions import NamedDecision
+from logitgate_adapter.head import Head
+from logitgate_adapter.head_file import unpack
+from logitgate_adapter.wire import parse_row
+from logitgate_build.progress import Progress
+
+
+def committed_head(
+    folder: Path, name: str, decision: Decision, origin: ScorerIdentity
+) -> Head | None:
+    """Loads the head in the manifest's folder that fits this wording and model, if there is one."""
+    file = read_head(folder, name, decision, origin.sha256, origin.prompt)
+    try:
+        return Head(file) if file else None
+    except ValueError as error:
+        path = head_path(folder, name, origin.sha256, origin.prompt)
+        raise UnreadableHeadError(path, str(error)) from None
+
+
+def current_head(
+    sensor: Sensor,
+    folder: Path,
+    name: str,
+    decision: Decision,
+    teaching: Sequence[Case],
+    progress: Progress,
+) -> tuple[Head, bytes | None]:
+    """Returns the committed head if these cases taught it, and otherwise a new one and its file."""
+    wanted = teaching_hash(teaching)
+    with suppress(UnreadableHeadError):
+        head = committed_head(folder, name, decision, sensor.origin)
+        if head and head.info.teaching == wanted:
+            return head, None
+    course = course_of(sensor, decision.named(name), teaching)
+    progress("Learning", 0, len(course.cases))
+    file = teach(course, sensor.origin, wanted)
+    return Head(unpack(file)), file
+
+
+def course_of(sensor: Sensor, decision: NamedDecision, teaching: Sequence[Case]) -> Course:
+    read = [pair for pair in zip(teaching, sensor.sense(teaching), strict=True) if pair[1]]
+    if teaching and not read:
+        code = sensor.asked[sensor.key(teaching[0].row)].error
+        raise InputError(
+            f"{sensor.origin.model} refuses every teaching case ({code})",
+            "use an embedding model such as minilm-l6, which has no need to read the options",
+        )
+    if len({case.label for case, _ in read}) < 2:
+        raise InputError(
+            f"the {len(read):,} cases that teach {decision.name} have fewer than two labels",
+            "add labelled cases, or leave learn out until there are some",
+        )
+    return Course(decision, [case for case, _ in read], [item for _, item in read if item])
+
+
+def untaught(head: Head, cases: Sequence[Case]) -> list[Case]:
+    known = taught_hashes(head)
+    return [case for case in cases if case.must_pass or case.hash[:HASH_DIGITS] not in known]
+
+
+def score_with_head(
+    sensor: Sensor, head: Head, decision: NamedDecision, cases: Sequence[Case]
+) -> Run:
+    """Scores cases as a server with this head would. The probes' states go through the head too."""
+    rows = [parse_row({**probe, **row_fields(decision)}) for probe in PROBES]
+    probes = [Case(row=row, hash="", label="") for row in rows]
+    answers = []
+    for case, sensed in zip([*probes, *cases], sensor.sense([*probes, *cases]), strict=True):
+        answer = sensor.asked.get(sensor.key(case.row), JournalEntry())
+        if sensed:
+            logits, familiarity = head.read(sensed.features, sensed.letters)
+            answer = replace(
+                answer,
+                logits=tuple(logits),
+                familiarity=familiarity,
+                unknown_share=sensed.unknown_share,
+            )
+        answers.append(answer)
+    header = RunHeader(
+        title=decision.name,
+        origin=sensor.origin,
+        option_ids=tuple(option.id for option in decision.options),
+        probes={row.id: it.logits for row, it in zip(rows, answers, strict=False) if it.logits},
+        head=head.sha256,
+    )
+    timed = list(sensor.asked.values())
+    return collect(
+        header, cases, answers[len(rows) :], timed, sensor.machines, concurrency=sensor.concurrency
+    )

@@ -1,0 +1,114 @@
+"""Measures what more labels would gain, and how a baseline without any model does."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from logitgate.certification.cases import Case
+from logitgate.certification.learning.teaching import Course, Floats
+from logitgate.certification.learning.tfidf import tfidf
+from logitgate.certification.scoring import MAX_TEXT_CHARS
+from logitgate.certification.statistics.calibration import fit_temperature
+from logitgate.certification.statistics.metrics import Rate, risk_curve
+from logitgate.certification.statistics.regression import (
+    FOLDS,
+    CrossValidation,
+    Labels,
+    Lessons,
+    fit,
+)
+from logitgate.certification.statistics.threshold import (
+    LEARNED_CANDIDATES,
+    NEVER,
+    Split,
+    find_threshold,
+)
+from logitgate.evidence.looks import delta_of
+from logitgate.evidence.runs import CertificationTerms
+from logitgate_adapter.prompts import state_text
+
+_SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
+_CURVE_PENALTY = 0.1
+"""The penalty of the learning curve if no head was chosen, so that it shows when one would help."""
+_BASELINE_PENALTY = 0.03
+_BASELINE_VALIDATED = 1000
+"""The baseline is slow to fit, so it runs only as many folds as it takes to score this many."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """A point of the learning curve, which is measured on the teaching cases, out of fold."""
+
+    cases: int
+    """How many cases taught."""
+    accuracy: float
+    coverage: float
+    """The most that could be automated within max_error. A certificate allows somewhat less."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """How TF-IDF does if it learns from the same cases, and is certified on the same ones."""
+
+    accuracy: Rate
+    coverage: float
+
+
+@dataclass(frozen=True)
+class Study:
+    curve: Sequence[Step]
+    baseline: Baseline | None
+
+
+def study(
+    course: Course, penalty: float | None, held_out: Sequence[Case], terms: CertificationTerms
+) -> Study:
+    validation, curve = CrossValidation(course.lessons), []
+    for share in _SHARES:
+        logits = validation.logits(penalty or _CURVE_PENALTY, share=share)
+        part = _split(course, logits / fit_temperature(logits, course.labels), course.labels, terms)
+        risks = risk_curve(part.confidence, part.wrong)
+        coverage = risks.coverage[risks.risk <= terms.max_error].max(initial=0)
+        taught = round(share * len(course.cases) * (FOLDS - 1) / FOLDS)
+        curve.append(Step(taught, float(1 - part.wrong.mean()), float(coverage)))
+    return Study(curve, _baseline(course, held_out, terms) if held_out else None)
+
+
+def _baseline(course: Course, held_out: Sequence[Case], terms: CertificationTerms) -> Baseline:
+    def texts(cases: Sequence[Case]) -> list[str]:
+        return [state_text(case.row.state)[:MAX_TEXT_CHARS] for case in cases]
+
+    ids = [option.id for option in course.decision.options]
+    labels = np.array([ids.index(case.label) for case in held_out], np.intp)
+    matrices = tfidf(texts(course.cases), texts(held_out), len(ids))
+    teaching, held = (
+        Lessons(matrix, np.zeros((len(right), len(ids)), np.float32), right)
+        for matrix, right in zip(matrices, (course.labels, labels), strict=True)
+    )
+    validation = CrossValidation(teaching)
+    folds = min(FOLDS, math.ceil(FOLDS * _BASELINE_VALIDATED / len(teaching)))
+    scored = validation.folds < folds
+    logits = validation.logits(_BASELINE_PENALTY, folds=folds)[scored]
+    temperature = fit_temperature(logits, course.labels[scored])
+    tested = held.logits(fit(teaching, _BASELINE_PENALTY)).astype(np.float64)
+    part = _split(course, tested / temperature, labels, terms)
+    trial = find_threshold(
+        _split(course, logits / temperature, course.labels[scored], terms),
+        part,
+        terms.max_error,
+        {},
+        delta=delta_of(1),
+        candidates=LEARNED_CANDIDATES,
+    )
+    coverage = trial.automated.cases / len(part) if trial.passes else 0.0
+    return Baseline(Rate(int((~part.wrong).sum()), len(part)), coverage)
+
+
+def _split(course: Course, calibrated: Floats, labels: Labels, terms: CertificationTerms) -> Split:
+    ids, choices = np.array([it.id for it in course.decision.options]), calibrated.argmax(axis=1)
+    confidence = softmax(calibrated, axis=1).max(axis=1)
+    confidence[np.isin(ids[choices], terms.abstain)] = NEVER
+    return Split(confidence, choices != labels, ids[labels])

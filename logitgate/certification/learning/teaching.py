@@ -1,0 +1,174 @@
+"""Fits a head. Every setting is chosen by cross-validation on the teaching cases alone."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_softmax
+
+from logitgate.certification.cases import Case, CaseSet
+from logitgate.certification.learning import record
+from logitgate.certification.learning.feature_cache import Sensed
+from logitgate.certification.split import holds_out
+from logitgate.certification.statistics.calibration import fit_temperature
+from logitgate.certification.statistics.regression import (
+    FOLDS,
+    MIN_CASES_PER_OPTION,
+    CrossValidation,
+    Labels,
+    Lessons,
+    fit,
+)
+from logitgate.evidence.runs import ScorerIdentity
+from logitgate_adapter.decisions import NamedDecision, short_hash
+from logitgate_adapter.features import UNIT
+from logitgate_adapter.head_file import Array, HeadInfo, pack
+
+PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
+UNFAMILIAR_SHARE = 0.02
+"""The share of the teaching cases that count as unfamiliar, which sets the guard's cut-off."""
+
+Floats = NDArray[np.float64]
+
+
+def teaching_cases(cases: CaseSet) -> list[Case]:
+    """Returns the cases and examples that teach, in an order that no file's order can change."""
+    drawn = [it for it in cases.cases if it.drawn and not holds_out(it.hash, learned=True)]
+    return sorted([*drawn, *cases.examples], key=lambda case: case.hash)
+
+
+def teaching_hash(cases: Sequence[Case]) -> str:
+    return short_hash(json.dumps([[case.row.state, case.label, case.drawn] for case in cases]))
+
+
+@dataclass(frozen=True)
+class Course:
+    """The teaching cases that the model could read, with their features."""
+
+    decision: NamedDecision
+    cases: Sequence[Case]
+    sensed: Sequence[Sensed]
+
+    @cached_property
+    def labels(self) -> Labels:
+        places = {option.id: place for place, option in enumerate(self.decision.options)}
+        return np.array([places[case.label] for case in self.cases], np.intp)
+
+    @cached_property
+    def features(self) -> NDArray[np.float32]:
+        return np.array([item.features for item in self.sensed], np.float32)
+
+    @cached_property
+    def letter_weight(self) -> float:
+        """The inverse of the temperature that suits the letters alone, or 0 if there are none."""
+        letters = np.array([item.letters for item in self.sensed])
+        return 1 / fit_temperature(letters, self.labels) if letters.size else 0.0
+
+    @cached_property
+    def scaling(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The mean and the divisor of each feature, which make a row of about length 1."""
+        spread = self.features.std(axis=0)
+        floor = 0.1 * np.median(spread) + 1  # A feature that barely varies is mostly rounding.
+        return self.features.mean(axis=0), (spread + floor) * math.sqrt(len(spread))
+
+    @cached_property
+    def lessons(self) -> Lessons:
+        mean, divisor = self.scaling
+        offsets = np.zeros((len(self.cases), len(self.decision.options)), np.float32)
+        if self.letter_weight:
+            offsets += self.letter_weight * np.array([item.letters for item in self.sensed])
+        return Lessons((self.features - mean) / divisor, offsets, self.labels)
+
+
+def teach(course: Course, origin: ScorerIdentity, teaching: str) -> bytes:
+    """Returns the file of the best head. `teaching` is the hash of the cases that were offered."""
+    validation, options = CrossValidation(course.lessons), len(course.decision.options)
+    penalty, logits = _choose_penalty(course, validation)
+    weights = np.zeros((course.features.shape[1] + 1, options), np.float32)
+    if penalty is not None:
+        weights = fit(course.lessons, penalty)
+    temperature = fit_temperature(logits, course.labels)
+    familiarity = _familiarity(course, validation.folds)
+    drawn = np.array([case.drawn for case in course.cases])
+    typical = familiarity[drawn] if drawn.any() else familiarity
+    info = HeadInfo(
+        model_sha256=origin.sha256 or "",
+        prompt=origin.prompt or "",
+        decision_version=course.decision.version,
+        teaching=teaching,
+        penalty=penalty,
+        letter_weight=course.letter_weight,
+        temperature=temperature,
+        min_familiarity=round(float(np.quantile(typical, UNFAMILIAR_SHARE)), 4),
+    )
+    arrays = {
+        **_in_integers(weights, *course.scaling),
+        "centroids": np.rint(_centroids(course.features, course.labels, options)).astype("<i2"),
+        **record.arrays(course.cases, course.labels, logits / temperature, familiarity),
+    }
+    stored = {name: Array(it.dtype.str, it.shape, it.tobytes()) for name, it in arrays.items()}
+    return pack(info, stored)
+
+
+def _choose_penalty(course: Course, validation: CrossValidation) -> tuple[float | None, Floats]:
+    """Returns the penalty with the least log loss out of fold, and the logits that it gave there.
+
+    None stands for no head at all, which only a model with letters can choose.
+    """
+
+    def loss(logits: Floats) -> float:
+        log_shares = log_softmax(logits / fit_temperature(logits, course.labels), axis=1)
+        return float(-log_shares[np.arange(len(logits)), course.labels].mean())
+
+    best: tuple[float, float | None, Floats] = (math.inf, None, np.zeros(0))
+    if course.letter_weight:
+        letters = course.lessons.offsets.astype(np.float64)
+        best = (loss(letters), None, letters)
+    previous = math.inf
+    for penalty in PENALTIES:
+        found = loss(logits := validation.logits(penalty))
+        if found < best[0]:
+            best = (found, penalty, logits)
+        if found > previous and penalty < 1:  # Weaker penalties only overfit more, and are slow.
+            break
+        previous = found
+    return best[1:]
+
+
+def _in_integers(
+    weights: NDArray[np.float32], mean: NDArray[np.float32], divisor: NDArray[np.float32]
+) -> dict[str, NDArray[Any]]:
+    """Rewrites weights to apply to unscaled features, as integers with a scale for each option."""
+    direct = (weights[:-1] / divisor[:, None]).T.astype(np.float64)
+    scale = np.abs(direct).max(axis=1) / UNIT
+    whole = np.rint(direct / np.where(scale, scale, 1)[:, None])
+    bias = weights[-1] - whole @ mean * scale
+    return {
+        "weights": whole.astype("<i2"),
+        "scale": scale.astype("<f8"),
+        "bias": bias.astype("<f8"),
+    }
+
+
+def _centroids(features: NDArray[np.float32], labels: Labels, options: int) -> Floats:
+    """Returns each option's mean features. They are zeros if they would reveal too few states."""
+    centroids = np.zeros((options, features.shape[1]))
+    for option in np.flatnonzero(np.bincount(labels, minlength=options) >= MIN_CASES_PER_OPTION):
+        centroids[option] = features[labels == option].mean(axis=0)
+    return centroids
+
+
+def _familiarity(course: Course, folds: NDArray[np.intp]) -> Floats:
+    """Returns each case's cosine to the nearest centroid of the other folds."""
+    familiarity = np.zeros(len(folds))
+    for fold in range(FOLDS):
+        own, options = folds == fold, len(course.decision.options)
+        centroids = _centroids(course.features[~own], course.labels[~own], options)
+        centroids /= np.maximum(np.linalg.norm(centroids, axis=1, keepdims=True), 1)
+        familiarity[own] = (course.features[own] @ centroids.T).max(axis=1) / UNIT
+    return familiarity

@@ -1,0 +1,124 @@
+"""Says what a team can do next. All of it comes from the fitting or teaching cases.
+
+Advice from the held-out cases would spoil them: correcting only the labels there that the model
+disputes, for one, would forge a certificate.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from logitgate.certification.certify import Certification
+from logitgate.certification.learning.record import HASH_DIGITS
+from logitgate.certification.learning.study import Study
+from logitgate.certification.scoring import MAX_TEXT_CHARS
+from logitgate.evidence.runs import Scored
+from logitgate_adapter.prompts import state_text
+
+MAX_CONFUSIONS = 15
+MAX_SUSPECTS = 25
+_NAMES_SHOWN = 8
+_SMALL_GAIN = 0.02
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """Two options that are taken for each other, in either direction."""
+
+    options: tuple[str, str]
+    errors: int
+    cases: int
+    """How many cases have either label."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A case whose label the model disputes."""
+
+    case: Scored
+    confidence: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    confusions: Sequence[Confusion]
+    suspects: Sequence[Suspect]
+    study: Study | None
+
+    @property
+    def outlook(self) -> str | None:
+        """Says in a sentence what more labels would gain, from the end of the learning curve."""
+        if not self.study:
+            return None
+        *_, half, whole = self.study.curve
+        found = (
+            f"Going from {half.cases:,} to {whole.cases:,} teaching cases moved the accuracy by "
+            f"{(whole.accuracy - half.accuracy) * 100:+.1f} points, and the share that could be "
+            f"automated by {(whole.coverage - half.coverage) * 100:+.1f}."
+        )
+        if max(whole.accuracy - half.accuracy, whole.coverage - half.coverage) < _SMALL_GAIN:
+            return f"{found} More cases would teach little, though they would tighten the test."
+        return f"{found} Doubling them again would probably gain somewhat less than that."
+
+    def without_text(self) -> "Advice":
+        bare = [replace(it, case=replace(it.case, text=None)) for it in self.suspects]
+        return replace(self, suspects=bare)
+
+
+def advise(certification: Certification) -> Advice:
+    certificate = certification.certificate
+    labels = Counter(case.label for case in certificate.fit_cases)
+    wrong = [
+        Suspect(case, judged.confidence)
+        for case in certificate.fit_cases
+        if not case.right and (judged := case.judged(certificate.policy, ()))
+    ]
+    pairs = Counter(tuple(sorted([it.case.label, it.case.choice or ""])) for it in wrong)
+    wrong.sort(key=lambda suspect: -suspect.confidence)
+    return Advice(
+        confusions=[
+            Confusion((first, second), errors, labels[first] + labels[second])
+            for (first, second), errors in pairs.most_common(MAX_CONFUSIONS)
+        ],
+        suspects=_with_text(wrong[:MAX_SUSPECTS], certification),
+        study=certification.study,
+    )
+
+
+def warnings(certification: Certification) -> Iterator[str]:
+    """Yields the ways in which a certificate may say less than it seems to, with their remedies."""
+    run, fit = certification.run, certification.certificate.fit_cases
+    assert run.header.terms
+    terms = run.header.terms
+    yield from certification.cases.warnings if certification.cases else ()
+    labelled = {case.label for case in (*run.sample, *fit)}
+    safe = {*(case.label for case in fit if case.right), *terms.max_miss, *terms.abstain}
+    if missed := [it for it in run.header.option_ids if it in labelled - safe]:
+        yield (
+            f"No fitting case of {listed(missed)} was recognised. max_error does not protect a "
+            "rare option, so give it a max_miss if missing it is costly."
+        )
+    if not terms.abstain:
+        yield (
+            "No option has abstain: true, so a state that fits none can still be automated. Add "
+            "such an option, with cases."
+        )
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _with_text(suspects: Sequence[Suspect], certification: Certification) -> list[Suspect]:
+    """Finds the ids and text of teaching cases, which a head's file knows only by their hashes."""
+    if not (certification.head and (cases := certification.cases)):
+        return list(suspects)
+    rows = {
+        it.hash[:HASH_DIGITS]: it.row for it in (*cases.examples, *cases.cases) if not it.must_pass
+    }
+    return [
+        replace(it, case=replace(it.case, id=row.id, text=state_text(row.state)[:MAX_TEXT_CHARS]))
+        for it in suspects
+        if (row := rows.get(it.case.hash))
+    ]

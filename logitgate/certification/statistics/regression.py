@@ -1,0 +1,90 @@
+"""Multinomial logistic regression with an L2 penalty, on a dense or a sparse matrix."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+FOLDS = 5
+MIN_CASES_PER_OPTION = 3
+"""An option with fewer cases learns no weights, as they would be one state's features."""
+
+Labels = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """The cases to learn from, with one row for each."""
+
+    inputs: Any
+    """A float32 matrix, whose rows are of about length 1."""
+    offsets: NDArray[np.float32]
+    """The logits that each case starts from, and to which a strong penalty falls back."""
+    labels: Labels
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: NDArray[Any]) -> "Lessons":
+        return Lessons(self.inputs[rows], self.offsets[rows], self.labels[rows])
+
+    def logits(self, weights: NDArray[Any]) -> NDArray[np.float32]:
+        """Applies weights that have a column for each option, and the biases as their last row."""
+        return np.asarray(self.inputs @ weights[:-1] + weights[-1] + self.offsets)
+
+
+def fit(
+    lessons: Lessons, penalty: float, start: NDArray[np.float32] | None = None
+) -> NDArray[np.float32]:
+    """Returns the weights that minimise the summed log loss plus `penalty` / 2 times their squares.
+
+    The loss is convex, so `start` changes only how long the search takes.
+    """
+    count, options = lessons.offsets.shape
+    shape, rows = (lessons.inputs.shape[1] + 1, options), np.arange(count)
+    too_rare = np.bincount(lessons.labels, minlength=options) < MIN_CASES_PER_OPTION
+
+    def loss(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        log_shares = log_softmax(lessons.logits(flat.reshape(shape).astype(np.float32)), axis=1)
+        surplus = np.exp(log_shares)
+        surplus[rows, lessons.labels] -= 1
+        slope = np.vstack([lessons.inputs.T @ surplus, surplus.sum(axis=0)])
+        slope[:-1, too_rare] = 0
+        total = penalty / 2 * (flat @ flat) - log_shares[rows, lessons.labels].sum(dtype=np.float64)
+        return total / count, (slope.ravel() + penalty * flat) / count
+
+    first = np.zeros(shape) if start is None else start.astype(np.float64)
+    first[:-1, too_rare] = 0
+    if not count:
+        return first.astype(np.float32)
+    limits = {"maxiter": 200, "maxcor": 6, "ftol": 1e-5, "gtol": 1e-7}
+    found = minimize(loss, first.ravel(), jac=True, method="L-BFGS-B", options=limits)
+    return np.asarray(found.x.reshape(shape), np.float32)
+
+
+class CrossValidation:
+    """Scores each case with weights that were learned from the cases of the other folds."""
+
+    def __init__(self, lessons: Lessons) -> None:
+        self._lessons = lessons
+        self.folds = np.empty(len(lessons), np.intp)
+        """Each case's fold. The cases of an option are dealt out in turn."""
+        self.folds[np.argsort(lessons.labels, kind="stable")] = np.arange(len(lessons)) % FOLDS
+        self._latest: dict[int, NDArray[np.float32]] = {}
+
+    def logits(self, penalty: float, *, share: float = 1, folds: int = FOLDS) -> NDArray[Any]:
+        """Returns the logits of the cases in the first `folds` folds, and zeros for the rest.
+
+        Each fold learns from the first `share` of the other folds' cases.
+        """
+        lessons = self._lessons
+        logits = np.zeros(lessons.offsets.shape)
+        for fold in range(folds):
+            others, own = np.flatnonzero(self.folds != fold), np.flatnonzero(self.folds == fold)
+            taken = lessons[others[: round(share * len(others))]]
+            self._latest[fold] = weights = fit(taken, penalty, self._latest.get(fold))
+            logits[own] = lessons[own].logits(weights)
+        return logits

@@ -1,0 +1,122 @@
+"""`logitgate new`"""
+
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from logitgate.cli import options
+from logitgate.cli.display import progress_display, say
+from logitgate.cli.evidence import flags
+from logitgate.errors import InputError
+
+DEFAULT_MODEL = "minilm-l6"
+_DEFAULT_SOURCE = "hf://sentence-transformers/all-MiniLM-L6-v2"
+
+
+def new(
+    name: Annotated[str, Argument(help="The name of the new decision.")],
+    file: Annotated[str, Argument(help="Labelled cases: CSV, TSV, JSONL or xlsx, here or in S3.")],
+    state_column: flags.StateColumn = None,
+    label_column: flags.LabelColumn = None,
+    model: Annotated[
+        str, Option(metavar="NAME", help="The model of the manifest to learn on.")
+    ] = DEFAULT_MODEL,
+    max_error: Annotated[
+        str, Option(metavar="SHARE", help="The share of automated answers that may be wrong.")
+    ] = "5%",
+    question: options.Question = None,
+    id_column: flags.IdColumn = None,
+    group_column: flags.GroupColumn = None,
+    sheet: flags.Sheet = None,
+    encoding: flags.Encoding = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="The HTML report. [default: reports/NAME.html]")
+    ] = None,
+    no_text: flags.NoText = False,
+    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    as_json: options.Json = False,
+) -> None:
+    """Draft a decision from a labelled FILE, learn and certify it here, and say what to do next."""
+    from logitgate.certification.case_sets import decision_cases
+    from logitgate.certification.certify import certify
+    from logitgate.certification.draft import draft
+    from logitgate.certification.report.findings import of_certification
+    from logitgate.cli.evidence.output import Output
+    from logitgate.cli.targets import CommandTarget
+    from logitgate.manifest import Cases, Columns, load_decision, load_model
+    from logitgate.manifest.load import load_models
+    from logitgate.terminal import printable
+
+    if model == DEFAULT_MODEL and model not in load_models(manifests):
+        fix = f"add it with logitgate pin {model} {_DEFAULT_SOURCE}"
+        raise InputError(f"the manifest has no model {model}", fix)
+    load_model(manifests, model)
+    if not file.strip():
+        raise InputError("give a file of labelled cases")
+    named = {"state": state_column, "label": label_column, "id": id_column, "group": group_column}
+    source = Cases(
+        source=file,
+        columns=Columns(**{key: text for key, text in named.items() if text and text.strip()}),
+        sheet=sheet or None,
+        encoding=encoding or None,
+    )
+    settings = {"max_error": max_error.strip()} | ({"question": question} if question else {})
+    drafted = draft(manifests, name, source, settings)
+    report = report or manifests.parent / "reports" / f"{name}.html"
+    output = Output(report=report, no_text=no_text, as_json=as_json)
+    output.check([Path(file), *drafted.files])
+    # The file is checked where the user has it, so that a message names the lines to mend.
+    assert drafted.decision.cases
+    where = file if source.remote else str(Path(file).absolute())
+    original = drafted.decision.cases.model_copy(update={"source": where})
+    cases = decision_cases(manifests, name, drafted.decision.model_copy(update={"cases": original}))
+    say(printable(f"Found {len(cases.cases):,} cases of {len(drafted.decision.options)} options"))
+    target = CommandTarget(manifests=manifests, model=model)
+    try:
+        drafted.write()
+        decision = load_decision(manifests, name)
+        with closing(target.connect()) as transport, progress_display(unit="rows") as progress:
+            result = certify(
+                transport,
+                manifests,
+                name,
+                decision,
+                cases=cases,
+                progress=progress,
+                with_study=True,
+            )
+    except BaseException:  # Without the draft, the same command can be run again.
+        drafted.remove()
+        raise
+    *copy, definition = drafted.files
+    saved = {"decision": definition, **dict(zip(["cases"], copy, strict=False))}
+    saved |= {"evidence": result.save(manifests), "head": result.head_path(manifests)}
+    steps = _next_steps(manifests, name, model, passed=result.verdict.exit_status == 0)
+    findings = of_certification(result)
+    output.write(replace(findings, fields={**findings.fields, "next": steps}), saved)
+    if not as_json:
+        print(f"\n{steps}")
+    raise typer.Exit(result.verdict.exit_status)
+
+
+def _next_steps(manifests: Path, name: str, model: str, *, passed: bool) -> str:
+    if not passed:
+        return (
+            "Next, add cases or edit the decision's file, and then run:\n\n"
+            f"  logitgate certify {name} --model {model} --report reports/{name}.html"
+        )
+    return (
+        f"Next, add these lines under endpoints in {manifests / 'environments/dev.yaml'}, and in "
+        "each other\nenvironment that is to serve the decision:\n\n"
+        "  router:\n"
+        f"    model: {model}\n"
+        "    runtime: cpu\n"
+        "    instances: [ml.c6i.xlarge]\n"
+        f"    decisions: ['{name}']\n\n"
+        "Then certify it on that instance type, where this machine's evidence does not count:\n\n"
+        f"  logitgate certify {name} --each-pool --in dev"
+    )
