@@ -25,7 +25,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test rehearse check setup setup-deploy lock schemas test-oldest gpu-check
 .PHONY: $(STORIES:%=rehearse-%) rehearse-rest plug-ins base-system
-.PHONY: accuracy bench bench-clients bench-evidence bench-synthesis
+.PHONY: accuracy bench bench-clients bench-embedding bench-evidence bench-learning bench-synthesis
 
 demo: setup
 	@$(BIN)/python scripts/demo.py '$(MODEL)'
@@ -106,6 +106,12 @@ bench: setup
 
 bench-evidence: setup
 	$(BIN)/python -m benchmarks.evidence $(ARGS)
+
+bench-learning: setup
+	$(BIN)/python -m benchmarks.learning $(ARGS)
+
+bench-embedding: setup
+	$(BIN)/python -m benchmarks.embedding $(ARGS)
 
 bench-clients: setup
 	$(BIN)/python -m benchmarks.clients $(ARGS)

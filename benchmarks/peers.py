@@ -61,32 +61,37 @@ def fresh_context_peer(gguf: Path, threads: int) -> Iterator[Peer]:
 
 
 @contextmanager
+def llama_server(tools: Path, gguf: Path, threads: int, flags: Sequence[str]) -> Iterator[str]:
+    """Gives its URL, once it is ready."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    address, url = ["--host", "127.0.0.1", "--port", port], f"http://127.0.0.1:{port}"
+    command = [tools / "llama-server", "--model", gguf, "--threads", threads, *address, *flags]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(list(map(str, command)), stdout=quiet, stderr=quiet) as server:
+        try:
+            with loopback_client(url) as http:
+                while not _healthy(http):
+                    if server.poll() is not None:
+                        raise RuntimeError(f"llama-server did not start: {command}")
+                    time.sleep(0.2)
+            yield url
+        finally:
+            server.terminate()
+
+
+@contextmanager
 def llama_server_peer(
     tools: Path, gguf: Path, threads: int, flags: Sequence[str]
 ) -> Iterator[Peer]:
     """Through the chat route, to which AWS's image maps /invocations, for one token's scores."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    address = ["--host", "127.0.0.1", "--port", port]
-    command = [tools / "llama-server", "--model", gguf, "--threads", threads, *address, *flags]
-    quiet = subprocess.DEVNULL
-    with (
-        subprocess.Popen(list(map(str, command)), stdout=quiet, stderr=quiet) as server,
-        loopback_client(f"http://127.0.0.1:{port}") as http,
-    ):
+    with llama_server(tools, gguf, threads, flags) as url, loopback_client(url) as http:
 
         def score(rows: Rows) -> int:
             replies = [http.post("/v1/chat/completions", json=_chat(row)) for row in rows]
             return sum(reply.raise_for_status().json()["timings"]["prompt_n"] for reply in replies)
 
-        try:
-            while not _healthy(http):
-                if server.poll() is not None:
-                    raise RuntimeError(f"llama-server did not start: {command}")
-                time.sleep(0.2)
-            yield score
-        finally:
-            server.terminate()
+        yield score
 
 
 def llama_bench_rate(tools: Path, gguf: Path, threads: int, *, repack: bool) -> float:

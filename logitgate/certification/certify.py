@@ -81,14 +81,19 @@ class Certification:
         """
         header = self.run.header
         path = store.evidence_path(folder, header.title, header.origin)
-        if header.look and self.certificate.could_pass:
-            looks = Looks.read(folder, header.title)
-            looks.record(header.look, path.stem, passed=self.verdict is Conclusion.PASS)
+        if self.record(looks := Looks.read(folder, header.title), path.stem):
             looks.write(folder, header.title)
         if self.new_head:
             write_whole(self.head_path(folder), self.new_head)
         write_run(path, self._evidence())
         return path
+
+    def record(self, looks: Looks, evidence: str) -> bool:
+        """Counts this look, unless it had too few cases to pass. Returns whether it was counted."""
+        if not ((look := self.run.header.look) and self.certificate.could_pass):
+            return False
+        looks.record(look, evidence, passed=self.verdict is Conclusion.PASS)
+        return True
 
     def head_path(self, folder: Path) -> Path:
         header = self.run.header
@@ -163,7 +168,7 @@ def certify(
             replace(scored, key=row_key(case.row)[:KEY_DIGITS])
             for case, scored in zip(cases.cases, scoring.run.cases, strict=True)
         ]
-        found = _certification(Run(scoring.run.header, keyed), decision, terms, looks, None)
+        found = certification_of(Run(scoring.run.header, keyed), decision, terms, looks, None)
         return replace(found, repeats=cases.repeats, cases=cases, reused=len(known))
 
     if flip_cases:
@@ -175,7 +180,7 @@ def certify(
     tested = [it for it in cases.cases if not it.drawn or holds_out(it.hash, learned=True)]
     run = score_with_head(sensor, head, named, tested)
     _require_one_scorer(sensor.origin, run)
-    found = _certification(run, decision, terms, looks, head)
+    found = certification_of(run, decision, terms, looks, head)
     if with_study:
         course = course_of(sensor, named, teaching)
         progress("Measuring the learning curve and a baseline", 0, len(teaching))
@@ -198,7 +203,7 @@ def recertify(
         certificate = assess(run, terms, stored_temperature=evidence.policy.temperature)
         least = decision.min_coverage
         return Certification(run=run, certificate=certificate, min_coverage=least, repeats=0)
-    return _certification(run, decision, terms, looks, head)
+    return certification_of(run, decision, terms, looks, head)
 
 
 def scored_evidence(folder: Path, name: str, decision: Decision) -> list[store.Evidence]:
@@ -215,9 +220,10 @@ def look_id(run: Run, terms: CertificationTerms) -> str:
     return short_hash(json.dumps([terms.decision_version, terms.abstain, model, cases]))
 
 
-def _certification(
+def certification_of(
     run: Run, decision: Decision, terms: CertificationTerms, looks: Looks, head: Head | None
 ) -> Certification:
+    """Judges a scored run as the next of these looks, or as the earlier one that it repeats."""
     earlier = run.header.policy
     header = run.header.model_copy(update={"terms": terms, "look": looks.look(look_id(run, terms))})
     certificate = assess(

@@ -11,7 +11,24 @@ DATA = Path(os.getenv("LOGITGATE_DATA") or Path(__file__).parents[3] / "shared" 
 
 Case = tuple[dict[str, Any], str]
 """A row, and the id of the right option."""
+Labelled = tuple[str, str]
+"""A text and its label."""
 
+TWELVE_INTENTS = (
+    "balance_not_updated_after_bank_transfer",
+    "card_arrival",
+    "card_delivery_estimate",
+    "declined_card_payment",
+    "declined_transfer",
+    "failed_transfer",
+    "pending_card_payment",
+    "pending_top_up",
+    "pending_transfer",
+    "top_up_failed",
+    "top_up_reverted",
+    "transfer_not_received_by_recipient",
+)
+"""Intents of Banking77 that are easily taken for one another."""
 _INTENTS = {
     "card_arrival": "A card that was ordered has not arrived",
     "exchange_rate": "Asks about currency exchange rates",
@@ -43,6 +60,11 @@ def banking77(path: Path) -> Iterator[Case]:
         for number, case in enumerate(csv.DictReader(file)):
             row = _row(str(number), case["state"], "What does the customer need?", _INTENTS)
             yield row, case["label"]
+
+
+def all_of_banking77() -> list[Labelled]:
+    with (DATA / "banking77/train.csv").open(encoding="utf-8", newline="") as file:
+        return [(row["text"], row["category"]) for row in csv.DictReader(file)]
 
 
 def _row(id: str, state: Any, question: str, options: dict[str, str]) -> dict[str, Any]:

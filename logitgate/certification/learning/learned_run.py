@@ -12,6 +12,7 @@ from logitgate.certification.learning.sensing import Sensor
 from logitgate.certification.learning.teaching import Course, teach, teaching_hash
 from logitgate.certification.probes import PROBES
 from logitgate.certification.scoring import collect
+from logitgate.certification.statistics.regression import one_blas_thread
 from logitgate.errors import InputError
 from logitgate.evidence.heads import UnreadableHeadError, head_path, read_head
 from logitgate.evidence.runs import Run, RunHeader, ScorerIdentity
@@ -51,7 +52,8 @@ def current_head(
             return head, None
     course = course_of(sensor, decision.named(name), teaching)
     progress("Learning", 0, len(course.cases))
-    file = teach(course, sensor.origin, wanted)
+    with one_blas_thread():
+        file = teach(course, sensor.origin, wanted)
     return Head(unpack(file)), file
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ from logitgate.certification.statistics.regression import (
     Labels,
     Lessons,
     fit,
+    one_blas_thread,
 )
 from logitgate.certification.statistics.threshold import (
     LEARNED_CANDIDATES,
@@ -66,6 +68,12 @@ class Study:
 def study(
     course: Course, penalty: float | None, held_out: Sequence[Case], terms: CertificationTerms
 ) -> Study:
+    with one_blas_thread(), ThreadPoolExecutor(1) as beside:
+        baseline = beside.submit(_baseline, course, held_out, terms) if held_out else None
+        return Study(_curve(course, penalty, terms), baseline.result() if baseline else None)
+
+
+def _curve(course: Course, penalty: float | None, terms: CertificationTerms) -> list[Step]:
     validation, curve = CrossValidation(course.lessons), []
     for share in _SHARES:
         logits = validation.logits(penalty or _CURVE_PENALTY, share=share)
@@ -74,7 +82,7 @@ def study(
         coverage = risks.coverage[risks.risk <= terms.max_error].max(initial=0)
         taught = round(share * len(course.cases) * (FOLDS - 1) / FOLDS)
         curve.append(Step(taught, float(1 - part.wrong.mean()), float(coverage)))
-    return Study(curve, _baseline(course, held_out, terms) if held_out else None)
+    return curve
 
 
 def _baseline(course: Course, held_out: Sequence[Case], terms: CertificationTerms) -> Baseline:
@@ -93,7 +101,7 @@ def _baseline(course: Course, held_out: Sequence[Case], terms: CertificationTerm
     scored = validation.folds < folds
     logits = validation.logits(_BASELINE_PENALTY, folds=folds)[scored]
     temperature = fit_temperature(logits, course.labels[scored])
-    tested = held.logits(fit(teaching, _BASELINE_PENALTY)).astype(np.float64)
+    tested = held.logits(fit(teaching, _BASELINE_PENALTY, validation.latest[0])).astype(np.float64)
     part = _split(course, tested / temperature, labels, terms)
     trial = find_threshold(
         _split(course, logits / temperature, course.labels[scored], terms),

@@ -1,18 +1,25 @@
 """Multinomial logistic regression with an L2 penalty, on a dense or a sparse matrix."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+from threadpoolctl import threadpool_limits
+
+from logitgate_adapter.threads import default_threads
 
 FOLDS = 5
 MIN_CASES_PER_OPTION = 3
 """An option with fewer cases learns no weights, as they would be one state's features."""
 
 Labels = NDArray[np.intp]
+one_blas_thread = partial(threadpool_limits, 1, user_api="blas")
+"""Within this context, a fit has the same bits on any number of cores, and is faster too."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,8 @@ class CrossValidation:
         self.folds = np.empty(len(lessons), np.intp)
         """Each case's fold. The cases of an option are dealt out in turn."""
         self.folds[np.argsort(lessons.labels, kind="stable")] = np.arange(len(lessons)) % FOLDS
-        self._latest: dict[int, NDArray[np.float32]] = {}
+        self.latest: dict[int, NDArray[np.float32]] = {}
+        """Each fold's newest weights, from which its next fit starts."""
 
     def logits(self, penalty: float, *, share: float = 1, folds: int = FOLDS) -> NDArray[Any]:
         """Returns the logits of the cases in the first `folds` folds, and zeros for the rest.
@@ -82,9 +90,13 @@ class CrossValidation:
         """
         lessons = self._lessons
         logits = np.zeros(lessons.offsets.shape)
-        for fold in range(folds):
+
+        def score(fold: int) -> None:
             others, own = np.flatnonzero(self.folds != fold), np.flatnonzero(self.folds == fold)
             taken = lessons[others[: round(share * len(others))]]
-            self._latest[fold] = weights = fit(taken, penalty, self._latest.get(fold))
+            self.latest[fold] = weights = fit(taken, penalty, self.latest.get(fold))
             logits[own] = lessons[own].logits(weights)
+
+        with ThreadPoolExecutor(default_threads()) as pool:
+            list(pool.map(score, range(folds)))
         return logits

@@ -1,0 +1,167 @@
+"""`make bench-embedding`: a learned decision's speed over HTTP, as ratios within one run."""
+
+import argparse
+import csv
+import json
+import os
+import random
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from http.client import HTTPConnection
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from benchmarks.llama_build import build_llama
+from benchmarks.peers import llama_server
+from benchmarks.verdicts import Verdicts
+from logitgate.models.laptop import fetch_model
+from logitgate_adapter.threads import default_threads
+from tests.support.datasets import DATA, all_of_banking77, banking77
+from tests.support.onnx import OnnxMiniLm
+from tests.support.processes import ROOT, logitgate, serve
+
+MODEL = "minilm-l6"
+ROUNDS = 7
+ROWS = 200
+SETTINGS = [
+    ["--parallel", str(slots), "--ctx-size", str(512 * slots), "--flash-attn", attention]
+    for slots in (1, 8)
+    for attention in ("on", "off")
+]
+"""The settings of llama-server to try. Each number of callers is judged against the best."""
+
+Rival = Callable[[Sequence[str], int], None]
+"""Answers every text, with this many callers at once."""
+
+
+def over_http(url: str, route: str, body: Callable[[str], object]) -> Rival:
+    """The callers use http.client, which leaves nearly all of the cores' time to the server."""
+
+    def answer(texts: Sequence[str], callers: int) -> None:
+        unsent = iter(texts)
+
+        def call(_: int) -> None:
+            with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
+                for text in unsent:
+                    sent = json.dumps(body(text)).encode()
+                    connection.request("POST", route, sent, {"Content-Type": "application/json"})
+                    reply = connection.getresponse()
+                    assert (reply.read(), reply.status)[1] == 200
+
+        with ThreadPoolExecutor(callers) as pool:
+            list(pool.map(call, range(callers)))
+
+    return answer
+
+
+def in_process(onnx: OnnxMiniLm) -> Rival:
+    def answer(texts: Sequence[str], callers: int) -> None:
+        with ThreadPoolExecutor(callers) as pool:
+            list(pool.map(onnx.embed, texts))
+
+    return answer
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """Holds this thread, and the threads and processes that it starts, to one core."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def rates(
+    rivals: Mapping[str, Rival], texts: Sequence[str], callers: int
+) -> dict[str, list[float]]:
+    """Each rival's rows a second in each round. They take turns, since a machine's speed drifts."""
+    found: dict[str, list[float]] = {name: [] for name in rivals}
+    for number in range(ROUNDS + 1):
+        drawn = random.Random(number).sample(texts, ROWS)
+        for name, rival in rivals.items():
+            some = drawn[: ROWS // 10] if name == "flan-t5-base" or not number else drawn
+            time.sleep(0.3)  # The last rival's threads stop spinning.
+            started = time.perf_counter()
+            rival(some, callers)
+            if number:  # The first round warms up.
+                found[name].append(len(some) / (time.perf_counter() - started))
+    return found
+
+
+def judge(verdicts: Verdicts, found: Mapping[str, list[float]], other: str, target: float) -> None:
+    ratio = statistics.median(a / b for a, b in zip(found["logitgate"], found[other], strict=True))
+    ours, theirs = (statistics.median(found[name]) for name in ("logitgate", other))
+    verdicts.at_least(
+        f"against {other}"[:45], ratio, target, f"({ours:.0f} and {theirs:.1f} a second)"
+    )
+
+
+def with_decision(folder: Path) -> Path:
+    """Returns manifests with `intent`, which has learned all 77 intents from 3,000 rows."""
+    manifests = shutil.copytree(ROOT / "manifests", folder / "manifests")
+    with (folder / "export.csv").open("w", encoding="utf-8", newline="") as file:
+        rows = random.Random(0).sample(all_of_banking77(), 3000)
+        csv.writer(file).writerows([("state", "label"), *rows])
+    logitgate("new", "intent", "export.csv", cwd=folder).check_returncode()
+    return manifests
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.parse_args()
+    if not DATA.is_dir():
+        parser.error(f"the public labelled data is not in {DATA}; see docs/performance.md")
+    prefix, verdicts, threads = build_llama(), Verdicts(), default_threads()
+    os.environ["LOGITGATE_LLAMA_CPP"] = str(prefix)
+    texts = [text for text, _ in all_of_banking77()]
+    six, _ = next(banking77(DATA / "banking77/six-intents.csv"))
+    with ExitStack() as stack:
+        manifests = with_decision(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        gguf = fetch_model(manifests, MODEL).gguf
+
+        def ours(model: str, row: Mapping[str, object]) -> Rival:
+            url = stack.enter_context(serve("--model", model, "--manifests", manifests)).url
+            return over_http(url, "/invocations", lambda text: {"decision": {**row, "state": text}})
+
+        learned = partial(ours, MODEL, {"id": "1", "name": "intent"})
+        rivals = {"logitgate": learned(), "flan-t5-base": ours("flan-t5-base", six)}
+        for flags in SETTINGS:
+            started = llama_server(prefix / "lib", gguf, threads, ["--embeddings", *flags])
+            rivals[f"llama-server {' '.join(flags[:2] + flags[4:])}"] = over_http(
+                stack.enter_context(started),
+                "/v1/embeddings",
+                lambda text: {"input": text, "encoding_format": "base64"},
+            )
+        with on_one_core():
+            confined = learned()
+
+        def one_core(texts: Sequence[str], callers: int) -> None:
+            with on_one_core():
+                confined(texts, callers)
+
+        for callers, target in ((1, 1.1), (8, 0.95)):
+            more = {"ONNX": in_process(OnnxMiniLm(threads if callers == 1 else 1))}
+            more |= {"one core": one_core} if callers > 1 else {}
+            found = rates(rivals | more, texts, callers)
+            typical = {name: statistics.median(rounds) for name, rounds in found.items()}
+            print(f"{callers} at a time, on {threads} cores, in rows a second:")
+            for name, rate in typical.items():
+                print(f"  {name:<46}{rate:.1f}")
+            best = max((it for it in found if "llama-server" in it), key=typical.__getitem__)
+            judge(verdicts, found, best, target)
+            judge(verdicts, found, "flan-t5-base", 20)
+        judge(verdicts, found, "one core", 0.85 * threads)
+    return int(verdicts.missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
