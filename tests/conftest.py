@@ -13,7 +13,7 @@ from moto.server import ThreadedMotoServer
 from logitgate.models import laptop
 from tests.support.datasets import DATA
 from tests.support.file_server import FileServer
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, logitgate
 from tests.support.qwen import random_qwen
 from tests.support.sagemaker_runtime import SageMakerRuntime
 
@@ -39,6 +39,7 @@ GROUPS = {
     "cdk": ("stacks/", "pipeline/", "operations/test_permissions.py"),
     "adapter": ("adapter/",),
     "clients": ("clients/",),
+    "learning": ("learning/",),
 }
 """The tests of a group share costly fixtures, so one worker runs them. The longest are first."""
 
@@ -143,3 +144,24 @@ def causal():
 @pytest.fixture(scope="session")
 def encoder_decoder():
     return laptop.fetch_model(ROOT / "manifests", "flan-t5-base")
+
+
+@pytest.fixture(scope="session")
+def embedding():
+    return laptop.fetch_model(ROOT / "manifests", "minilm-l6")
+
+
+@pytest.fixture(scope="session")
+def learned_once(embedding, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("learned")
+    shutil.copytree(ROOT / "manifests", folder / "manifests")
+    cases = ROOT / "manifests/decisions/route-ticket.csv"
+    ran = logitgate("new", "triage", cases, "--max-error", "15%", cwd=folder)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return folder / "manifests"
+
+
+@pytest.fixture
+def learned(learned_once, tmp_path):
+    """The shipped manifests and `triage`, which minilm-l6 has learned from the example's cases."""
+    return shutil.copytree(learned_once, tmp_path / "manifests")

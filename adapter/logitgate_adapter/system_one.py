@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, NoReturn
 
 from logitgate_adapter.errors import Code, RequestError, quoted
+from logitgate_adapter.wire import LETTERS as LETTERS  # It was released here too.
 from logitgate_adapter.wire import (
     MAX_OPTIONS,
     MAX_ROWS,

@@ -22,7 +22,7 @@ def test_it_treats_unknown_options_and_bad_rows_as_the_real_server_does(server):
         with client:
             verdict = client.decide("route-ticket", "Refund my charge.", known_options=["access"])
             assert (verdict.action, verdict.reason) == (Action.REVIEW, "unknown_option")
-            with pytest.raises(BadRequestError, match="2-16 entries"):
+            with pytest.raises(BadRequestError, match="2-255 entries"):
                 client.ask("state", "Which?", {"only": "One"})
 
 

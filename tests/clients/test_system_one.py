@@ -82,10 +82,10 @@ def test_the_sdk_retries_a_busy_endpoint_and_not_a_bad_question(server, runtime,
         assert (
             client.system_one(state=STATE, questions=QUESTIONS).answers.keys() == QUESTIONS.keys()
         )
-    many = {"q": {"type": "choice", "criteria": dict.fromkeys(map(str, range(17)))}}
+    many = {"q": {"type": "choice", "criteria": dict.fromkeys(map(str, range(256)))}}
     with (
         on_sagemaker(runtime, endpoint="real") as client,
-        pytest.raises(sdk.TypeSafeUnprocessableEntityError, match="1 to 16 entries, not 17"),
+        pytest.raises(sdk.TypeSafeUnprocessableEntityError, match="1 to 255 entries, not 256"),
     ):
         client.system_one(state=STATE, questions=many)
     assert len(runtime.requests) == 3

@@ -128,7 +128,7 @@ def count_twice(path):
         (count_twice, "holds a case twice"),
         (lambda path: path.write_bytes(path.read_bytes()[:-300]), "edited, added or lost"),
         (lambda path: path.write_text("<<<<<<< HEAD\n" + path.read_text()), "not a saved run"),
-        (lambda path: edit(path, '"version": 1', '"version": 9'), "needs a newer logitgate"),
+        (lambda path: edit(path, '"version": 2', '"version": 9'), "needs a newer logitgate"),
     ],
 )
 def test_damaged_evidence_is_inconsistent(folder, damage, cause):

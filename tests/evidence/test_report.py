@@ -8,11 +8,13 @@ from playwright.sync_api import sync_playwright
 
 from logitgate.certification.certify import certify
 from logitgate.certification.comparison import compare
+from logitgate.certification.learning import sensing
 from logitgate.certification.report.findings import of_certification, of_comparison, of_run
 from logitgate.certification.report.html import render
 from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity
 from logitgate.manifest import load_decision
 from tests.support.scripted import ScriptedScorer, served, write_decision
+from tests.support.word_counter import WordCounter, labelled, write_learned
 
 MARKUP = '</p></title><script>document.title="x"</script><img src=x><b>{{ 7 * 7 }}</b>"\'&amp;'
 
@@ -69,7 +71,8 @@ def test_a_certificates_report_shows_what_was_measured(show, folder):
     across = (box["x"] + box["width"] / 2 - frame["x"]) / frame["width"]
     assert across == pytest.approx(certificate.coverage, abs=0.01)
     assert box["y"] > frame["y"]  # Below max_error.
-    assert page.locator("#mistakes em").count() == certificate.step.automated.errors > 0
+    listed = set(page.locator("#mistakes .state").all_inner_texts())
+    assert listed and listed <= {case.text for case in certificate.fit_cases if not case.right}
     page.set_viewport_size({"width": 1280, "height": 800})
     assert top_left(page, "#reliability")[0] == top_left(page, "#risk")[0]
 
@@ -114,3 +117,17 @@ def test_text_can_be_left_out(run, folder, tmp_path):
         run("certify", "route", "--url", url, "--report", "bare.html", "--no-text")
     full, bare = ((tmp_path / name).read_text() for name in ("full.html", "bare.html"))
     assert "ticket" in full and "ticket" not in bare and "labelled" in bare
+
+
+def test_a_learned_decisions_report_stays_readable_with_150_options(
+    show, manifests, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sensing, "cache_folder", lambda: tmp_path)
+    labels = [MARKUP[:30], *(f"a_rather_long_name_for_intent_number_{n}_" for n in range(149))]
+    write_learned(manifests, labelled(900, labels), labels)
+    page = show(render(of_certification(WordCounter(manifests).certify(with_study=True))))
+    page.set_viewport_size({"width": 1280, "height": 800})
+    assert page.locator("#options td:first-child").count() == 150
+    assert page.locator("#options").bounding_box()["height"] < 800
+    assert page.locator("#confused tr").count() == 15 and page.locator("#curve td").count() == 12
+    assert "TF-IDF baseline" in page.inner_text("#figures") and page.title() == "intent · logitgate"

@@ -14,7 +14,7 @@ from logitgate_build import docker_cli, image
 from logitgate_build.context import image_context, image_tag
 from logitgate_build.docker import headers
 from logitgate_build.errors import BuildError
-from logitgate_build.self_test import check_report, write_model
+from logitgate_build.self_test import check_report, write_embedding_model, write_model
 from tests.support.file_server import Answer
 
 DIGEST = "sha256:" + "d" * 64
@@ -32,7 +32,8 @@ print(json.dumps(call), file=open(os.environ["DOCKER_CALLS"], "a"))
 if sys.argv[1] == "run":
     facts = dict.fromkeys(["llama_cpp_build", "python", "packages"])
     logits = json.loads(os.getenv("SELF_TEST_LOGITS", "[2, -1]"))
-    print(json.dumps({"event": "self_test", "logits": logits, **facts}))
+    features = json.loads(os.getenv("SELF_TEST_FEATURES", "[0.6, -0.8]"))
+    print(json.dumps({"event": "self_test", "logits": logits, "features": features, **facts}))
 if sys.argv[1] == os.getenv("DOCKER_FAILS"):
     sys.exit("#7 error: the cause\\n#7 some closing words")
 """
@@ -74,20 +75,22 @@ def test_a_failed_step_gives_its_cause_and_pushes_nothing(docker_calls, monkeypa
     assert [call["arguments"][0] for call in docker_calls()] == calls.split()
 
 
-def test_an_image_that_scores_wrongly_is_not_pushed(docker_calls, monkeypatch):
-    monkeypatch.setenv("SELF_TEST_LOGITS", "[2, 1]")
-    with pytest.raises(BuildError, match=r"self-test gave the logits \[2, 1\]"):
+@pytest.mark.parametrize("kind", ["logits", "features"])
+def test_an_image_that_scores_wrongly_is_not_pushed(docker_calls, monkeypatch, kind):
+    monkeypatch.setenv(f"SELF_TEST_{kind.upper()}", "[2, 1]")
+    with pytest.raises(BuildError, match=rf"self-test gave the {kind} \[2, 1\]"):
         build()
     assert docker_calls()[-1]["arguments"][0] == "run"
 
 
 def test_the_adapter_passes_the_self_test_on_the_generated_model(tmp_path):
     write_model(tmp_path / "model.gguf")
+    write_embedding_model(tmp_path / "embedding.gguf")
     binding = local_binding()
     places = ["--release", tmp_path, "--binding", binding.folder, "--libraries", binding.libraries]
     command = [sys.executable, "-m", "logitgate_adapter", "self-test", *places]
     output = subprocess.run(command, capture_output=True, text=True).stdout
-    assert "cffi" in check_report(output.splitlines())["packages"], output
+    assert "cffi" in check_report(output.splitlines(), features=True)["packages"], output
 
 
 def test_other_sources_never_take_a_tag():

@@ -107,3 +107,48 @@ def test_a_rollback_builds_nothing_and_the_next_merge_does_not_undo_it(project, 
     assert len(cloud.codebuild.jobs) == builds
     assert "refunds go to shipping" in project.logitgate("prod", "promote", "prod", status=1)
     assert project.logitgate("prod", "history", "prod").count("logitgate-prod-pipeline") == 3
+
+
+def test_a_learned_decision_is_certified_promoted_verified_and_rolled_back(
+    project, cloud, embedding
+):
+    """The same endpoint moves from a prompt to a head, then to another head, and back."""
+
+    def triage(environment):
+        return project.ask(environment, {"decision": {**TICKET, "name": "triage"}})["result"]
+
+    def promote():
+        project.logitgate("dev", "certify", "--all", "--each-pool", "--in", "dev")
+        project.logitgate("dev", "promote", "dev")
+        return triage("dev")
+
+    project.pin(embedding.gguf, "embedding-v1")
+    cases = ROOT / "manifests/decisions/route-ticket.csv"
+    project.logitgate("dev", "new", "triage", cases, "--model", "decider", "--max-error", "20%")
+    assert "nothing in prod serves route-ticket" in project.logitgate(
+        "prod", "gate", "prod", status=1
+    )
+    first = promote()
+    assert "evidence's scores on 3 probes" in project.logitgate("prod", "promote", "prod")
+    assert (triage("prod")["head"], triage("prod")["action"]) == (first["head"], "automate")
+
+    (project.manifests / "decisions/more.csv").write_text(
+        "state,label\nWhere is my box?,shipping\n"
+    )
+    project.edit("decisions/triage.yaml", examples=["more.csv"])
+    assert promote()["head"] != first["head"]
+    project.logitgate("dev", "rollback", "dev")
+    assert triage("dev")["option_logits"] == first["option_logits"]
+
+    stacks, builds = len(cloud.cloudformation.stacks), len(cloud.codebuild.jobs)
+    project.edit("decisions/triage.yaml", max_error="25%")
+    assert "is reused" in project.logitgate(
+        "dev", "certify", "triage", "--each-pool", "--in", "dev"
+    )
+    assert (len(cloud.cloudformation.stacks), len(cloud.codebuild.jobs)) == (stacks, builds)
+
+    def other_weights(reply):
+        reply["result"]["option_logits"][0] += 0.2 * ("head" in reply["result"])
+
+    cloud.sagemaker.tamper = other_weights
+    assert "probe-1 of triage has the logit" in project.logitgate("dev", "promote", "dev", status=1)

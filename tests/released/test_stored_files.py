@@ -59,7 +59,7 @@ def test_manifests_mean_what_they_meant(manifest):
     arm = manifest.environments["all"].endpoints["arm"]
     assert (arm.scaling.most, arm.update.strategy, arm.server.log_text) == (4, "canary", True)
     assert load_pipeline(manifest).repository == "example/decisions"
-    assert terms_of(MANIFESTS, manifest.decisions["route"]).model_dump() == {
+    assert terms_of(MANIFESTS, manifest.decisions["route"]).model_dump(exclude_none=True) == {
         "decision_version": "9736e005166c62b54b6ce7e1741eedd6",
         "cases": "c525abc8817f3f9b1ce185e95d91a3cf",
         "must_pass": "1589bdefbafb4faa83f3d74e0a1e8575",

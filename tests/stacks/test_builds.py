@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 
+import boto3
 import httpx
 import pytest
 
@@ -100,9 +102,18 @@ def dev(synth, manifests, hybrid, aws):
     return dev
 
 
+def publish(folder, address):
+    """What the CDK's command line does with an asset."""
+    bucket, key = address.removeprefix("s3://").split("/")
+    (s3 := boto3.client("s3")).create_bucket(Bucket=bucket)
+    s3.upload_file(shutil.make_archive(folder, "zip", folder), bucket, key)
+
+
 def deploy(assembly, name, request_type="Create"):
     """What the CDK's provider framework does with the handler."""
     properties = assembly.properties(STACK, name)
+    if address := json.loads(properties["Job"]).get("release_zip"):
+        publish(assembly.release_files(STACK, name), address)
     event = {"RequestType": request_type, "RequestId": "1", "ResourceProperties": properties}
     event |= json.loads(json.dumps(await_build.on_event(event)))
     while not (state := await_build.is_complete(event))["IsComplete"]:

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from functools import partial
 
 import pytest
 
@@ -9,6 +10,7 @@ from logitgate.manifest.edit import apply_changes
 from tests.support.processes import ROOT
 
 NEW_PIN = {"source": f"hf://org/repo@{'1' * 40}/m.gguf", "sha256": "2" * 64, "bytes": 1234}
+STAGING = ("ReleasegpuBuild", "ReleasegpuReadDecisions")
 
 
 def simplify(manifests):
@@ -67,14 +69,14 @@ def endpoint(name):
 
 def test_a_new_pin_restages_that_model_alone_and_rebuilds_no_image(changes):
     assert changes("models.yaml", {"models": {"qwen3.5-2b": NEW_PIN}}) == {
-        "prod/Endpoints": {"ReleasegpuBuild", *endpoint("gpu")}
+        "prod/Endpoints": {*STAGING, *endpoint("gpu")}
     }
 
 
 def test_a_pin_that_moves_to_s3_adds_only_its_own_grant(changes):
     assert changes("models.yaml", {"models": {"qwen3.5-2b": {"source": "s3://mine/m.gguf"}}}) == {
         "prod/Endpoints": {
-            "ReleasegpuBuild",
+            *STAGING,
             "ReleasegpuReadSource",
             "RecordEntry",
             *endpoint("gpu"),
@@ -84,7 +86,7 @@ def test_a_pin_that_moves_to_s3_adds_only_its_own_grant(changes):
 
 def test_a_new_base_image_rebuilds_that_runtime_alone(changes):
     assert changes("runtimes.yaml", {"runtimes": {"cuda": {"digest": "sha256:" + "3" * 64}}}) == {
-        "prod/Endpoints": {"ImagecudaBuild", "ReleasegpuBuild", *endpoint("gpu")}
+        "prod/Endpoints": {"ImagecudaBuild", *STAGING, *endpoint("gpu")}
     }
 
 
@@ -106,3 +108,27 @@ def test_removing_the_last_gpu_endpoint_keeps_every_export_and_repository(change
     assert endpoint("gpu") <= found["prod/Endpoints"] and endpoint("cpu") & found[
         "prod/Endpoints"
     ] == {"RecordEntry"}
+
+
+def test_a_new_wording_or_head_replaces_only_the_fleets_that_serve_it(synth, learned):
+    (learned / "environments/staging.yaml").unlink()
+    (learned / "environments/prod.yaml").unlink()
+    router = {"model": "minilm-l6", "runtime": "cpu", "instances": ["ml.c6i.xlarge"]}
+    apply_changes(learned / "environments/dev.yaml", {"endpoints": {"router": router}})
+
+    def fleets_replaced_by(edit):
+        before = synth(learned).templates["dev/Endpoints"]["Resources"]
+        edit()
+        after = synth(learned).templates["dev/Endpoints"]["Resources"]
+        return {name for name in touched(before, after) if name.endswith("Config")}
+
+    files = synth(learned, nag=True).release_files("dev/Endpoints", "ReleaserouterBuild")
+    [head], [shipped] = learned.glob("heads/triage/*"), files.glob("heads/*")
+    assert shipped.read_bytes() == head.read_bytes()
+    reworded = partial(apply_changes, learned / "decisions/route-ticket.yaml", {"question": "Who?"})
+    assert fleets_replaced_by(reworded) == {"EndpointcpuConfig"}
+    other = head.read_bytes()[:-1] + bytes([head.read_bytes()[-1] ^ 1])
+    assert fleets_replaced_by(partial(head.write_bytes, other)) == {"EndpointrouterConfig"}
+    head.write_bytes(other[:-9])
+    with pytest.raises(SystemExit, match="is not a whole head"):
+        synth(learned)

@@ -3,7 +3,6 @@ import os
 import shutil
 import subprocess
 import sys
-from base64 import b64decode
 from pathlib import Path
 
 import pytest
@@ -48,7 +47,9 @@ def test_a_model_takes_its_image_by_digest_and_its_release_uncompressed(shipped)
         "CompressionType": "None",
     }
     assert model["EnableNetworkIsolation"] is True and "ModelName" not in model
-    assert json.loads(b64decode(json.loads(staging["Job"])["release_base64"]))["device"] == "cuda"
+    files = shipped.release_files("prod/Endpoints", "ReleasegpuBuild")
+    assert json.loads((files / "release.json").read_bytes())["device"] == "cuda"
+    assert "Which team" not in json.dumps(shipped.templates) and "base64" not in staging["Job"]
 
 
 def test_builds_run_in_turn_after_their_grants_and_before_the_models(shipped):

@@ -55,6 +55,11 @@ class Assembly:
             for resource in _as_list(statement["Resource"])
         }
 
+    def release_files(self, stack: str, build: str) -> Path:
+        """The folder of the asset that holds a release's release.json and heads."""
+        address = json.loads(self.properties(stack, build)["Job"])["release_zip"]
+        return self.folder / f"asset.{Path(address).stem}"
+
     def _resolve(self, value: Any, stack: str, known: Mapping[str, str]) -> Any:
         def lookup(function: str, argument: Any) -> Any:
             if function == "Ref":

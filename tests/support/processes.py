@@ -42,14 +42,14 @@ class ServerProcess:
 
 @contextmanager
 def server_process(
-    *command: object, env: Mapping[str, str] | None = None
+    *command: object, env: Mapping[str, str] | None = None, log: list[str] | None = None
 ) -> Iterator[ServerProcess]:
     """Runs a command that serves on a port of its choice, from when it is ready."""
     arguments = list(map(str, command))
     with subprocess.Popen(arguments, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True) as child:
         assert child.stdout
-        # A full pipe would block the server, so its log is read and dropped.
-        drain = threading.Thread(target=all, args=[child.stdout])
+        # A full pipe would block the server, so its log is read, and dropped unless it is wanted.
+        drain = threading.Thread(target=all if log is None else log.extend, args=[child.stdout])
         try:
             ready = json.loads(child.stdout.readline() or "{}")
             assert ready.get("event") == "ready", f"the server did not start: {ready}"
@@ -62,8 +62,8 @@ def server_process(
 
 
 @contextmanager
-def serve(*options: object) -> Iterator[ServerProcess]:
-    with server_process(*LOGITGATE, "serve", "--port", 0, *options) as server:
+def serve(*options: object, log: list[str] | None = None) -> Iterator[ServerProcess]:
+    with server_process(*LOGITGATE, "serve", "--port", 0, *options, log=log) as server:
         yield server
 
 

@@ -44,7 +44,7 @@ def problems(folder):
 
 
 def test_the_shipped_manifests_hold_the_promised_models_and_endpoints():
-    small = {"flan-t5-base", "smollm2-135m"}
+    small = {"flan-t5-base", "smollm2-135m", "minilm-l6"}
     assert set(SHIPPED.models) == {"qwen3.5-4b", "qwen3.5-2b", "qwen3.5-0.8b", *small}
     endpoints = {name: list(env.endpoints) for name, env in SHIPPED.environments.items()}
     assert endpoints == {"dev": ["cpu"], "staging": ["cpu", "gpu"], "prod": ["cpu", "gpu"]}

@@ -1,0 +1,167 @@
+"""Heads in the adapter, and a prompted model's features."""
+
+import asyncio
+import hashlib
+import json
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from logitgate.bulk.sample_rows import words
+from logitgate.models.laptop import local_binding
+from logitgate_adapter.decisions import DecisionPolicy, NamedDecision
+from logitgate_adapter.engine import Task
+from logitgate_adapter.errors import StartupError
+from logitgate_adapter.features import from_base64
+from logitgate_adapter.head import Head, load_heads
+from logitgate_adapter.head_file import Array, HeadInfo, pack, unpack
+from logitgate_adapter.release import Release
+from logitgate_adapter.scorer import Scorer
+from logitgate_adapter.service import Service
+from logitgate_adapter.settings import Settings
+from logitgate_adapter.telemetry import Telemetry
+from logitgate_adapter.wire import Option, parse_row
+from tests.support.rows import finish, row, score
+
+RELEASE = Release(model="m", source="s", sha256="a" * 64, bytes=1, prompt="plain-v1")
+
+
+def decision_of(count):
+    options = tuple(Option(f"o{number}", f"thing {number}") for number in range(count))
+    return NamedDecision(name="many", question="Which?", options=options)
+
+
+def head_for(release, decision, width, **changes):
+    draw, count = np.random.default_rng(0), len(decision.options)
+    arrays = {
+        "weights": draw.integers(-32767, 32767, (count, width)).astype("<i2"),
+        "centroids": draw.integers(-999, 999, (count, width)).astype("<i2"),
+        "scale": np.full(count, 1e-8),
+        "bias": draw.normal(size=count),
+    }
+    info = HeadInfo(
+        model_sha256=release.sha256,
+        prompt=release.prompt,
+        decision_version=decision.version,
+        teaching="",
+        penalty=1,
+        letter_weight=0.5,
+        temperature=1,
+        min_familiarity=0,
+    )
+    stored = {name: Array(it.dtype.str, it.shape, it.tobytes()) for name, it in arrays.items()}
+    return pack(replace(info, **changes), stored)
+
+
+def with_head(release, decision, data, folder, **changes):
+    (path := folder / "head").write_bytes(data)
+    decision = replace(decision, head=hashlib.sha256(data).hexdigest(), **changes)
+    return replace(release, decisions=(decision,)), {decision.head: path}
+
+
+def test_a_heads_sums_are_exact():
+    head = Head(unpack(head_for(RELEASE, decision_of(3), 8192)))
+    features = np.random.default_rng(1).integers(-32767, 32767, 8192).astype("<i2")
+    sums = [sum(map(int.__mul__, it, features.tolist())) for it in head.arrays["weights"].tolist()]
+    expected = np.array(sums) * 1e-8 + head.arrays["bias"] + 0.5 * np.array([1, 2, 3])
+    assert head.read(features, [1, 2, 3]).logits == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("info", "damage", "cause"),
+    [
+        ({"model_sha256": "b" * 64}, None, "another model"),
+        ({"prompt": "embedding-v1"}, None, "another model or prompt"),
+        ({"decision_version": "other"}, None, "another question"),
+        ({}, lambda path: path.unlink(), "not in the release's folder"),
+        ({}, lambda path: path.write_bytes(path.read_bytes()[:-1]), "not a whole head"),
+        ({}, lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\1"), "has sha256"),
+        ({}, lambda path: path.write_bytes(b"version https://git-lfs"), "not a whole head"),
+    ],
+)
+def test_a_head_that_is_not_the_releases_stops_the_start(tmp_path, info, damage, cause):
+    decision = decision_of(3)
+    release, files = with_head(RELEASE, decision, head_for(RELEASE, decision, 4, **info), tmp_path)
+    if damage:
+        damage(tmp_path / "head")
+    with pytest.raises(StartupError, match=f"the head of many .*{cause}"):
+        load_heads(release, files, 4)
+
+
+def test_a_policy_for_another_head_stops_the_start(tmp_path):
+    decision = decision_of(3)
+    policy = DecisionPolicy(hardware="L4", temperature=1, threshold=0.5, tested=())
+    data = head_for(RELEASE, decision, 4)
+    release, files = with_head(RELEASE, decision, data, tmp_path, policies=(policy,))
+    (path := tmp_path / "release.json").write_text(release.to_json())
+    assert Release.read(path) == release and json.loads(release.to_json())["version"] == 3
+    with pytest.raises(StartupError, match="not the one that was certified"):
+        load_heads(release, files, 4)
+
+
+@pytest.mark.parametrize(("kind", "count"), [("hybrid", 17), ("embedding", 255)])
+def test_the_server_answers_as_the_head_does_on_the_features_and_logs_five(
+    request, tmp_path, kind, count
+):
+    model, decision, log = request.getfixturevalue(kind), decision_of(count), []
+    options = [{"id": it.id, "description": it.description} for it in decision.options]
+
+    def ask(release, body, heads=None):
+        scorer = Scorer(local_binding(), model.gguf, release, Settings(), heads=heads)
+        with closing(Service(scorer, Settings(), Telemetry(log.append, log_text=True))) as service:
+            return asyncio.run(service.answer(json.dumps(body).encode()))
+
+    plain = row(state="Hello", question="Which?", options=options)
+    [sensed] = ask(model.release, {"features": [plain]})["features"]
+    features = from_base64(sensed["features"])
+    data = head_for(model.release, decision, len(features))
+    release, files = with_head(model.release, decision, data, tmp_path)
+    named = {"id": "1", "name": "many", "state": "Hello"}
+    result = ask(release, {"decision": named}, files)["result"]
+    expected = Head(unpack(data)).read(features, sensed["letter_logits"])
+    assert (result["option_logits"], result["familiarity"]) == expected
+    line = json.loads(log[-1])
+    assert line["option_logits"] == sorted(result["option_logits"], reverse=True)[:5]
+    assert (line["option_ids"][0], line["option_count"]) == (result["choice"], count)
+    assert len(line["options"]) == 5 and sensed["features"] not in "".join(log)
+
+
+@pytest.mark.parametrize("kind", ["hybrid", "causal", "encoder_decoder"])
+def test_features_move_no_other_rows_logits_and_do_not_depend_on_reuse(request, load, kind):
+    model, fields = request.getfixturevalue(kind), {"state": words(60)}
+
+    def featured(scorer):
+        task = Task(scorer.prompts.build(parse_row(row(**fields)), features=True))
+        return finish(scorer, task).scores
+
+    scorer = load(model, threads=2)
+    before, first = score(scorer, **fields).scores, featured(scorer)
+    assert score(scorer, **fields).scores == before
+    second = featured(load(model, threads=1, cache_mb=0))
+    assert (first.logits, first.features.tolist()) == (second.logits, second.features.tolist())
+    assert first.logits == pytest.approx(before.logits, abs=0.5)
+
+
+@pytest.mark.parametrize("kind", ["causal", "encoder_decoder"])
+def test_a_real_vocabulary_has_a_token_for_each_of_255_options(scorers, kind):
+    options = [{"id": str(number), "description": "x"} for number in range(255)]
+    prompts = scorers[kind].prompts
+    text = prompts.render(parse_row(row(options=options)))
+    letters = list(prompts._letters_for(parse_row(row(options=options))))
+    assert letters[:26] == list("ABCDEFGHIJKLMNOPQRSTUVWXYZ") and len(set(letters)) == 255
+    assert letters[-1] in text
+
+
+def test_255_options_are_answered_without_a_head_on_every_route(start):
+    running, names = start(max_tokens=8192), [str(number) for number in range(255)]
+    options = [{"id": name, "description": "x"} for name in names]
+    result = running.post(decision=row(options=options)).json()["result"]
+    assert result["option_ids"] == names and len(set(result["answer_token_ids"])) == 255
+    asked = {
+        "state": "Hi",
+        "questions": {"q": {"type": "choice", "criteria": dict.fromkeys(names)}},
+    }
+    answer = running.http.post("/v1/systemone", json=asked).json()["answers"]["q"]
+    assert list(answer["probabilities"]) == names

@@ -1,0 +1,139 @@
+"""`logitgate new`, and the other commands on the decision that it makes, with real weights."""
+
+import csv
+import gzip
+import json
+
+import pytest
+
+from logitgate.client import Action, Client
+from logitgate.manifest import load_decision
+from tests.support.processes import ROOT, serve
+from tests.support.scripted import ScriptedScorer, served
+from tests.support.word_counter import labelled, write_rows
+
+MODEL = ("--model", "minilm-l6")
+ROWS = labelled(24)
+
+
+def report(ran):
+    assert ran.stdout, ran.stderr
+    return json.loads(ran.stdout)
+
+
+def test_an_export_becomes_a_decision_with_the_lines_that_serve_it(run, manifests, tmp_path):
+    with (ROOT / "manifests/decisions/route-ticket.csv").open(encoding="utf-8") as file:
+        rows = [(row["state"], row["label"].upper()) for row in csv.DictReader(file)]
+    rows[0] = (rows[0][0], f" {rows[0][1].lower()} ")
+    with (tmp_path / "Export.CSV").open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([["March"], ["Message", "Team"], *rows])
+    found = report(ran := run("new", "triage", "Export.CSV", "--max-error", "15%", "--json"))
+    assert ran.returncode == 0 and found["coverage"] > 0.5 and found["tfidf"]["accuracy"]["total"]
+    options = load_decision(manifests, "triage").options
+    assert [(it.id, it.abstain) for it in options if it.id < "S"] == [
+        ("ACCESS", False),
+        ("BILLING", False),
+        ("NONE", True),
+    ]
+    assert "TF-IDF baseline" in (tmp_path / "reports/triage.html").read_text()
+    with (manifests / "environments/dev.yaml").open("a") as file:
+        file.write(found["next"].split("\n\n")[1] + "\n")
+    warnings = report(run("validate", "--json"))["warnings"]
+    assert [it for it in warnings if "triage" in it] == [
+        f"nothing in {name} serves triage; list it under an endpoint's decisions, and certify it "
+        "on that endpoint's model"
+        for name in ("prod", "staging")
+    ]
+
+
+def test_labels_that_yaml_would_misread_stay_as_they_are(run, manifests, tmp_path):
+    labels = ["no", "007", "1e3", "null", "a: b #c", "*", "日本"]
+    lines = [json.dumps({"text": text, "label": label}) for text, label in labelled(42, labels)]
+    (tmp_path / "x.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+    ran = run("new", "odd", "x.jsonl.gz", "--no-text")
+    assert ran.returncode in (1, 3) and "logitgate certify odd --model minilm-l6" in ran.stdout
+    decision = load_decision(manifests, "odd")
+    assert {it.id for it in decision.options} == set(labels)
+    assert decision.cases.source == "odd.jsonl.gz"
+    assert "please" not in ran.stdout + (tmp_path / "reports/odd.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "flags", "message"),
+    [
+        (("a", "b"), ROWS, [], "--state-column"),
+        (("text", "team", "topic"), [(*row, "x") for row in ROWS], [], 'be "team" and "topic"'),
+        (("text", "label"), [(text, "one") for text, _ in ROWS], [], "has 1 different labels"),
+        (("text", "label"), [(f"t{n}", n) for n in range(256)], [], "takes 2 to 255"),
+        (("text", "label"), [*ROWS, ("more", "")], [], "x.csv:26: this has no label"),
+        (("text", "label"), ROWS, ["--max-error", "5"], "write one like 0.05"),
+        (("text", "label"), ROWS, ["--model", "minilm"], 'did you mean "minilm-l6"'),
+        (("text", "label"), ROWS, ["--report", "x.csv"], "write to another file"),
+        (("text", "label"), [("a", "x"), ("b", "y")], [], "fewer than two labels"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing(
+    run, manifests, tmp_path, header, rows, flags, message
+):
+    write_rows(tmp_path / "x.csv", rows, header)
+    before = sorted(manifests.rglob("*"))
+    ran = run("new", "intent", "x.csv", *flags)
+    assert ran.returncode == 2 and message in ran.stderr
+    assert sorted(manifests.rglob("*")) == before
+
+
+@pytest.mark.parametrize(("name", "message"), [("Route-Ticket", "exists"), ("../x", "not a name")])
+def test_a_name_that_is_taken_or_unfit_is_refused(run, manifests, name, message):
+    ran = run("new", name, "manifests/decisions/route-ticket.csv")
+    assert ran.returncode == 2 and message in ran.stderr
+
+
+def test_the_server_clients_and_audit_agree_with_the_evidence(run, learned, tmp_path):
+    certified = report(run("certify", "triage", *MODEL, "--out", "run", "--json"))
+    cases = [json.loads(line) for line in (tmp_path / "run").read_text().splitlines()[1:]]
+    rows = [{"id": case["id"], "name": "triage", "state": case["text"]} for case in cases]
+    with serve(*MODEL, "--manifests", learned, log=(log := [])) as server:
+        with Client.for_url(server.url) as client:
+            verdicts = client.decide_many(rows)
+            strange = client.decide("triage", "Ω ∮ ⊕ ∇ ∂ ⊗")
+        [step] = report(
+            run("bench", "--url", server.url, "--rates", 5, "--seconds", 0.4, "--json")
+        )["steps"]
+        prompted = run(
+            "decide",
+            "--decision",
+            "route-ticket",
+            "--url",
+            server.url,
+            ROOT / "examples/tickets.jsonl",
+        )
+    assert [it.result["option_logits"] for it in verdicts] == [case["logits"] for case in cases]
+    assert sum(it.action is Action.AUTOMATE for it in verdicts) == certified["automated"]["cases"]
+    assert "unfamiliar_state" in {it.reason for it in verdicts} and strange.action != "automate"
+    assert step["answered"] == step["calls"] > 0
+    assert "has learned no head" in prompted.stdout + prompted.stderr
+    (tmp_path / "log").write_text("".join(log[: len(rows)]))
+    write_rows(
+        tmp_path / "outcomes", [(case["id"], case["label"]) for case in cases], ("id", "label")
+    )
+    audited = report(run("audit", "triage", "outcomes", "--log", "log", "--json"))
+    assert (audited["verdict"], audited["drift"][0]["drifted"]) == ("pass", [])
+    assert audited["actions"]["automate"]["overturned"]["count"] == certified["automated"]["errors"]
+
+
+def test_eval_and_compare_count_only_cases_that_taught_neither_side(run, learned, tmp_path):
+    [evidence] = learned.glob("evidence/triage/local-*")
+    held = len(evidence.read_text().splitlines()) - 1
+    found = report(run("eval", "triage", *MODEL, "--out", "run", "--json"))
+    assert found["accuracy"]["total"] == held < 200 and found["latency_ms"]
+    with served(ScriptedScorer(0)) as url:
+        assert (
+            "prompt is scored alone"
+            in run("eval", "triage", "--url", url, "--out", "plain", "--flip-cases", 0).stderr
+        )
+    assert f"of {held} cases it loses 0 and gains 0" in run("compare", evidence, "run").stdout
+    assert (
+        ran := run("compare", evidence, "plain")
+    ).returncode == 1 and f"of {held} cases" in ran.stdout
+    next(learned.glob("heads/*/*")).unlink()
+    assert "run logitgate certify triage --model minilm-l6" in run("eval", "triage", *MODEL).stderr

@@ -1,0 +1,89 @@
+"""Which endpoints serve a decision, and what follows from that."""
+
+import json
+
+import pytest
+
+from logitgate.errors import FileError
+from logitgate.manifest import load_manifest
+from logitgate.manifest.edit import apply_changes
+from logitgate.promotion.each_pool import candidates
+from logitgate.releases import release_of
+from logitgate.releases.gaps import requirements
+from tests.support.word_counter import POOL, WordCounter, labelled, write_learned
+
+GUARD = {"model": "qwen3.5-4b", "runtime": "cuda", "instances": ["ml.g6.xlarge"]}
+
+
+@pytest.fixture
+def folder(manifests):
+    """live/router is an embedding model and live/guard takes prompts. Only `intent` is learned."""
+    write_learned(manifests, labelled(300))
+    options = [{"id": name, "description": name} for name in ("allow", "deny")]
+    (manifests / "decisions/safe.yaml").write_text(
+        json.dumps({"question": "?", "options": options})
+    )
+    place(manifests, guard=GUARD)
+    return manifests
+
+
+def place(folder, **endpoints):
+    apply_changes(folder / "environments/live.yaml", {"endpoints": endpoints})
+
+
+def served(folder):
+    manifest = load_manifest(folder)
+    releases = {name: release_of(manifest, "live", name) for name in ("router", "guard")}
+    return {name: [it.name for it in release.decisions] for name, release in releases.items()}
+
+
+def needed(folder):
+    return {(it.decision, it.endpoint) for it in requirements(load_manifest(folder), "live")}
+
+
+def test_by_default_a_learned_decision_goes_where_it_has_a_head(folder, run):
+    assert served(folder) == {"router": [], "guard": ["safe"]}
+    assert needed(folder) == {("intent", "router"), ("intent", "guard"), ("safe", "guard")}
+    assert "nothing in live serves intent" in run("gate", "live").stdout
+    WordCounter(folder).certify().save(folder)
+    assert served(folder) == {"router": ["intent"], "guard": ["safe"]}
+    assert needed(folder) == {("intent", "router"), ("safe", "guard")}
+
+
+def test_a_list_decides_the_release_the_gate_and_the_candidates(folder, run):
+    place(folder, router={"decisions": ["intent"]}, guard={"decisions": []})
+    WordCounter(folder).certify().save(folder)
+    assert served(folder) == {"router": ["intent"], "guard": []}
+    pools = candidates(load_manifest(folder), "live")
+    assert {it.instance_type: it.decisions for it in pools} == {
+        POOL: ("intent",),
+        "ml.g6.xlarge": (),
+    }
+    ran = run("gate", "live")
+    assert ran.returncode == 0 and "nothing in live serves safe" in ran.stdout
+    assert "nothing in live serves safe" in run("validate").stderr
+    ran = run("certify", "safe", "--each-pool", "--in", "live")
+    assert ran.returncode == 2 and "list it under an endpoint's decisions" in ran.stderr
+
+
+def test_validate_warns_of_a_missing_head_and_of_a_fallback_without_the_decision(folder, run):
+    place(folder, router={"decisions": ["intent"], "fallback": "guard"})
+    warnings = run("validate").stderr
+    assert "intent has no head for minilm-l6" in warnings
+    assert "live/router falls back on guard, which does not serve intent" in warnings
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "message"),
+    [
+        ({"decisions": ["intnet"]}, 'did you mean "intent"'),
+        ({"decisions": ["intent", "intent"]}, "listed twice"),
+        ({"decisions": ["safe"]}, "minilm-l6 answers learned decisions only"),
+        ({"decisions": "intent"}, "write a list here"),
+        ({"decisions": [], "kind": "chat"}, "a chat endpoint has no use for this"),
+    ],
+)
+def test_a_list_that_cannot_be_served_is_refused(folder, endpoint, message):
+    place(folder, router=endpoint)
+    with pytest.raises(FileError, match=rf"live.yaml:\d+: .*{message}"):
+        load_manifest(folder)

@@ -1,0 +1,252 @@
+"""What a head learns from, and what keeps its certificate true."""
+
+import hashlib
+import json
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from logitgate.certification.case_sets import decision_cases
+from logitgate.certification.cases import state_hash
+from logitgate.certification.gate import gate
+from logitgate.certification.learning import teaching
+from logitgate.certification.report.findings import of_certification
+from logitgate.certification.split import holds_out
+from logitgate.certification.statistics.regression import Lessons, fit
+from logitgate.errors import InputError
+from logitgate.evidence.runs import Run, read_run, write_run
+from logitgate.evidence.verdict import Conclusion
+from logitgate.manifest import load_decision, load_manifest
+from logitgate.manifest.edit import apply_changes
+from tests.support.word_counter import (
+    LABELS,
+    WordCounter,
+    edit_decision,
+    labelled,
+    write_learned,
+    write_rows,
+)
+
+ROWS = labelled(360)
+
+
+def is_held(row):
+    return holds_out(state_hash(row[0]), learned=True)
+
+
+def gated(manifests):
+    report = gate(load_manifest(manifests), "live")
+    return [result.status for _, result in report.rows], " ".join(report.problems)
+
+
+@pytest.fixture
+def counter(manifests):
+    write_learned(manifests, ROWS)
+    return WordCounter(manifests)
+
+
+def test_the_fit_is_the_minimum_of_the_penalised_loss():
+    draw = np.random.default_rng(0)
+    inputs, offsets = (draw.normal(size=(200, width)).astype(np.float32) for width in (5, 3))
+    lessons = Lessons(inputs, offsets, (inputs[:, :3] + draw.normal(size=(200, 3))).argmax(axis=1))
+    weights = fit(lessons, 2)
+    surplus = softmax(lessons.logits(weights), axis=1) - np.eye(3)[lessons.labels]
+    slope = np.column_stack([inputs, np.ones(200)]).T @ surplus + 2 * weights
+    assert np.abs(slope).max() < 0.3 < np.abs(weights).max()
+
+
+def test_a_head_passes_the_gate_and_its_evidence_holds_no_logits_text_or_features(
+    counter, manifests
+):
+    found = counter.certify()
+    lines = found.save(manifests).read_text().splitlines()[1:]
+    assert found.verdict is Conclusion.PASS and found.certificate.coverage > 0.9
+    assert len(lines) == sum(map(is_held, ROWS)) == 360 - found.certificate.fit
+    assert {*json.loads(lines[0])} == {"hash", "label", "chosen", "confidence", "familiarity"}
+    assert gated(manifests) == (["pass"], "")
+
+
+def test_the_heads_bytes_depend_on_the_teaching_cases_alone(counter, manifests):
+    first = counter.certify().new_head
+    relabelled = [(text, "access" if is_held((text,)) else label) for text, label in ROWS]
+    write_learned(manifests, random.Random(0).sample(relabelled, len(ROWS)))
+    assert counter.certify(rescore=True, concurrency=3).new_head == first
+
+
+def test_more_cases_send_only_the_new_ones_and_a_new_wording_none(counter, manifests):
+    counter.certify().save(manifests)
+    counter.states.clear()
+    write_rows(manifests / "decisions/intent.csv", ROWS + (more := labelled(30, start=360)))
+    assert gated(manifests)[0] == ["stale"]
+    assert counter.certify().new_head and sorted(counter.states) == sorted(text for text, _ in more)
+    edit_decision(manifests, question="What?")
+    assert (found := counter.certify()).new_head and len(counter.states) == 30
+    assert found.reused == 390
+
+
+def test_other_hardware_shares_the_head_and_scores_only_the_held_out_cases(counter, manifests):
+    counter.certify().save(manifests)
+    found = (other := WordCounter(manifests, "graviton")).certify("ml.c7g.xlarge")
+    assert found.new_head is None and len(other.states) == sum(map(is_held, ROWS)) + 3
+    assert found.run.header.look == counter.certify().run.header.look
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_features_of_cases_in_s3_reach_the_disk_only_on_request(
+    counter, manifests, aws, tmp_path, cache
+):
+    data = (manifests / "decisions/intent.csv").read_bytes()
+    aws.client("s3").create_bucket(Bucket="private")
+    aws.client("s3").put_object(Bucket="private", Key="c.csv", Body=data)
+    pin = {"source": "s3://private/c.csv", "sha256": hashlib.sha256(data).hexdigest()}
+    edit_decision(manifests, cases={**pin, "cache": cache})
+    counter.certify()
+    assert counter.certify().reused == (360 if cache else 0)
+    assert all(path.stat().st_mode & 0o077 == 0 for path in tmp_path.glob("cache/features/*"))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shuffled_labels_never_certify_even_as_examples(manifests, seed):
+    labels = random.Random(seed).sample([label for _, label in ROWS], len(ROWS))
+    rows = [(text, label) for (text, _), label in zip(ROWS, labels, strict=True)]
+    write_learned(manifests, rows, examples=["intent.csv", "shouted.csv"], max_error=0.3)
+    write_rows(manifests / "decisions/shouted.csv", [(f"{a.upper()}!", b) for a, b in rows])
+    cases = decision_cases(manifests, "intent", load_decision(manifests, "intent"))
+    assert len(cases.examples) == 360 - sum(map(is_held, rows))
+    assert WordCounter(manifests).certify().verdict is not Conclusion.PASS
+
+
+def test_an_example_of_a_held_out_group_is_dropped(manifests):
+    source = {"source": "intent.csv", "columns": {"group": "who"}}
+    write_learned(
+        manifests, [], cases=source, examples=[{**source, "source": "more.csv"}, "all.csv"]
+    )
+    grouped = [(*row, number // 2) for number, row in enumerate(ROWS)]
+    more = [(*row, number) for number, row in enumerate(labelled(180, start=360))]
+    for name, rows in (("intent", grouped), ("more", more), ("all", grouped)):
+        write_rows(manifests / f"decisions/{name}.csv", rows, ("state", "label", "who"))
+    cases = decision_cases(manifests, "intent", load_decision(manifests, "intent"))
+    held = {case.group for case in cases.cases if holds_out(case.hash, learned=True)}
+    group_of = {text: str(group) for text, _, group in (*grouped, *more)}
+    assert len(cases.examples) == 2 * (180 - len(held)) and held
+    assert not held & {group_of[case.row.state] for case in cases.examples}
+
+
+def test_examples_teach_and_never_certify(manifests):
+    write_learned(manifests, ROWS[:12], examples=["more.csv"])
+    write_rows(manifests / "decisions/more.csv", ROWS[12:], ("state", "outcome"))
+    found = WordCounter(manifests).certify()
+    assert found.verdict is Conclusion.INCONCLUSIVE
+    assert all(case.right for case in found.certificate.held_out)
+    assert 348 < found.certificate.fit == 360 - len(found.certificate.held_out)
+
+
+def test_the_gate_catches_a_head_that_saw_held_out_cases(counter, manifests, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(teaching, "holds_out", lambda *_, **__: False)
+        counter.certify().save(manifests)
+    statuses, problems = gated(manifests)
+    assert statuses == ["inconsistent"] and "cases that its head learned from" in problems
+
+
+def lower_the_guard(path):
+    run = read_run(path)
+    policy = replace(run.header.policy, min_familiarity=-1.0)
+    write_run(path, Run(run.header.model_copy(update={"policy": policy}), run.cases))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage", "status", "cause"),
+    [
+        ("heads/*/*", lambda path: path.unlink(), "stale", "was changed or not committed"),
+        ("heads/*/*", lambda path: path.write_text("junk"), "stale", "was changed"),
+        ("evidence/*/looks.json", lambda path: path.unlink(), "inconsistent", "hold the look"),
+        ("evidence/*/looks.json", lambda path: path.write_text("<<<"), "inconsistent", "merge"),
+        ("evidence/*/ml.*", lower_the_guard, "inconsistent", "does not follow"),
+    ],
+)
+def test_the_gate_needs_all_that_certify_wrote(counter, manifests, pattern, damage, status, cause):
+    counter.certify().save(manifests)
+    damage(*manifests.glob(pattern))
+    statuses, problems = gated(manifests)
+    assert statuses == [status] and cause in problems
+
+
+def test_a_rolled_model_needs_its_own_head_and_keeps_the_old_one(counter, manifests):
+    counter.certify().save(manifests)
+    apply_changes(manifests / "models.yaml", {"models": {"minilm-l6": {"sha256": "b" * 64}}})
+    assert gated(manifests)[0] == ["stale"]
+    WordCounter(manifests).certify().save(manifests)
+    assert gated(manifests)[0] == ["pass"] and len(list(manifests.glob("heads/intent/*"))) == 2
+
+
+@pytest.mark.parametrize(("clues", "skill", "has_head"), [(0, 3, False), (3, 0.5, True)])
+def test_a_prompted_model_gets_a_head_only_if_that_beats_its_letters(
+    manifests, clues, skill, has_head
+):
+    rows = dict(labelled(300, clues=clues))
+
+    def letters(row):
+        draw = random.Random(row.state)
+        return [draw.gauss(skill * (it.id == rows.get(row.state)), 1) for it in row.options]
+
+    write_learned(manifests, list(rows.items()))
+    model = {"endpoints": {"router": {"model": "flan-t5-base"}}}
+    apply_changes(manifests / "environments/live.yaml", model)
+    found = WordCounter(manifests, letters=letters).certify()
+    assert bool(found.head.arrays["weights"].any()) == has_head == bool(found.head.info.penalty)
+    assert np.mean([case.right for case in found.certificate.held_out]) > 0.9
+
+
+def test_an_option_with_two_cases_leaves_no_trace_of_their_features(manifests):
+    rare = [row for row in labelled(9, ["rare"], start=999) if not is_held(row)][:2]
+    write_learned(manifests, ROWS + rare, (*LABELS, "rare"))
+    arrays = WordCounter(manifests).certify().head.arrays
+    for name in ("weights", "centroids"):
+        assert arrays[name].any(axis=1).tolist() == [True, True, True, False]
+
+
+def test_a_refused_row_counts_as_wrong_or_does_not_teach(manifests):
+    long = [(f"unreadable {letter}", "access") for letter in "abcdefghi"]
+    write_learned(manifests, ROWS + long)
+    found = WordCounter(manifests).certify()
+    held = sum(map(is_held, long))
+    assert sum(case.error == "too_many_tokens" for case in found.run.cases) == held > 0
+    assert f"refuses their rows: {9 - held}." in " ".join(of_certification(found).notes)
+
+
+def test_one_label_teaches_nothing(manifests):
+    write_learned(manifests, labelled(30, ["billing"]))
+    with pytest.raises(InputError, match="fewer than two labels"):
+        WordCounter(manifests).certify()
+
+
+def test_advice_names_a_wrong_teaching_label_and_never_a_held_out_one(manifests):
+    wrong = [
+        next(row for row in ROWS if is_held(row) == held and row[1] == "billing") for held in (0, 1)
+    ]
+    write_learned(manifests, [(row[0], "access") if row in wrong else row for row in ROWS])
+    advice = of_certification(WordCounter(manifests).certify(with_study=True)).advice
+    assert advice.suspects[0].case.text == wrong[0][0]
+    assert not any(is_held((item.case.text,)) for item in advice.suspects)
+    assert advice.confusions[0].options == ("access", "billing")
+    assert advice.study.curve[0].accuracy < advice.study.curve[-1].accuracy
+    assert advice.study.baseline.accuracy.share > 0.95
+
+
+def test_a_new_max_error_needs_only_what_is_committed(counter, manifests, run):
+    edit_decision(manifests, max_error=0.01)
+    counter.certify().save(manifests)
+    edit_decision(manifests, max_error=0.1)
+    expected = counter.certify().certificate.policy
+    assert "needs no endpoint" in gated(manifests)[1]
+    assert run("certify", "intent").returncode == 0 and gated(manifests)[0] == ["pass"]
+    assert read_run(*manifests.glob("evidence/*/ml.*")).header.policy == expected
+    edit_decision(manifests, max_error=0.2)
+    ran = run("certify", "intent", "--each-pool", "--in", "live")  # No AWS account can be reached.
+    assert ran.returncode == 0 and gated(manifests)[0] == ["pass"]
+    edit_decision(manifests, question="What?")
+    assert "give one target" in run("certify", "intent").stderr
