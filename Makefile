@@ -1,4 +1,4 @@
-# make demo      set up, certify a decision, serve it, synthesize the stacks
+# make demo      set up, learn and certify a decision, serve it, synthesize the stacks
 # make test      set up and run the tests
 # make rehearse  build images and deploy to a mock of AWS (Debian or Ubuntu, with root)
 #                rehearse-deploy, -promote, -roll and -rest each run one part of it
@@ -6,7 +6,7 @@
 # docs/contributing.md has the other targets.
 
 PYTHON ?= python3
-MODEL ?= flan-t5-base
+MODEL ?= minilm-l6
 # How many processes run tests. With 0, pytest runs them itself, which -s and --pdb need.
 WORKERS ?= auto
 
@@ -98,6 +98,7 @@ lock:
 schemas: setup
 	$(BIN)/python -m logitgate.manifest.json_schema manifests/schemas
 
+accuracy: MODEL = flan-t5-base
 accuracy: setup
 	$(BIN)/python -m benchmarks.accuracy --model '$(MODEL)' $(ARGS)
 

@@ -101,7 +101,10 @@ def judge(verdicts: Verdicts, found: Mapping[str, list[float]], other: str, targ
     ratio = statistics.median(a / b for a, b in zip(found["logitgate"], found[other], strict=True))
     ours, theirs = (statistics.median(found[name]) for name in ("logitgate", other))
     verdicts.at_least(
-        f"against {other}"[:45], ratio, target, f"({ours:.0f} and {theirs:.1f} a second)"
+        f"against {other.partition(' --')[0]}",
+        ratio,
+        target,
+        f"({ours:.0f} and {theirs:.1f} a second)",
     )
 
 
@@ -117,10 +120,12 @@ def with_decision(folder: Path) -> Path:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.parse_args()
+    parser.add_argument("--release", help="of llama-cpp-python, such as 0.3.35, built as AWS's is")
+    release = parser.parse_args().release
     if not DATA.is_dir():
         parser.error(f"the public labelled data is not in {DATA}; see docs/performance.md")
-    prefix, verdicts, threads = build_llama(), Verdicts(), default_threads()
+    prefix = build_llama(release, plugins=bool(release))
+    verdicts, threads = Verdicts(), default_threads()
     os.environ["LOGITGATE_LLAMA_CPP"] = str(prefix)
     texts = [text for text, _ in all_of_banking77()]
     six, _ = next(banking77(DATA / "banking77/six-intents.csv"))

@@ -30,6 +30,7 @@ from tests.support.persistent_user import false_certificates
 from tests.support.processes import LOGITGATE, ROOT, logitgate
 
 MODEL = "minilm-l6"
+USERS = 400
 
 
 @dataclass(frozen=True)
@@ -127,11 +128,11 @@ def agreement(verdicts: Verdicts, _: Path) -> None:
 
 
 def looks(verdicts: Verdicts, _: Path) -> None:
-    for kind, users in (("prompted", 1000), ("learned", 300)):
-        share = false_certificates(users, learned=kind == "learned")
-        label, figure = f"false certificates in eight tries, {kind}", f"{share:.1%}  (of {users:,})"
+    for kind in ("prompted", "learned"):
+        share = false_certificates(USERS, learned=kind == "learned")
+        label, figure = f"false certificates in eight tries, {kind}", f"{share:.1%}  (of {USERS})"
         verdicts.check(label, figure, "at most 5%", met=share <= 0.05)
-    uncounted = false_certificates(1000, learned=False, counting=False)
+    uncounted = false_certificates(USERS, learned=False, counting=False)
     print(f"    prompted, if looks were not counted: {uncounted:.1%}")
 
 

@@ -24,7 +24,7 @@ models:
     license: apache-2.0
     prompt: direct-options-v1
 
-  # The demo's model: small and useful. It reads 512 tokens of English.
+  # A small model that takes prompts. It reads 512 tokens of English.
   flan-t5-base:
     source: hf://google/flan-t5-base@7bcac572ce56db69c1ea7c8af255c5d7c9672fc2
     sha256: caa53241b52c990e7258ed3dad64063f84e6459ea460f3c6b66d9e1d24d52321
@@ -70,7 +70,7 @@ models:
           sha256: 4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df
           bytes: 3764
 
-  # An embedding model: it takes no prompt, and answers learned decisions only. It reads English.
+  # The demo's model. It embeds English text, and answers learned decisions only.
   minilm-l6:
     source: hf://sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41
     sha256: 982722148ad37ab7772e858a47083d99583f39018afbaa022490fd3a904646cf

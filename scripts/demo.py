@@ -1,4 +1,4 @@
-"""`make demo`: from the manifest to a certified decision over HTTP, and to deployable templates."""
+"""`make demo`: from labelled tickets to a certified decision over HTTP, and to templates."""
 
 import json
 import os
@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 
 LOGITGATE = [sys.executable, "-m", "logitgate"]
-DECISION = "route-ticket"
+DECISION = "triage"
+CASES = "manifests/decisions/route-ticket.csv"
 FOLDER = Path("build/demo")
-"""Git ignores it. Its copy of the manifests takes the evidence, which is for this machine alone."""
+"""Git ignores it. Its copy of the manifests takes the new decision, its head and its evidence."""
 MANIFESTS = ["--manifests", str(FOLDER / "manifests")]
 REPORT = FOLDER / f"{DECISION}.html"
 
@@ -19,13 +20,14 @@ def step(title: str) -> None:
     print(f"\n==> {title}", flush=True)
 
 
-def certify(model: str) -> None:
+def learn(model: str) -> None:
     shutil.rmtree(FOLDER, ignore_errors=True)
     shutil.copytree("manifests", FOLDER / "manifests")
-    command = [*LOGITGATE, "certify", DECISION, "--model", model, "--report", str(REPORT)]
-    certified = subprocess.run([*command, *MANIFESTS])
+    command = [*LOGITGATE, "new", DECISION, str(FOLDER / CASES), "--max-error", "15%"]
+    command += ["--question", "Which team should handle this ticket?", "--model", model]
+    learned = subprocess.run([*command, "--report", str(REPORT), *MANIFESTS])
     if not REPORT.exists():  # A model that certifies nothing has a report too, and still serves.
-        certified.check_returncode()
+        learned.check_returncode()
 
 
 def decide_over_http(model: str) -> None:
@@ -37,9 +39,6 @@ def decide_over_http(model: str) -> None:
                 raise subprocess.CalledProcessError(server.wait(), command)
             ready = json.loads(first_line)
             step(f"Deciding over {ready['url']}/invocations, on {ready['model']['hardware']}")
-            decide = ["decide", "examples/decisions.jsonl", "--url", ready["url"]]
-            subprocess.run([*LOGITGATE, *decide], check=True)
-            step(f"Asking for {DECISION} by name, which adds an action")
             tickets = ["examples/tickets.jsonl", "--decision", DECISION, "--url", ready["url"]]
             subprocess.run([*LOGITGATE, "decide", *tickets], check=True)
         finally:
@@ -66,8 +65,8 @@ def main(model: str) -> None:
     subprocess.run([*LOGITGATE, "validate"], check=True)
     step(f"Fetching {model}")
     subprocess.run([*LOGITGATE, "fetch", model], check=True)
-    step(f"Certifying {DECISION} on its example cases, which are model-labelled")
-    certify(model)
+    step(f"Learning and certifying {DECISION} from example tickets, which are model-labelled")
+    learn(model)
     step(f"Serving {model}")
     decide_over_http(model)
     step("Synthesizing every environment")

@@ -41,6 +41,7 @@ class HttpServer(uvicorn.Server):
             access_log=False,
             log_level="warning",
             server_header=False,
+            proxy_headers=False,  # Nothing reads the caller's address.
             # This is longer than a proxy's timeout, so that the server never closes a connection
             # just as a request arrives.
             timeout_keep_alive=75,

@@ -96,10 +96,9 @@ def _ask(
         for probe, logits in expected_probes(manifest.folder, release, model["hardware"]):
             if probe == row:
                 compared += 1
-                gap, got, stored = max(
-                    (abs(a - b), a, b) for a, b in zip(result["option_logits"], logits, strict=True)
-                )
-                if gap > LOGIT_TOLERANCE:
+                pairs = zip(result["option_logits"], logits, strict=True)
+                got, stored = max(pairs, key=lambda pair: abs(pair[0] - pair[1]))
+                if abs(got - stored) > LOGIT_TOLERANCE:
                     which = row["id"] + (f" of {row['name']}" if "name" in row else "")
                     raise LogitgateError(
                         f"{which} has the logit {got:.2f} on {model['hardware']}, where the "

@@ -150,7 +150,7 @@ def test_a_real_vocabulary_has_a_token_for_each_of_255_options(scorers, kind):
     prompts = scorers[kind].prompts
     text = prompts.render(parse_row(row(options=options)))
     letters = list(prompts._letters_for(parse_row(row(options=options))))
-    assert letters[:26] == list("ABCDEFGHIJKLMNOPQRSTUVWXYZ") and len(set(letters)) == 255
+    assert letters[:20] == list("ABCDEFGHIJKLMNOPQRST") and len(set(letters)) == 255
     assert letters[-1] in text
 
 

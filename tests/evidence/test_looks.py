@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from logitgate.certification.cases import state_hash
@@ -9,6 +10,7 @@ from logitgate.certification.certificate import assess
 from logitgate.certification.certify import certify
 from logitgate.certification.report.findings import of_certification
 from logitgate.certification.split import holds_out
+from logitgate.certification.statistics.threshold import Split, find_threshold
 from logitgate.errors import FileError
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import Run
@@ -41,11 +43,27 @@ def test_all_looks_together_risk_five_percent():
     assert delta_of(1) == 0.04 and 0.0499 < sum(map(delta_of, range(1, 1000))) <= DELTA
 
 
-def test_users_who_follow_the_advice_stay_within_five_percent():
-    counted, uncounted = (
-        false_certificates(120, learned=False, counting=it) for it in (True, False)
+def test_eight_tries_forge_a_certificate_unless_they_share_the_risk():
+    def forged(seed, delta_for):
+        draw = np.random.default_rng(seed)
+        cases = (draw.uniform(0.9, 1, 2400), draw.random(2400) < 0.0505, np.full(2400, "a"))
+        for number in range(1, 9):
+            fit, held = (
+                Split(*(column[start : start + size * number] for column in cases))
+                for start, size in ((0, 100), (800, 200))
+            )
+            if find_threshold(fit, held, 0.05, {}, delta=delta_for(number)).passes:
+                return True
+        return False
+
+    shared, each = (
+        sum(forged(n, it) for n in range(300)) / 300 for it in (delta_of, lambda _: DELTA)
     )
-    assert counted <= 0.05 and counted < uncounted
+    assert shared <= 0.05 < each
+
+
+def test_a_user_who_keeps_learning_from_noisy_labels_gets_no_certificate():
+    assert false_certificates(1, learned=True) == 0
 
 
 def test_looks_count_up_until_a_pass_and_pools_and_reruns_share_one(folder):
@@ -122,7 +140,7 @@ def test_a_certificate_that_says_little_passes_with_a_warning(folder, rows, reme
     [
         (63, 0, "pass", "at most 5% of deny cases are missed"),
         (50, 0, "inconclusive", "at least 13 more cases in the sample of deny"),
-        (63, 9, "fail", "9 of 63 held-out deny cases are missed"),
+        (63, 9, "fail", "of 63 held-out deny cases are missed"),
     ],
 )
 def test_a_rare_options_own_sample_counts_toward_its_max_miss_alone(

@@ -119,6 +119,7 @@ def test_text_can_be_left_out(run, folder, tmp_path):
     assert "ticket" in full and "ticket" not in bare and "labelled" in bare
 
 
+@pytest.mark.rehearsal
 def test_a_learned_decisions_report_stays_readable_with_150_options(
     show, manifests, tmp_path, monkeypatch
 ):

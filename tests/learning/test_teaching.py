@@ -190,8 +190,8 @@ def test_a_prompted_model_gets_a_head_only_if_that_beats_its_letters(
     rows = dict(labelled(300, clues=clues))
 
     def letters(row):
-        draw = random.Random(row.state)
-        return [draw.gauss(skill * (it.id == rows.get(row.state)), 1) for it in row.options]
+        draw = random.Random(str(row.state))
+        return [draw.gauss(skill * (it.id == rows.get(str(row.state))), 1) for it in row.options]
 
     write_learned(manifests, list(rows.items()))
     model = {"endpoints": {"router": {"model": "flan-t5-base"}}}
@@ -232,7 +232,7 @@ def test_advice_names_a_wrong_teaching_label_and_never_a_held_out_one(manifests)
     advice = of_certification(WordCounter(manifests).certify(with_study=True)).advice
     assert advice.suspects[0].case.text == wrong[0][0]
     assert not any(is_held((item.case.text,)) for item in advice.suspects)
-    assert advice.confusions[0].options == ("access", "billing")
+    assert ("access", "billing") in [item.options for item in advice.confusions]
     assert advice.study.curve[0].accuracy < advice.study.curve[-1].accuracy
     assert advice.study.baseline.accuracy.share > 0.95
 

@@ -124,7 +124,7 @@ def test_other_scores_than_the_evidences_roll_the_promotion_back(project, cloud,
     project.pin(tiny(12, 6))
     cloud.sagemaker.tamper = shift
     output = project.logitgate("lab", "promote", "lab", status=1)
-    assert "the evidence has [12.0, 6.0]. lab is back on" in output
+    assert "where the evidence has 12.00. lab is back on" in output
     assert (logit(project, "lab"), project.entries("lab")[-1]["action"]) == (13, "rollback")
     cloud.sagemaker.tamper = None
     assert "rolled back" in project.logitgate("lab", "promote", "lab", status=1)

@@ -147,8 +147,11 @@ def test_a_learned_decision_is_certified_promoted_verified_and_rolled_back(
     )
     assert (len(cloud.cloudformation.stacks), len(cloud.codebuild.jobs)) == (stacks, builds)
 
-    def other_weights(reply):
-        reply["result"]["option_logits"][0] += 0.2 * ("head" in reply["result"])
+    def other_weights(text):
+        if "head" in (result := json.loads(text).get("result", {})):
+            result["option_logits"][0] += 0.2
+            return json.dumps({"result": result})
+        return text
 
     cloud.sagemaker.tamper = other_weights
     assert "probe-1 of triage has the logit" in project.logitgate("dev", "promote", "dev", status=1)

@@ -25,7 +25,7 @@ from logitgate_adapter.wire import Row
 
 TRUE_ERROR = 0.0505
 TRIES = 8
-MOST_NEW_LABELS = 600
+MOST_NEW_LABELS = 300
 """A user labels what is asked for, but no more than this for one try."""
 _IDS = ("a", "b")
 _DECISION = Decision(question="?", options=tuple(DecisionOption(id=i, description=i) for i in _IDS))

@@ -5,7 +5,7 @@ import random
 from contextlib import contextmanager
 
 from logitgate.client.transports import Reply
-from logitgate_adapter.errors import RequestError
+from logitgate_adapter.errors import Code, RequestError
 from tests.support.file_server import Answer, FileServer
 
 OPTIONS = ("billing", "access", "shipping", "none")
@@ -44,7 +44,8 @@ class ScriptedScorer:
         self.model = {"name": "scripted", "fingerprint": fingerprint, "hardware": hardware}
 
     def send(self, body):
-        row = json.loads(body)["decision"]
+        if not (row := json.loads(body).get("decision")):
+            return Reply.refusing(RequestError(Code.INVALID_REQUEST, "send one decision"))
         try:
             if self.fault:
                 self.fault(row)

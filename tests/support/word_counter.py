@@ -3,7 +3,6 @@
 import csv
 import json
 import random
-import zlib
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from logitgate_adapter.wire import parse_request
 
 POOL = "ml.c6i.xlarge"
 LABELS = ("billing", "access", "shipping")
+_WIDTH = 128
 _FILLER = [
     "please",
     "the",
@@ -96,10 +96,10 @@ class WordCounter:
         return Reply.of({"features": list(map(self._features, rows)), **identity})
 
     def _features(self, row):
-        places = [zlib.crc32(word.encode()) % 96 for word in str(row.state).split()]
+        places = [random.Random(word).randrange(_WIDTH) for word in str(row.state).split()]
         return {
             "id": row.id,
-            "features": to_base64(to_features(np.bincount(places, minlength=96))),
+            "features": to_base64(to_features(np.bincount(places, minlength=_WIDTH))),
             "letter_logits": self.letters(row) if self.letters else [],
             "unknown_share": 0,
         }

@@ -45,12 +45,13 @@ def current_head(
     progress: Progress,
 ) -> tuple[Head, bytes | None]:
     """Returns the committed head if these cases taught it, and otherwise a new one and its file."""
-    wanted = teaching_hash(teaching)
+    named = decision.named(name)
+    wanted = teaching_hash(teaching, named.abstain)
     with suppress(UnreadableHeadError):
         head = committed_head(folder, name, decision, sensor.origin)
         if head and head.info.teaching == wanted:
             return head, None
-    course = course_of(sensor, decision.named(name), teaching)
+    course = course_of(sensor, named, teaching)
     progress("Learning", 0, len(course.cases))
     with one_blas_thread():
         file = teach(course, sensor.origin, wanted)

@@ -41,7 +41,7 @@ _BASELINE_VALIDATED = 1000
 
 
 @dataclass(frozen=True)
-class Step:
+class CurvePoint:
     """A point of the learning curve, which is measured on the teaching cases, out of fold."""
 
     cases: int
@@ -61,7 +61,7 @@ class Baseline:
 
 @dataclass(frozen=True)
 class Study:
-    curve: Sequence[Step]
+    curve: Sequence[CurvePoint]
     baseline: Baseline | None
 
 
@@ -73,7 +73,7 @@ def study(
         return Study(_curve(course, penalty, terms), baseline.result() if baseline else None)
 
 
-def _curve(course: Course, penalty: float | None, terms: CertificationTerms) -> list[Step]:
+def _curve(course: Course, penalty: float | None, terms: CertificationTerms) -> list[CurvePoint]:
     validation, curve = CrossValidation(course.lessons), []
     for share in _SHARES:
         logits = validation.logits(penalty or _CURVE_PENALTY, share=share)
@@ -81,7 +81,7 @@ def _curve(course: Course, penalty: float | None, terms: CertificationTerms) -> 
         risks = risk_curve(part.confidence, part.wrong)
         coverage = risks.coverage[risks.risk <= terms.max_error].max(initial=0)
         taught = round(share * len(course.cases) * (FOLDS - 1) / FOLDS)
-        curve.append(Step(taught, float(1 - part.wrong.mean()), float(coverage)))
+        curve.append(CurvePoint(taught, float(1 - part.wrong.mean()), float(coverage)))
     return curve
 
 

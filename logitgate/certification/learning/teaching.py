@@ -42,8 +42,10 @@ def teaching_cases(cases: CaseSet) -> list[Case]:
     return sorted([*drawn, *cases.examples], key=lambda case: case.hash)
 
 
-def teaching_hash(cases: Sequence[Case]) -> str:
-    return short_hash(json.dumps([[case.row.state, case.label, case.drawn] for case in cases]))
+def teaching_hash(cases: Sequence[Case], abstain: Sequence[str]) -> str:
+    """Hashes all that a head learns from, other than the model and the decision's wording."""
+    rows = [[case.row.state, case.label, case.drawn] for case in cases]
+    return short_hash(json.dumps([rows, abstain]))
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,11 @@ class Course:
     def labels(self) -> Labels:
         places = {option.id: place for place, option in enumerate(self.decision.options)}
         return np.array([places[case.label] for case in self.cases], np.intp)
+
+    @cached_property
+    def on_topic(self) -> NDArray[np.bool_]:
+        """Marks the cases that set what is familiar. An abstain option's cases share no topic."""
+        return np.array([case.label not in self.decision.abstain for case in self.cases])
 
     @cached_property
     def features(self) -> NDArray[np.float32]:
@@ -95,7 +102,11 @@ def teach(course: Course, origin: ScorerIdentity, teaching: str) -> bytes:
     temperature = fit_temperature(logits, course.labels)
     familiarity = _familiarity(course, validation.folds)
     drawn = np.array([case.drawn for case in course.cases])
-    typical = familiarity[drawn] if drawn.any() else familiarity
+    typical = next(
+        familiarity[rows]
+        for rows in (course.on_topic & drawn, course.on_topic, slice(None))
+        if familiarity[rows].size
+    )
     info = HeadInfo(
         model_sha256=origin.sha256 or "",
         prompt=origin.prompt or "",
@@ -108,7 +119,7 @@ def teach(course: Course, origin: ScorerIdentity, teaching: str) -> bytes:
     )
     arrays = {
         **_in_integers(weights, *course.scaling),
-        "centroids": np.rint(_centroids(course.features, course.labels, options)).astype("<i2"),
+        "centroids": np.rint(_centroids(course, course.on_topic)).astype("<i2"),
         **record.arrays(course.cases, course.labels, logits / temperature, familiarity),
     }
     stored = {name: Array(it.dtype.str, it.shape, it.tobytes()) for name, it in arrays.items()}
@@ -118,26 +129,28 @@ def teach(course: Course, origin: ScorerIdentity, teaching: str) -> bytes:
 def _choose_penalty(course: Course, validation: CrossValidation) -> tuple[float | None, Floats]:
     """Returns the penalty with the least log loss out of fold, and the logits that it gave there.
 
-    None stands for no head at all, which only a model with letters can choose.
+    None stands for no head at all. A model with letters gets that, unless the best head beats its
+    letters by more than one standard error.
     """
 
-    def loss(logits: Floats) -> float:
+    def losses(logits: Floats) -> Floats:
         log_shares = log_softmax(logits / fit_temperature(logits, course.labels), axis=1)
-        return float(-log_shares[np.arange(len(logits)), course.labels].mean())
+        return np.asarray(-log_shares[np.arange(len(logits)), course.labels])
 
-    best: tuple[float, float | None, Floats] = (math.inf, None, np.zeros(0))
+    least = previous = math.inf
+    for penalty in PENALTIES:
+        loss = losses(logits := validation.logits(penalty)).mean()
+        if loss < least:
+            least, best = loss, (penalty, logits)
+        if loss > previous and penalty < 1:  # Weaker penalties only overfit more, and are slow.
+            break
+        previous = loss
     if course.letter_weight:
         letters = course.lessons.offsets.astype(np.float64)
-        best = (loss(letters), None, letters)
-    previous = math.inf
-    for penalty in PENALTIES:
-        found = loss(logits := validation.logits(penalty))
-        if found < best[0]:
-            best = (found, penalty, logits)
-        if found > previous and penalty < 1:  # Weaker penalties only overfit more, and are slow.
-            break
-        previous = found
-    return best[1:]
+        gains = losses(letters) - losses(best[1])
+        if gains.mean() <= gains.std() / math.sqrt(len(gains)):
+            return None, letters
+    return best
 
 
 def _in_integers(
@@ -155,8 +168,10 @@ def _in_integers(
     }
 
 
-def _centroids(features: NDArray[np.float32], labels: Labels, options: int) -> Floats:
+def _centroids(course: Course, rows: NDArray[np.bool_]) -> Floats:
     """Returns each option's mean features. They are zeros if they would reveal too few states."""
+    features, labels = course.features[rows], course.labels[rows]
+    options = len(course.decision.options)
     centroids = np.zeros((options, features.shape[1]))
     for option in np.flatnonzero(np.bincount(labels, minlength=options) >= MIN_CASES_PER_OPTION):
         centroids[option] = features[labels == option].mean(axis=0)
@@ -167,8 +182,8 @@ def _familiarity(course: Course, folds: NDArray[np.intp]) -> Floats:
     """Returns each case's cosine to the nearest centroid of the other folds."""
     familiarity = np.zeros(len(folds))
     for fold in range(FOLDS):
-        own, options = folds == fold, len(course.decision.options)
-        centroids = _centroids(course.features[~own], course.labels[~own], options)
+        own = folds == fold
+        centroids = _centroids(course, course.on_topic & ~own)
         centroids /= np.maximum(np.linalg.norm(centroids, axis=1, keepdims=True), 1)
         familiarity[own] = (course.features[own] @ centroids.T).max(axis=1) / UNIT
     return familiarity
