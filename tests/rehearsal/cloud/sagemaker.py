@@ -178,12 +178,10 @@ class SageMaker:
         for key in (item["Key"] for item in objects):
             iam.require(role, "s3:GetObject", f"arn:aws:s3:::{bucket}/{key}")
             if folder:
-                folder.mkdir(parents=True, exist_ok=True)
-                (path := folder / key.removeprefix(prefix)).parent.mkdir(
-                    parents=True, exist_ok=True
-                )
-            with path.open("wb") as file:
-                shutil.copyfileobj(s3.get_object(Bucket=bucket, Key=key)["Body"], file)
+                path = folder / key.removeprefix(prefix)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(s3.get_object(Bucket=bucket, Key=key)["Body"], file)
         return self._cloud.ecr.pull(role, container["Image"])
 
     def _retire(self, hosted):
