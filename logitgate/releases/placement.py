@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from logitgate.evidence.heads import head_path
+from logitgate.evidence.store import read_evidence
 from logitgate.manifest import Decision, Endpoint, Manifest
 from logitgate_adapter.prompts import EMBEDDING_PROMPT
 
@@ -30,16 +31,37 @@ def served_by(manifest: Manifest, endpoint: Endpoint) -> dict[str, Decision]:
 def needing_evidence(manifest: Manifest, environment: str) -> dict[str, list[str]]:
     """Returns, for each decision, the endpoints of an environment on which it is to be certified.
 
-    They are those that serve it. If none does and it is learned, they are those that would once it
-    had a head. Otherwise a roll of their model would drop the decision and still pass the gate.
+    They are those that serve it, and those that await its head. Without the latter, a roll of
+    their model would drop a learned decision and still pass the gate.
     """
     endpoints = manifest.environments[environment].endpoints
     served = {key: served_by(manifest, entry) for key, entry in endpoints.items()}
-    unlisted = [k for k, it in endpoints.items() if it.kind != "chat" and it.decisions is None]
-    return {
-        name: [key for key in endpoints if name in served[key]] or unlisted * decision.learn
-        for name, decision in manifest.decisions.items()
-    }
+    placed = {}
+    for name in manifest.decisions:
+        homeless = not any(name in decisions for decisions in served.values())
+        placed[name] = [
+            key
+            for key, entry in endpoints.items()
+            if name in served[key] or _awaits_head(manifest, entry, name, homeless=homeless)
+        ]
+    return placed
+
+
+def _awaits_head(manifest: Manifest, endpoint: Endpoint, name: str, *, homeless: bool) -> bool:
+    """Says whether an endpoint without a list is to serve a learned decision once it has a head.
+
+    It is if the decision was certified on an earlier pin of its model. If nothing else in the
+    environment serves the decision, it also is if the decision was certified on one of its
+    instance types, or nowhere yet.
+    """
+    unlisted = endpoint.kind != "chat" and endpoint.decisions is None
+    if not (unlisted and manifest.decisions[name].learn and manifest.folder):
+        return False
+    origins = [evidence.origin for evidence in read_evidence(manifest.folder, name)[0]]
+    if any(origin.model == endpoint.model for origin in origins):
+        return True
+    same_type = any(origin.instance_type in endpoint.instances for origin in origins)
+    return homeless and (same_type or not origins)
 
 
 def placement_warnings(manifest: Manifest, environment: str) -> Iterator[str]:

@@ -50,6 +50,24 @@ def test_by_default_a_learned_decision_goes_where_it_has_a_head(folder, run):
     assert needed(folder) == {("intent", "router"), ("safe", "guard")}
 
 
+def test_a_decision_that_was_tried_on_another_model_shuts_no_gate_and_needs_no_gpu(folder):
+    WordCounter(folder).certify(pool=None).save(folder)
+    place(folder, router={"decisions": []})
+    assert needed(folder) == {("safe", "guard")}
+
+
+@pytest.mark.parametrize("file", ["models.yaml", "environments/live.yaml"])
+def test_a_roll_cannot_drop_a_learned_decision_from_an_endpoint_without_a_list(folder, file):
+    WordCounter(folder).certify().save(folder)
+    edits = {
+        "models.yaml": {"models": {"minilm-l6": {"sha256": "b" * 64}}},
+        "environments/live.yaml": {"endpoints": {"router": {"model": "flan-t5-base"}}},
+    }
+    apply_changes(folder / file, edits[file])
+    assert "intent" not in served(folder)["router"]
+    assert {it for it in needed(folder) if it[0] == "intent"} == {("intent", "router")}
+
+
 def test_a_list_decides_the_release_the_gate_and_the_candidates(folder, run):
     place(folder, router={"decisions": ["intent"]}, guard={"decisions": []})
     WordCounter(folder).certify().save(folder)
