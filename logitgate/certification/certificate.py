@@ -63,7 +63,7 @@ class Certificate:
     @property
     def could_pass(self) -> bool:
         """Whether there were enough cases for a pass. If not, the look is free."""
-        return _could_pass(self.step, len(self.held_out))
+        return not _too_few(self.step, len(self.held_out))
 
     @property
     def coverage(self) -> float:
@@ -176,10 +176,18 @@ def _open_policy(header: RunHeader, temperature: float, fit: Sequence[Scored]) -
     )
 
 
-def _could_pass(step: Trial, held: int) -> bool:
-    """Says whether there are enough cases for a pass, by their number and labels alone."""
-    sizes = [(step.automated, held), *((miss, miss.cases) for miss in step.misses.values())]
-    return all(size >= fewest_cases(tally.bound, tally.delta) for tally, size in sizes)
+def _tallies(step: Trial) -> list[tuple[str | None, Tally]]:
+    """Returns the tally of max_error, under None, and that of each option's max_miss."""
+    return [(None, step.automated), *step.misses.items()]
+
+
+def _too_few(step: Trial, held: int) -> list[tuple[str | None, Tally]]:
+    """Returns the tallies that have too few cases to pass, by their number and labels alone."""
+    return [
+        (option, tally)
+        for option, tally in _tallies(step)
+        if (tally.cases if option else held) < fewest_cases(tally.bound, tally.delta)
+    ]
 
 
 def _conclude(
@@ -204,10 +212,9 @@ def _conclude(
             f"with {percent(1 - DELTA)} confidence, {bounds}.",
             None,
         )
-    option, tally = next(
-        (pair for pair in [(None, automated), *step.misses.items()] if pair[1].refuted),
-        next(pair for pair in [(None, automated), *step.misses.items()] if not pair[1].passes),
-    )
+    refuted = [pair for pair in _tallies(step) if pair[1].refuted]
+    too_few = _too_few(step, held) if look else []
+    option, tally = (refuted or too_few or [it for it in _tallies(step) if not it[1].passes])[0]
     counted, enough = _count(option, tally), held >= fewest_cases(automated.bound)
     if enough and not automated.cases:
         doubt = "finds the state unfamiliar" if learned else _LOW_MASS
@@ -220,21 +227,34 @@ def _conclude(
         remedy = _LEARNED_REMEDY if learned else _PROMPTED_REMEDY
         cause = f"{counted}, which is clearly too many"
         return Conclusion.FAIL, f"Nothing is certified: {cause}. {remedy}", None
-    if look and _could_pass(step, held):  # This look is spent, so the next test is stricter.
+    if too_few:  # This look is free, so what it advises must not depend on the held-out errors.
+        tally, counted = replace(tally, errors=0), _shortfall(option, tally)
+    elif look:  # This look is spent, so the next test is stricter.
         tally = replace(tally, delta=delta_of(look.number + 1))
+    needed, labelled = _labels_needed(option, tally, run, sample)
+    advice = f"It needs at least {needed:,} more {labelled}."
+    if learned and not too_few and not option:
+        needed = min(needed, len(sample))
+        advice = f"Try {needed:,} more {labelled}, which will also teach the head."
+    return Conclusion.INCONCLUSIVE, f"Too few labels to certify: {counted}. {advice}", needed
+
+
+def _labels_needed(
+    option: str | None, tally: Tally, run: Run, sample: Sequence[Scored]
+) -> tuple[int, str]:
+    """Returns how many more cases a tally needs if the model stays as it is, and of which kind."""
     if any(case.own_sample and case.label == option for case in run.cases):
-        needed, labelled = tally.cases_needed() - tally.cases, f"cases in the sample of {option}"
-    else:
-        have = sum(option in (None, case.label) for case in sample)
-        per_case = have / tally.cases if tally.cases else _LABELS_PER_HELD_OUT[learned]
-        needed = math.ceil(tally.cases_needed() * per_case) - have
-        labelled = f"cases labelled {option}" if option else "labelled cases"
-    needed = max(1, needed)
-    return (
-        Conclusion.INCONCLUSIVE,
-        f"Too few labels to certify: {counted}. It needs at least {needed:,} more {labelled}.",
-        needed,
-    )
+        return max(1, tally.cases_needed() - tally.cases), f"cases in the sample of {option}"
+    have = sum(option in (None, case.label) for case in sample)
+    per_case = have / tally.cases if tally.cases else _LABELS_PER_HELD_OUT[bool(run.header.head)]
+    needed = max(1, math.ceil(tally.cases_needed() * per_case) - have)
+    return needed, f"cases labelled {option}" if option else "labelled cases"
+
+
+def _shortfall(option: str | None, tally: Tally) -> str:
+    key, what = ("max_miss", f"{option} cases") if option else ("max_error", "answers to automate")
+    fewest = fewest_cases(tally.bound, tally.delta)
+    return f"{key} {percent(tally.bound)} takes {fewest:,} held-out {what}, not {tally.cases:,}"
 
 
 def _count(option: str | None, tally: Tally) -> str:

@@ -1,17 +1,19 @@
 """Counts a decision's looks at its held-out cases, so that trying again cannot forge a certificate.
 
 A look is a new head, wording, model or set of cases. The looks since the last pass share the 5%
-chance of a false certificate, and the first gets most of it.
+chance of a false certificate, and the first gets most of it. A pass at looser bounds says nothing
+about stricter ones, so it does not end their count.
 """
 
 import json
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from logitgate.errors import InputError
-from logitgate.evidence.runs import Look
+from logitgate.evidence.runs import CertificationTerms, Look
 from logitgate.evidence.store import EVIDENCE_FOLDER
 from logitgate.evidence.verdict import DELTA
 from logitgate.files.writing import write_whole
@@ -26,10 +28,18 @@ def delta_of(number: int) -> float:
 
 
 class _Entry(BaseModel, defer_build=True):
+    """One look, judged against one set of bounds."""
+
     id: str
     number: PositiveInt
+    max_error: float
+    max_miss: dict[str, float]
     passed: dict[str, bool] = {}
     """Whether it passed, by the name of each evidence file. A look passes if all its pools do."""
+
+    def is_as_strict_as(self, terms: CertificationTerms) -> bool:
+        misses = (self.max_miss.get(option, 1) <= most for option, most in terms.max_miss.items())
+        return self.max_error <= terms.max_error and all(misses)
 
 
 class Looks(BaseModel, defer_build=True):
@@ -52,21 +62,32 @@ class Looks(BaseModel, defer_build=True):
         text = json.dumps(self.model_dump(), indent=2, sort_keys=True)
         write_whole(looks_path(folder, name), f"{text}\n".encode())
 
-    def look(self, id: str) -> Look:
+    def look(self, id: str, terms: CertificationTerms) -> Look:
         """Returns the look with this id as it was counted, or else as it would be counted now."""
-        if earlier := next((entry for entry in self.looks if entry.id == id), None):
+        if earlier := self._entry(id, terms):
             return Look(id=id, number=earlier.number)
-        afresh = not self.looks or all(self.looks[-1].passed.values())
-        return Look(id=id, number=1 if afresh else self.looks[-1].number + 1)
+        failed: set[str] = set()
+        for entry in takewhile(lambda entry: entry.id != id, self.looks):
+            if not all(entry.passed.values()):
+                failed.add(entry.id)
+            elif entry.is_as_strict_as(terms):
+                failed.clear()
+        return Look(id=id, number=len(failed) + 1)
 
     def holds(self, look: Look) -> bool:
         return any((entry.id, entry.number) == (look.id, look.number) for entry in self.looks)
 
-    def record(self, look: Look, evidence: str, *, passed: bool) -> None:
-        if not self.holds(look):
-            self.looks.append(_Entry(id=look.id, number=look.number))
-        entry = next(it for it in self.looks if (it.id, it.number) == (look.id, look.number))
+    def record(self, look: Look, terms: CertificationTerms, evidence: str, *, passed: bool) -> None:
+        if not (entry := self._entry(look.id, terms)):
+            entry = _Entry(
+                id=look.id, number=look.number, max_error=terms.max_error, max_miss=terms.max_miss
+            )
+            self.looks.append(entry)
         entry.passed[evidence] = passed
+
+    def _entry(self, id: str, terms: CertificationTerms) -> _Entry | None:
+        wanted = (id, terms.max_error, terms.max_miss)
+        return next((it for it in self.looks if (it.id, it.max_error, it.max_miss) == wanted), None)
 
 
 def looks_path(folder: Path, name: str) -> Path:

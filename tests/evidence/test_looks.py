@@ -7,7 +7,7 @@ import pytest
 
 from logitgate.certification.cases import state_hash
 from logitgate.certification.certificate import assess
-from logitgate.certification.certify import certify
+from logitgate.certification.certify import certification_of, certify
 from logitgate.certification.report.findings import of_certification
 from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.threshold import Split, find_threshold
@@ -75,6 +75,47 @@ def test_looks_count_up_until_a_pass_and_pools_and_reruns_share_one(folder):
     assert [look(120, 0), look(120, 0), look(120, 0, "ml.g5.xlarge")] == [1, 1, 1]
     assert [look(124, 0), look(120, 0), look(400, 9), look(404, 9)] == [2, 1, 3, 1]
     assert [look(404, 0, "ml.g5.xlarge"), look(408, 9)] == [1, 2]
+
+
+def test_a_pass_at_a_looser_bound_does_not_end_the_count_of_a_stricter_one(folder):
+    def look(cases, bound):
+        write_decision(folder, cases)
+        decision = load_decision(folder, "route").model_copy(update={"max_error": bound})
+        (found := certify(ScriptedScorer(2), folder, "route", decision)).save(folder)
+        return found.run.header.look.number, found.verdict is Conclusion.PASS
+
+    assert [look(600, 0.02), look(600, 0.5)] == [(1, False), (1, True)]
+    assert [look(604, 0.5), look(604, 0.02), look(608, 0.02)] == [(1, True), (2, False), (3, False)]
+
+
+def test_a_free_look_advises_the_same_whatever_its_held_out_errors(folder):
+    (folder / "decisions/route.yaml").write_text(GUARD % ", max_miss: 5%, cases: rare.csv")
+    write_rows(
+        folder / "decisions/rare.csv", [(f"deny x{word(n)}",) for n in range(20)], ("state",)
+    )
+    sentences = set()
+    for wrong in (0, 9):
+        rows = [(f"{'deny' if n < wrong else 'allow'} {word(n)}", "allow") for n in range(150)]
+        write_rows(folder / "decisions/route.csv", [*rows, ("deny", "deny"), ("deny b!", "deny")])
+        sentences.add(certified(folder, ScriptedScorer(9)).sentence)
+    [sentence] = sentences
+    assert "max_miss 5% takes 63 held-out deny cases" in sentence
+    assert not list(folder.glob("evidence/route/looks.json"))
+
+
+def test_certifying_evidence_of_format_1_again_keeps_its_verdict(folder):
+    (folder / "decisions/route.yaml").write_text(GUARD % "")
+    texts = [f"allow {word(number)}" for number in range(200)]
+    held, fit = (
+        [it for it in texts if holds_out(state_hash(it), learned=False) == part] for part in (1, 0)
+    )
+    write_rows(folder / "decisions/route.csv", [(it, "allow") for it in held[:60] + fit[:30]])
+    found = certified(folder, ScriptedScorer(9))
+    assert found.verdict is Conclusion.INCONCLUSIVE  # 60 cases pass at a risk of 5%, and not of 4%.
+    decision, terms = load_decision(folder, "route"), found.run.header.terms
+    path = certification_of(found.run, decision, terms, None, None).save(folder)
+    assert json.loads(path.read_text().splitlines()[0])["version"] == 1
+    assert certified(folder, ScriptedScorer(9)).verdict is Conclusion.PASS
 
 
 def test_a_later_look_needs_more_evidence(folder):
