@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from logitgate.certification.cases import Case, CaseSet, read_cases, row_fields, state_hash
@@ -22,22 +23,22 @@ def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
             f"{name} has no cases", f"add cases: FILE to its file in {DECISIONS_FOLDER}/"
         )
     fields, base = row_fields(decision.named(name)), folder / DECISIONS_FOLDER
-    folded = decision.folded_labels
-    drawn = read_cases(decision.cases, fields, base=base, folded=folded, warn=True)
-    cases, repeats = list(drawn.cases), drawn.repeats
+    read = partial(read_cases, fields=fields, base=base, folded=decision.folded_labels)
+    drawn, like = read(decision.cases, warn=True), decision.cases.columns
+    cases, repeats, offered = list(drawn.cases), drawn.repeats, []
+    warnings = [*drawn.warnings, templated([case.row.state for case in drawn.cases])]
     for option in decision.options:
         if option.cases:
-            own = read_cases(option.cases, fields, base=base, folded=folded, only=option.id)
+            own = read(option.cases, like=like, only=option.id)
             hashes, groups = {it.hash for it in cases}, {it.group for it in cases} - {""}
             new = [it for it in own.cases if it.hash not in hashes and it.group not in groups]
             cases += [replace(case, own_sample=True) for case in new]
             repeats += own.repeats + len(own.cases) - len(new)
-    offered = [
-        case
-        for source in decision.examples
-        for read in [read_cases(source, fields, base=base, folded=folded)]
-        for case in (*read.cases, *read.grouped)
-    ]
+            warnings += own.warnings
+    for source in decision.examples:
+        found = read(source, like=like)
+        offered += [*found.cases, *found.grouped]
+        warnings += found.warnings
     examples = _safe_examples(offered, cases, drawn.grouped)
     picked = [
         Case(
@@ -48,7 +49,6 @@ def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
         )
         for number, case in enumerate(decision.must_pass, 1)
     ]
-    warnings = [*drawn.warnings, templated([case.row.state for case in drawn.cases])]
     return CaseSet(
         [*cases, *picked],
         repeats,

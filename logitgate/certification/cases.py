@@ -16,7 +16,7 @@ from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
 from logitgate.files.columns import ColumnNames
 from logitgate.files.records import read_records
 from logitgate.files.tables import MAX_FILE_BYTES, TableRow, read_bytes
-from logitgate.manifest import Cases
+from logitgate.manifest import Cases, Columns
 from logitgate_adapter.decisions import NamedDecision, short_hash
 from logitgate_adapter.errors import RequestError, quoted
 from logitgate_adapter.wire import MAX_BODY_BYTES, Row, State, parse_row
@@ -73,28 +73,37 @@ def read_cases(
     base: Path = Path(),
     folded: Mapping[str, str] = {},
     only: str | None = None,
+    like: Columns | None = None,
     warn: bool = False,
 ) -> CaseSet:
     """Reads and checks a file of cases, which may be local or in S3.
 
     `fields` may give the question, options and layout. Each row supplies those that it does not.
     `folded` gives other labels an option. In a sample of the option `only`, labels are optional.
+    `like` has the headings of the decision's cases, which this file may share.
     """
     name = source.source if source.remote else str(base / source.source)
     data = download(source) if source.remote else read_bytes(base / source.source)
     chosen = source.columns.model_dump(exclude_none=True)
     labels = ["label", "expected", "gold_option_id", "outcome"]
     names = {"state": ["state"], "label": labels, "id": ["id"]}
-    fix = ColumnNames.fix + ", or in a decision's cases.columns.{field}"
+    shared = like.model_dump(exclude_none=True) if like else {}
+    names |= {key: [heading, *names.get(key, ())] for key, heading in shared.items()}
+    fix = ColumnNames.fix + ", or in columns.{field} beside this file's source in the decision"
     required = ["state", *([] if only else ["label"]), *chosen]
     wanted = ColumnNames(names | {key: [chosen[key]] for key in chosen}, required, fix)
     records = read_records(data, name, wanted, sheet=source.sheet, encoding=source.encoding)
     if not records:
         raise InputError(f"{name} holds no cases", "add a row for each, with its state and label")
-    grouped = "group" in chosen
+    grouped = "group" in chosen | shared
     maker = _CaseMaker(fields, folded, only, grouped, private=source.remote and not source.cache)
     cases = _checked(records, name, maker)
     warning = warn and not grouped and undeclared_group(data, name, source, wanted)
+    if "group" in shared and not any(case.group for case in cases.cases):
+        warning = (
+            f'{name} has no column "{shared["group"]}". If its rows share a group with held-out '
+            "cases, the certificate claims too much. Add that column, or name it in columns.group."
+        )
     return replace(cases, warnings=[warning] if warning else [])
 
 

@@ -90,9 +90,10 @@ class Certification:
 
     def record(self, looks: Looks, evidence: str) -> bool:
         """Counts this look, unless it had too few cases to pass. Returns whether it was counted."""
-        if not ((look := self.run.header.look) and self.certificate.could_pass):
+        header = self.run.header
+        if not (header.look and header.terms and self.certificate.could_pass):
             return False
-        looks.record(look, evidence, passed=self.verdict is Conclusion.PASS)
+        looks.record(header.look, header.terms, evidence, passed=self.verdict is Conclusion.PASS)
         return True
 
     def head_path(self, folder: Path) -> Path:
@@ -156,8 +157,8 @@ def certify(
     if not decision.learn:
         header = identify(transport, name, machines)
         _require_identity(header.origin)
-        earlier = None if rescore else _whole_run(store.evidence_path(folder, name, header.origin))
-        known = reusable(transport, cases.cases, earlier) if earlier else {}
+        earlier = _whole_run(store.evidence_path(folder, name, header.origin))
+        known = reusable(transport, cases.cases, earlier) if earlier and not rescore else {}
         asked: dict[str, Any] = {"concurrency": concurrency, "flip_cases": flip_cases}
         scoring = score(
             transport, header, cases.cases, machines, known=known, progress=progress, **asked
@@ -168,7 +169,8 @@ def certify(
             replace(scored, key=row_key(case.row)[:KEY_DIGITS])
             for case, scored in zip(cases.cases, scoring.run.cases, strict=True)
         ]
-        found = certification_of(Run(scoring.run.header, keyed), decision, terms, looks, None)
+        counted = None if earlier and _is_format_1_for(earlier, terms) else looks
+        found = certification_of(Run(scoring.run.header, keyed), decision, terms, counted, None)
         return replace(found, repeats=cases.repeats, cases=cases, reused=len(known))
 
     if flip_cases:
@@ -199,11 +201,8 @@ def recertify(
     head = committed_head(folder, name, decision, evidence.origin)
     terms, looks = store.terms_of(folder, decision), Looks.read(folder, name)
     run = read_run(evidence.path)
-    if evidence.terms == terms and not run.header.look:  # Format 1 keeps its verdict.
-        certificate = assess(run, terms, stored_temperature=evidence.policy.temperature)
-        least = decision.min_coverage
-        return Certification(run=run, certificate=certificate, min_coverage=least, repeats=0)
-    return certification_of(run, decision, terms, looks, head)
+    counted = None if _is_format_1_for(run, terms) else looks
+    return certification_of(run, decision, terms, counted, head)
 
 
 def scored_evidence(folder: Path, name: str, decision: Decision) -> list[store.Evidence]:
@@ -221,11 +220,14 @@ def look_id(run: Run, terms: CertificationTerms) -> str:
 
 
 def certification_of(
-    run: Run, decision: Decision, terms: CertificationTerms, looks: Looks, head: Head | None
+    run: Run, decision: Decision, terms: CertificationTerms, looks: Looks | None, head: Head | None
 ) -> Certification:
-    """Judges a scored run as the next of these looks, or as the earlier one that it repeats."""
-    earlier = run.header.policy
-    header = run.header.model_copy(update={"terms": terms, "look": looks.look(look_id(run, terms))})
+    """Judges a scored run as the next of these looks, or as the earlier one that it repeats.
+
+    Without `looks`, it is judged as format 1 was, with all of the 5%.
+    """
+    earlier, look = run.header.policy, looks and looks.look(look_id(run, terms), terms)
+    header = run.header.model_copy(update={"terms": terms, "look": look})
     certificate = assess(
         Run(header, run.cases),
         terms,
@@ -239,6 +241,11 @@ def certification_of(
         repeats=0,
         head=head,
     )
+
+
+def _is_format_1_for(evidence: Run, terms: CertificationTerms) -> bool:
+    """Says whether certifying now only repeats evidence in format 1, which keeps its verdict."""
+    return evidence.header.terms == terms and not evidence.header.look
 
 
 def _whole_run(path: Path) -> Run | None:

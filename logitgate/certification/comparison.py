@@ -69,7 +69,8 @@ def compare(
     with a head lacks the cases that taught it, so the other run's are left out too.
     """
     sides = _untaught(baseline.sample, candidate), _untaught(candidate.sample, baseline)
-    pairs = _pair(*sides, shared_only)
+    # Runs that share no case at all are refused, like any others on different files.
+    pairs = _pair(*(sides if all(sides) else (baseline.sample, candidate.sample)), shared_only)
     # A row that failed only in the old run might have been right there, so it counts as right.
     outcomes = [(old.right or (not old.answered and new.answered), new.right) for old, new in pairs]
     lost, gained = outcomes.count((True, False)), outcomes.count((False, True))

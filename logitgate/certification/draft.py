@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from logitgate.certification.cases import cell, download
 from logitgate.errors import InputError
-from logitgate.files.columns import ColumnNames, fold
+from logitgate.files.columns import ColumnNames, fold, fold_label
 from logitgate.files.records import read_records
 from logitgate.files.tables import TableRow, read_bytes
 from logitgate.files.writing import write_whole
@@ -90,7 +90,7 @@ def _check_name(place: Path, name: str) -> None:
         raise InputError(str(error.errors()[0]["ctx"]["error"])) from None
     for path in place.glob("*.[yY]*[lL]"):
         if path.stem.casefold() == name.casefold():
-            fix = f"choose another name, or run logitgate certify {path.stem}"
+            fix = f"choose another name, or run logitgate certify {path.stem} --model MODEL"
             raise InputError(f"{path} exists", fix)
 
 
@@ -110,7 +110,7 @@ def _labels(data: bytes, source: Cases) -> tuple[dict[str, str], list[str]]:
         )
     labels: dict[str, str] = {}
     for label, _ in Counter(cell(row.get("label")) for _, row in rows).most_common():
-        labels.setdefault(fold(label), label)
+        labels.setdefault(fold_label(label), label)
     labels.pop("", None)
     if not 2 <= len(labels) <= MAX_OPTIONS:
         raise InputError(

@@ -41,3 +41,9 @@ def fold(text: str) -> str:
     """Normalizes a name, so that letter case, spacing and the choice of separator do not matter."""
     text = unicodedata.normalize("NFKC", text)
     return re.sub(r"[\s_\u200b\ufeff-]+", " ", text).strip().casefold()
+
+
+def fold_label(text: str) -> str:
+    """Normalizes a label as `fold` does, but keeps a minus at either end: -1 is not 1."""
+    text = text.strip()
+    return text.replace(body, fold(body), 1) if (body := text.strip("-")) else text

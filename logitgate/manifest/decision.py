@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from logitgate.errors import suggest
-from logitgate.files.columns import fold
+from logitgate.files.columns import fold_label
 from logitgate.manifest import values
 from logitgate.manifest.strict import Strict
 from logitgate_adapter.decisions import NamedDecision
@@ -160,7 +160,7 @@ class Decision(Strict):
     @property
     def folded_labels(self) -> dict[str, str]:
         """The option that each of the options' `labels` means, by the label's folded spelling."""
-        return {fold(label): option.id for option in self.options for label in option.labels}
+        return {fold_label(label): option.id for option in self.options for label in option.labels}
 
     def named(self, name: str) -> NamedDecision:
         """Returns the decision in the form that a release ships, but without policies."""

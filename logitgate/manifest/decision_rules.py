@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from logitgate.errors import suggest
-from logitgate.files.columns import fold
+from logitgate.files.columns import fold_label
 from logitgate.manifest.rules import Entry, Faults
 from logitgate.manifest.yaml_file import Location
 
@@ -64,10 +64,10 @@ def _is_off(value: object) -> bool:
 
 
 def _check_labels(options: Sequence[Entry]) -> Faults:
-    owners = {fold(option.get("id") or ""): index for index, option in enumerate(options)}
+    owners = {fold_label(option.get("id") or ""): index for index, option in enumerate(options)}
     for index, option in enumerate(options):
         for place, label in enumerate(option.get("labels") or ()):
-            if label and (owner := owners.setdefault(fold(label), index)) != index:
+            if label and (owner := owners.setdefault(fold_label(label), index)) != index:
                 message = f'"{label[:80]}" already means {options[owner].get("id")}; remove one'
                 yield ("options", index, "labels", place), message
 

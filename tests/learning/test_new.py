@@ -47,8 +47,8 @@ def test_an_export_becomes_a_decision_with_the_lines_that_serve_it(run, manifest
 
 
 def test_labels_that_yaml_would_misread_stay_as_they_are(run, manifests, tmp_path):
-    labels = ["no", "007", "1e3", "null", "a: b #c", "*", "日本"]
-    lines = [json.dumps({"text": text, "label": label}) for text, label in labelled(42, labels)]
+    labels = ["no", "007", "1e3", "null", "a: b #c", "*", "日本", "-1", "1", "A", "A-"]
+    lines = [json.dumps({"text": text, "label": label}) for text, label in labelled(66, labels)]
     (tmp_path / "x.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
     ran = run("new", "odd", "x.jsonl.gz", "--no-text")
     assert ran.returncode in (1, 3) and "logitgate certify odd --model minilm-l6" in ran.stdout
@@ -134,5 +134,8 @@ def test_eval_and_compare_count_only_cases_that_taught_neither_side(run, learned
     assert (
         ran := run("compare", evidence, "plain")
     ).returncode == 1 and f"of {held} cases" in ran.stdout
+    write_rows(tmp_path / "april.csv", labelled(4, ["billing"]))
+    assert run("eval", "april.csv", "--decision", "triage", *MODEL, "--out", "april").stdout
+    assert "in only one of the runs" in run("compare", "run", "april").stderr
     next(learned.glob("heads/*/*")).unlink()
     assert "run logitgate certify triage --model minilm-l6" in run("eval", "triage", *MODEL).stderr

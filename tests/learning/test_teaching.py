@@ -121,18 +121,20 @@ def test_shuffled_labels_never_certify_even_as_examples(manifests, seed):
 
 def test_an_example_of_a_held_out_group_is_dropped(manifests):
     source = {"source": "intent.csv", "columns": {"group": "who"}}
-    write_learned(
-        manifests, [], cases=source, examples=[{**source, "source": "more.csv"}, "all.csv"]
-    )
+    source["columns"] |= {"state": "Text"}
+    write_learned(manifests, [], cases=source, examples=["more.csv", "all.csv"])
     grouped = [(*row, number // 2) for number, row in enumerate(ROWS)]
     more = [(*row, number) for number, row in enumerate(labelled(180, start=360))]
-    for name, rows in (("intent", grouped), ("more", more), ("all", grouped)):
-        write_rows(manifests / f"decisions/{name}.csv", rows, ("state", "label", "who"))
+    for name, rows in (("intent", grouped), ("more", more)):
+        write_rows(manifests / f"decisions/{name}.csv", rows, ("text", "label", "who"))
+    write_rows(manifests / "decisions/all.csv", ROWS)
     cases = decision_cases(manifests, "intent", load_decision(manifests, "intent"))
     held = {case.group for case in cases.cases if holds_out(case.hash, learned=True)}
     group_of = {text: str(group) for text, _, group in (*grouped, *more)}
     assert len(cases.examples) == 2 * (180 - len(held)) and held
     assert not held & {group_of[case.row.state] for case in cases.examples}
+    [warning] = cases.warnings
+    assert 'all.csv has no column "who"' in warning
 
 
 def test_examples_teach_and_never_certify(manifests):

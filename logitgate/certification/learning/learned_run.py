@@ -69,7 +69,7 @@ def course_of(sensor: Sensor, decision: NamedDecision, teaching: Sequence[Case])
     if len({case.label for case, _ in read}) < 2:
         raise InputError(
             f"the {len(read):,} cases that teach {decision.name} have fewer than two labels",
-            "add labelled cases, or leave learn out until there are some",
+            "add labelled cases of each option",
         )
     return Course(decision, [case for case, _ in read], [item for _, item in read if item])
 

@@ -47,11 +47,12 @@ def choose_cases(
                 f"{owner} has no cases", f"give a file of cases, and --decision {owner}"
             )
         spec, base, files = entry.cases, manifests / DECISIONS_FOLDER, case_files(manifests, entry)
-    folded, learned = {}, None
+    folded, learned, like = {}, None, None
     if name:
         entry = load_decision(manifests, name)
         folded = {} if "options" in fields else entry.folded_labels
         learned = entry if entry.learn and not fields else None
+        like = learned.cases.columns if learned and learned.cases else None
         fields = {**row_fields(entry.named(name)), **fields}
     named = spec.columns.model_copy(update={key: text for key, text in columns.items() if text})
     changes = {
@@ -59,7 +60,8 @@ def choose_cases(
         "sheet": sheet or spec.sheet,
         "encoding": encoding or spec.encoding,
     }
-    cases = read_cases(spec.model_copy(update=changes), fields, base=base, folded=folded)
+    spec = spec.model_copy(update=changes)
+    cases = read_cases(spec, fields, base=base, folded=folded, like=like)
     return Chosen(name or Path(source).name, cases, files, learned)
 
 

@@ -117,6 +117,7 @@ def _next_steps(manifests: Path, name: str, model: str, *, passed: bool) -> str:
         "    runtime: cpu\n"
         "    instances: [ml.c6i.xlarge]\n"
         f"    decisions: ['{name}']\n\n"
+        "If you have such an endpoint already, add the name to its decisions instead.\n"
         "Then certify it on that instance type, where this machine's evidence does not count:\n\n"
         f"  logitgate certify {name} --each-pool --in dev"
     )
