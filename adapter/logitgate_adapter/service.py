@@ -139,7 +139,8 @@ class Service:
                 raise RequestError(
                     Code.NOT_LEARNED,
                     f"this is an embedding model, and {row.name} has learned no head for it",
-                    f"give the decision learn: true, and run logitgate certify {row.name}",
+                    f"check that it has learn: true, and run logitgate certify {row.name} "
+                    f"--model {self.scorer.release.model}",
                 )
         return self.scorer.prompts.build(expanded, features=features)
 

@@ -16,6 +16,7 @@ from logitgate.bulk.sample_rows import words
 from logitgate.cli import app
 from logitgate.errors import InputError, LogitgateError
 from tests.support.aws_services import SageMaker
+from tests.support.processes import serve
 from tests.support.rows import row
 
 BUCKET = "logitgate-dev-bucket"
@@ -29,7 +30,7 @@ class BatchTransform(SageMaker):
     def __init__(self, s3, container):
         super().__init__()
         self.jobs, self.files_until_failure = {}, None
-        self._s3, self._container = s3, container
+        self._s3, self.container = s3, container
 
     def deploy(self, name, *pools):
         self.add(name, dict.fromkeys(pools, 1), environment={"LOGITGATE_IMAGE": self.IMAGE})
@@ -60,7 +61,7 @@ class BatchTransform(SageMaker):
 
     def _invoke(self, job, line):
         headers = {"Content-Type": job["TransformInput"]["ContentType"]}
-        url = f"{self._container}/invocations"
+        url = f"{self.container}/invocations"
         reply = httpx.post(url, content=line, headers=headers, timeout=60, trust_env=False)
         return reply.raise_for_status().content
 
@@ -70,7 +71,7 @@ def s3(aws):
     client = aws.client("s3")
     for bucket in (BUCKET, "mine"):
         client.create_bucket(Bucket=bucket)
-    release = b'{"decisions": [{"name": "route-ticket"}]}'
+    release = b'{"decisions": [{"name": "route-ticket"}, {"name": "triage"}]}'
     client.put_object(Bucket=BUCKET, Key="releases/r/release.json", Body=release)
     return client
 
@@ -123,6 +124,18 @@ def test_an_s3_folder_becomes_one_csv_in_s3(transform, s3):
     text = s3.get_object(Bucket="mine", Key="out.csv")["Body"].read().decode("utf-8-sig")
     found = [(it["id"], it["choice"], it["action"]) for it in csv.DictReader(io.StringIO(text))]
     assert (done.exit_code, found) == (0, [("1", "billing", "review"), ("2", "access", "review")])
+
+
+def test_a_learned_decision_gets_its_heads_choice_and_action(transform, learned, tmp_path):
+    (tmp_path / "in.csv").write_text(
+        "state\nI was charged twice for my subscription.\nGlacial moraine\n"
+    )
+    with serve("--model", "minilm-l6", "--manifests", learned) as server:
+        transform.container = server.url
+        assert batch("in.csv", "--decision", "triage", out="out.csv").exit_code == 0
+    first, second = csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text("utf-8-sig")))
+    assert (first["choice"], first["action"]) == ("billing", "automate")
+    assert second["action"] != "automate"
 
 
 def test_a_failed_jobs_results_are_kept_and_can_be_fetched_later(transform, tmp_path):

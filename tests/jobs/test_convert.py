@@ -10,6 +10,8 @@ from logitgate_build.errors import BuildError
 from logitgate_build.progress import silent
 
 WEIGHTS = np.random.default_rng(0).integers(-64, 64, (8, 32)).astype(np.float32) / 16
+PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "top", "##ped"]
+WORD_PIECES = {"continuing_subword_prefix": "##", "vocab": {it: n for n, it in enumerate(PIECES)}}
 
 
 def checkpoint(folder, name="model.layers.0.self_attn.q_proj.weight"):
@@ -28,8 +30,23 @@ def checkpoint(folder, name="model.layers.0.self_attn.q_proj.weight"):
         "model": {"vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]]},
         "added_tokens": [],
     }
+    return write_checkpoint(folder, config, tokenizer, [name])
+
+
+def bert(folder, names, model=WORD_PIECES):
+    sizes = ["max_position_embeddings", "hidden_size", "intermediate_size", "num_hidden_layers"]
+    config = dict.fromkeys([*sizes, "num_attention_heads", "type_vocab_size"], 1)
+    config |= {"model_type": "bert", "vocab_size": 8, "layer_norm_eps": 1e-12}
+    normalizer = {"lowercase": True, "strip_accents": None}
+    tokenizer = {"model": model, "normalizer": normalizer, "added_tokens": []}
+    return write_checkpoint(folder, config, tokenizer, names)
+
+
+def write_checkpoint(folder, config, tokenizer, names):
+    """Every tensor holds `WEIGHTS`."""
     data = (WEIGHTS.view(np.uint32) >> 16).astype("<u2").tobytes()
-    header = json.dumps({name: {"dtype": "BF16", "shape": [8, 32], "data_offsets": [0, len(data)]}})
+    entry = {"dtype": "BF16", "shape": [8, 32], "data_offsets": [0, len(data)]}
+    header = json.dumps(dict.fromkeys(names, entry))
     contents = {
         "config.json": json.dumps(config).encode(),
         "tokenizer.json": json.dumps(tokenizer).encode(),
@@ -55,6 +72,22 @@ def test_query_rows_are_interleaved_within_each_head(tmp_path, quantization, tol
 def test_a_tensor_that_we_do_not_know_is_never_dropped(tmp_path):
     with pytest.raises(BuildError, match=r"adapter\.weight.*pin a GGUF"):
         convert(checkpoint(tmp_path, "adapter.weight"), tmp_path / "out.gguf", "q8_0", silent)
+
+
+def test_an_older_bert_checkpoint_converts_to_the_same_bytes_as_a_bare_encoder(tmp_path):
+    bare = ["embeddings.LayerNorm.weight", "embeddings.position_embeddings.weight"]
+    older = ["bert.embeddings.LayerNorm.gamma", f"bert.{bare[1]}", "bert.pooler.dense.weight"]
+    for name, keys in {"bare": bare, "older": [*older, "cls.predictions.bias"]}.items():
+        convert(bert(tmp_path, keys), tmp_path / name, "q8_0", silent)
+    assert (tmp_path / "bare").read_bytes() == (tmp_path / "older").read_bytes()
+    reader = gguf.GGUFReader(tmp_path / "bare")
+    assert reader.fields["tokenizer.ggml.tokens"].contents()[5:7] == ["▁top", "ped"]
+    assert {it.name: it.tensor_type.name for it in reader.tensors}["position_embd.weight"] == "F32"
+
+
+def test_a_bert_without_word_pieces_is_refused(tmp_path):
+    with pytest.raises(BuildError, match=r"word pieces.*pin a GGUF"):
+        convert(bert(tmp_path, [], {"merges": []}), tmp_path / "out.gguf", "q8_0", silent)
 
 
 def test_converted_smollm2_still_speaks(causal):

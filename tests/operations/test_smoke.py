@@ -18,6 +18,7 @@ from logitgate_adapter.telemetry import Telemetry
 from tests.support.account import CPU, G6
 from tests.support.aws_services import SageMaker
 from tests.support.file_server import Answer
+from tests.support.processes import ROOT, serve
 
 COMPLETION = {"choices": [{"message": {"content": "Hi"}}], "usage": {"completion_tokens": 2}}
 
@@ -94,6 +95,19 @@ def test_another_apps_endpoint_passes_every_check_by_name(hosted, logitgate, hyb
         (f"Triage {check}", "ok") for check in checks
     ]
     assert done.returncode == 0 and hybrid.release.sha256 in findings[2]["message"]
+
+
+def test_an_embedding_model_is_asked_a_learned_decision(account, runtime, learned_once):
+    def decision(manifests):
+        with serve("--model", "minilm-l6", "--manifests", manifests) as server:
+            runtime.containers["Triage"] = server.url
+            findings = smoke(*select(account.folder, "Triage"), wait_seconds=0)
+        return next(str(it) for it in findings if it.check == "Triage decision")
+
+    variables = {"LOGITGATE_IMAGE": SageMaker.IMAGE}
+    account.sagemaker.add("Triage", {CPU: 1}, release="r1", environment=variables)
+    assert "chose billing" in decision(learned_once)
+    assert "certify a learned decision for it" in decision(ROOT / "manifests")
 
 
 def test_a_silent_rollback_and_a_missing_endpoint_fail_against_the_manifest(

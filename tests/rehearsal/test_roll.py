@@ -154,4 +154,5 @@ def test_a_learned_decision_is_certified_promoted_verified_and_rolled_back(
         return text
 
     cloud.sagemaker.tamper = other_weights
-    assert "probe-1 of triage has the logit" in project.logitgate("dev", "promote", "dev", status=1)
+    refused = project.logitgate("dev", "promote", "dev", "--again", status=1)
+    assert "probe-1 of triage has the logit" in refused

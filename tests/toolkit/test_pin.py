@@ -69,6 +69,11 @@ def test_other_sources_are_hashed_and_need_a_licence(pin, manifests, web, tmp_pa
     assert (tmp_path / "mine.gguf").samefile(fetched)
 
 
+def test_an_embedding_model_gets_the_prompt_that_suits_it(embedding, pin, manifests):
+    assert pin("mine", embedding.gguf, "--license", "apache-2.0").returncode == 0
+    assert load_manifest(manifests).models["mine"].prompt == "embedding-v1"
+
+
 def test_a_runtime_gets_the_digest_that_its_tag_points_at(pin, manifests, web):
     challenge = {"WWW-Authenticate": f'Bearer realm="{web.url}/token",service="gallery"'}
     docker_v2 = {"Content-Type": "application/vnd.docker.distribution.manifest.v2+json"}
