@@ -82,7 +82,9 @@ def banking(verdicts: Verdicts, folder: Path) -> None:
 
 def fewer(verdicts: Verdicts, folder: Path) -> None:
     rows = all_of_banking77()
-    _coverage(verdicts, "3,000 rows", new(folder, random.Random(0).sample(rows, 3000)), 0.72)
+    first, *others = (new(folder, random.Random(seed).sample(rows, 3000)) for seed in range(5))
+    _coverage(verdicts, "3,000 rows", first, 0.72)
+    print("    other samples:", ", ".join(f"{made.report['coverage']:.1%}" for made in others))
     twelve = [row for row in rows if row[1] in TWELVE_INTENTS]
     _coverage(verdicts, "twelve confusable intents", new(folder, twelve), 0.6)
 

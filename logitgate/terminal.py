@@ -16,3 +16,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def shortened(name: str, width: int = 40) -> str:
+    """Leaves out the middle of a long name, since similar names often differ only at one end."""
+    return name if len(name) <= width else f"{name[: width // 2 - 3]}...{name[-width // 2 :]}"

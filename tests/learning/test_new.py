@@ -58,6 +58,21 @@ def test_labels_that_yaml_would_misread_stay_as_they_are(run, manifests, tmp_pat
     assert "please" not in ran.stdout + (tmp_path / "reports/odd.html").read_text()
 
 
+def test_long_labels_that_differ_at_the_end_stay_apart_in_the_summary(run, manifests, tmp_path):
+    labels = [f"wrong_exchange_rate_for_a_withdrawal_of_cash_{end}" for end in ("home", "abroad")]
+    write_rows(tmp_path / "x.csv", labelled(24, labels), ("text", "label"))
+    printed = run("new", "rates", "x.csv").stdout
+    assert "wrong_exchange_ra...hdrawal_of_cash_home" in printed
+    assert "wrong_exchange_ra...rawal_of_cash_abroad" in printed
+
+
+def test_a_misspelt_label_is_pointed_out(run, manifests, tmp_path):
+    rows = [*labelled(24, ["billing", "access"]), ("a refund", "billing."), ("a job", "hiring")]
+    write_rows(tmp_path / "x.csv", rows, ("text", "label"))
+    [warning] = [it for it in run("new", "team", "x.csv").stdout.splitlines() if "misspel" in it]
+    assert '"billing." has fewer than 3 cases. If it is a misspelling of "billing",' in warning
+
+
 @pytest.mark.parametrize(
     ("header", "rows", "flags", "message"),
     [

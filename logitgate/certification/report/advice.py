@@ -12,6 +12,8 @@ from logitgate.certification.certify import Certification
 from logitgate.certification.learning.record import HASH_DIGITS
 from logitgate.certification.learning.study import Study
 from logitgate.certification.scoring import MAX_TEXT_CHARS
+from logitgate.certification.statistics.regression import MIN_CASES_PER_OPTION
+from logitgate.errors import nearest_name
 from logitgate.evidence.runs import Scored
 from logitgate_adapter.prompts import state_text
 
@@ -92,6 +94,7 @@ def warnings(certification: Certification) -> Iterator[str]:
     terms = run.header.terms
     yield from certification.cases.warnings if certification.cases else ()
     labelled = {case.label for case in (*run.sample, *fit)}
+    yield from _stray_labels(Counter({it.hash: it.label for it in (*run.sample, *fit)}.values()))
     safe = {*(case.label for case in fit if case.right), *terms.max_miss, *terms.abstain}
     if missed := [it for it in run.header.option_ids if it in labelled - safe]:
         yield (
@@ -122,3 +125,14 @@ def _with_text(suspects: Sequence[Suspect], certification: Certification) -> lis
         for it in suspects
         if (row := rows.get(it.case.hash))
     ]
+
+
+def _stray_labels(counts: Counter[str]) -> Iterator[str]:
+    """Names the options that are too rare to learn, and are spelt almost like a commoner one."""
+    common = [label for label, count in counts.items() if count >= MIN_CASES_PER_OPTION]
+    for label in sorted(counts.keys() - common):
+        if like := nearest_name(label, common):
+            yield (
+                f'"{label}" has fewer than {MIN_CASES_PER_OPTION} cases. If it is a misspelling of '
+                f'"{like}", remove the option and list it under the labels of "{like}".'
+            )

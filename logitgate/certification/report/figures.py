@@ -8,7 +8,7 @@ from logitgate.certification.report.advice import Advice
 from logitgate.certification.report.findings import Report, Side
 from logitgate.certification.statistics.metrics import Rate, flips, latency_ms
 from logitgate.evidence.runs import Scored
-from logitgate.terminal import aligned, printable
+from logitgate.terminal import aligned, printable, shortened
 
 MAX_OPTIONS = 16
 """The most options that a table in the terminal, or a confusion matrix, shows."""
@@ -46,7 +46,13 @@ def as_text(findings: Report) -> str:
         blocks = [aligned([scorers, *rest]), _option_table(sides[0])]
     if changed := findings.changed:
         rows = [
-            [new.name[:40], new.label, answer(old), answer(new), (new.text or old.text or "")[:60]]
+            [
+                shortened(new.name),
+                new.label,
+                answer(old),
+                answer(new),
+                (new.text or old.text or "")[:60],
+            ]
             for old, new in changed[:CHANGES_SHOWN]
         ]
         more = len(changed) - len(rows)
@@ -96,11 +102,15 @@ def weakest_first(side: Side) -> list[str]:
 
 def _advice_tables(advice: Advice) -> list[list[str]]:
     confused = [
-        [*(name[:40] for name in it.options), f"{it.errors:,} of {it.cases:,}"]
+        [*map(shortened, it.options), f"{it.errors:,} of {it.cases:,}"]
         for it in advice.confusions[:ADVICE_SHOWN]
     ]
     suspects = [
-        [it.case.name[:20], it.case.label[:32], answer(it.case)[:32], (it.case.text or "")[:50]]
+        [
+            shortened(it.case.name, 20),
+            *(shortened(name, 32) for name in (it.case.label, answer(it.case))),
+            (it.case.text or "")[:50],
+        ]
         for it in advice.suspects[:ADVICE_SHOWN]
     ]
     blocks = [
@@ -136,7 +146,7 @@ def _option_table(side: Side) -> list[str]:
     precision, recall = side.metrics.precision, side.metrics.recall
     many = len(recall) > MAX_OPTIONS
     rows = [
-        [name[:40], f"{recall[name].total:,}", share(precision[name]), share(recall[name])]
+        [shortened(name), f"{recall[name].total:,}", share(precision[name]), share(recall[name])]
         for name in (weakest_first(side)[: 2 * ADVICE_SHOWN] if many else recall)
     ]
     more = len(recall) - len(rows)
