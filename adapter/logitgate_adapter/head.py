@@ -1,4 +1,4 @@
-"""A head: the linear layer, learned from labels, that turns features into a decision's logits."""
+"""A head: the layer, learned from labels, that turns features into a decision's logits."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,7 @@ from logitgate_adapter.decisions import NamedDecision
 from logitgate_adapter.errors import StartupError
 from logitgate_adapter.features import Features
 from logitgate_adapter.head_file import HeadFile, unpack
+from logitgate_adapter.pairs import Pairs
 from logitgate_adapter.release import Release
 
 _FIX = "run logitgate certify, and deploy again"
@@ -36,8 +37,10 @@ class Head:
         names = ("weights", "centroids", "scale", "bias")
         parts = [self.arrays.get(name, np.zeros(0)).astype(np.float64) for name in names]
         self._weights, self._centroids, self._scale, self._bias = parts
-        self.options, self.width = shape = (self._bias.size, self._weights.shape[-1])
-        shapes = [shape, shape, shape[:1], shape[:1]]
+        self.options, self.width = shape = (self._bias.size, self._centroids.shape[-1])
+        self.pairs = _pairs(self.arrays, self.width)
+        terms = self.width + (self.pairs.count if self.pairs else 0)
+        shapes = [(self.options, terms), shape, shape[:1], shape[:1]]
         if [part.shape for part in parts] != shapes or not all(np.isfinite(p).all() for p in parts):
             raise ValueError("is not a whole head")
         # An option with too few cases has a centroid of zeros, and so a cosine of 0.
@@ -47,12 +50,22 @@ class Head:
         """Scores one state. `letters` holds the letters' logits, if the model takes prompts."""
         # The products are integers, so their sums are exact. Unlike @, einsum starts no threads.
         values = features.astype(np.float64)
-        logits = np.einsum("kd,d->k", self._weights, values) * self._scale + self._bias
+        terms = np.concatenate([values, self.pairs.of(features)]) if self.pairs else values
+        logits = np.einsum("kd,d->k", self._weights, terms) * self._scale + self._bias
         if len(letters):
             logits += self.info.letter_weight * np.asarray(letters)
         nearest = (np.einsum("kd,d->k", self._centroids, values) / self._lengths).max()
         cosine = nearest / max(math.sqrt(np.einsum("d,d", values, values)), 1)
         return Reading(logits.tolist(), round(float(cosine), 4))
+
+
+def _pairs(arrays: Mapping[str, NDArray[Any]], width: int) -> Pairs | None:
+    directions, centre = arrays.get("pairs.directions"), arrays.get("pairs.centre", np.zeros(0))
+    if directions is None:
+        return None
+    if not directions.shape[1:] == centre.shape == (width,):
+        raise ValueError("is not a whole head")
+    return Pairs(directions, centre)
 
 
 def load_heads(release: Release, files: Mapping[str, Path], width: int) -> dict[str, Head]:

@@ -184,7 +184,7 @@ def certify(
     _require_one_scorer(sensor.origin, run)
     found = certification_of(run, decision, terms, looks, head)
     if with_study:
-        course = course_of(sensor, named, teaching)
+        course = replace(course_of(sensor, named, teaching), pairs=head.pairs)
         progress("Measuring the learning curve and a baseline", 0, len(teaching))
         held = [case for case in tested if case.drawn]
         found = replace(found, study=study(course, head.info.penalty, held, terms))

@@ -5,6 +5,8 @@ import hashlib
 import json
 from contextlib import closing
 from dataclasses import replace
+from fractions import Fraction
+from itertools import combinations_with_replacement
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from logitgate.models.laptop import local_binding
 from logitgate_adapter.decisions import DecisionPolicy, NamedDecision
 from logitgate_adapter.engine import Task
 from logitgate_adapter.errors import StartupError
-from logitgate_adapter.features import from_base64
+from logitgate_adapter.features import from_base64, to_features
 from logitgate_adapter.head import Head, load_heads
 from logitgate_adapter.head_file import Array, HeadInfo, pack, unpack
 from logitgate_adapter.release import Release
@@ -33,14 +35,18 @@ def decision_of(count):
     return NamedDecision(name="many", question="Which?", options=options)
 
 
-def head_for(release, decision, width, **changes):
+def head_for(release, decision, width, directions=0, **changes):
     draw, count = np.random.default_rng(0), len(decision.options)
+    terms = width + directions * (directions + 1) // 2
     arrays = {
-        "weights": draw.integers(-32767, 32767, (count, width)).astype("<i2"),
+        "weights": draw.integers(-32767, 32767, (count, terms)).astype("<i2"),
         "centroids": draw.integers(-999, 999, (count, width)).astype("<i2"),
         "scale": np.full(count, 1e-8),
         "bias": draw.normal(size=count),
     }
+    if directions:
+        *axes, centre = (to_features(draw.normal(size=width)) for _ in range(directions + 1))
+        arrays |= {"pairs.directions": np.array(axes), "pairs.centre": centre}
     info = HeadInfo(
         model_sha256=release.sha256,
         prompt=release.prompt,
@@ -67,6 +73,27 @@ def test_a_heads_sums_are_exact():
     sums = [sum(map(int.__mul__, it, features.tolist())) for it in head.arrays["weights"].tolist()]
     expected = np.array(sums) * 1e-8 + head.arrays["bias"] + 0.5 * np.array([1, 2, 3])
     assert head.read(features, [1, 2, 3]).logits == expected.tolist()
+
+
+def test_pair_terms_are_what_exact_arithmetic_gives():
+    head = Head(unpack(head_for(RELEASE, decision_of(3), 4096, directions=64)))
+    features = -head.pairs.centre
+    moved = (features.astype(int) - head.pairs.centre).astype(object)
+    along = [round(Fraction(it, 32767)) for it in head.pairs.directions.astype(object) @ moved]
+    size = sum(it * it for it in along)
+    terms = [
+        round(Fraction(a * b * 32767, size)) for a, b in combinations_with_replacement(along, 2)
+    ]
+    sums = head.arrays["weights"].astype(object) @ [*features.tolist(), *terms]
+    assert head.read(features).logits == (sums * 1e-8 + head.arrays["bias"]).tolist()
+    assert not head.pairs.of(head.pairs.centre).any()
+
+
+@pytest.mark.parametrize("lost", ["pairs.directions", "pairs.centre"])
+def test_a_head_without_a_part_of_its_pair_terms_is_refused(lost):
+    file = unpack(head_for(RELEASE, decision_of(3), 8, directions=4))
+    with pytest.raises(ValueError, match="not a whole head"):
+        Head(file._replace(arrays={name: it for name, it in file.arrays.items() if name != lost}))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +143,7 @@ def test_the_server_answers_as_the_head_does_on_the_features_and_logs_five(
     plain = row(state="Hello", question="Which?", options=options)
     [sensed] = ask(model.release, {"features": [plain]})["features"]
     features = from_base64(sensed["features"])
-    data = head_for(model.release, decision, len(features))
+    data = head_for(model.release, decision, len(features), directions=8)
     release, files = with_head(model.release, decision, data, tmp_path)
     named = {"id": "1", "name": "many", "state": "Hello"}
     result = ask(release, {"decision": named}, files)["result"]

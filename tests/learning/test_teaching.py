@@ -203,6 +203,32 @@ def test_a_prompted_model_gets_a_head_only_if_that_beats_its_letters(
     assert np.mean([case.right for case in found.certificate.held_out]) > 0.9
 
 
+def agreeing(count):
+    """The label says whether two words agree, which no sum of the words' weights can tell."""
+    rows = []
+    for number, (text, _) in enumerate(labelled(count, clues=0)):
+        first, second = random.Random(number).choices(["yes", "no"], k=2)
+        rows.append((f"{text} asked-{first} got-{second}", LABELS[first == second]))
+    return rows
+
+
+def test_pair_terms_learn_what_a_linear_head_cannot(manifests):
+    write_learned(manifests, rows := agreeing(900), LABELS[:2])
+    found = WordCounter(manifests).certify()
+    found.save(manifests)
+    assert found.head.pairs and found.certificate.coverage > 0.7
+    assert gated(manifests) == (["pass"], "")
+    write_learned(manifests, rows[::-1], LABELS[:2])
+    next(manifests.glob("heads/intent/*")).unlink()
+    assert WordCounter(manifests).certify(rescore=True).new_head == found.new_head
+
+
+@pytest.mark.parametrize("rows", [agreeing(600), labelled(900, LABELS[:2], clues=0)])
+def test_too_few_cases_or_nothing_to_gain_give_no_pair_terms(manifests, rows):
+    write_learned(manifests, rows, LABELS[:2])
+    assert WordCounter(manifests).certify().head.pairs is None
+
+
 def test_an_option_with_two_cases_leaves_no_trace_of_their_features(manifests):
     rare = [row for row in labelled(9, ["rare"], start=999) if not is_held(row)][:2]
     write_learned(manifests, ROWS + rare, (*LABELS, "rare"))

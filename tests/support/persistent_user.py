@@ -10,8 +10,9 @@ import numpy as np
 
 from logitgate.certification.cases import Case
 from logitgate.certification.certify import Certification, certification_of
+from logitgate.certification.learning.course import Course
 from logitgate.certification.learning.feature_cache import Sensed
-from logitgate.certification.learning.teaching import Course, teach
+from logitgate.certification.learning.teaching import teach
 from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.regression import one_blas_thread
 from logitgate.evidence.looks import Looks

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from logitgate.certification.cases import Case, row_fields
 from logitgate.certification.journal import JournalEntry
+from logitgate.certification.learning.course import Course
 from logitgate.certification.learning.record import HASH_DIGITS, taught_hashes
 from logitgate.certification.learning.sensing import Sensor
-from logitgate.certification.learning.teaching import Course, teach, teaching_hash
+from logitgate.certification.learning.teaching import teach, teaching_hash
 from logitgate.certification.probes import PROBES
 from logitgate.certification.scoring import collect
 from logitgate.certification.statistics.regression import one_blas_thread

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import softmax
 
 from logitgate.certification.cases import Case
-from logitgate.certification.learning.teaching import Course, Floats
+from logitgate.certification.learning.course import Course
+from logitgate.certification.learning.teaching import Floats
 from logitgate.certification.learning.tfidf import tfidf
 from logitgate.certification.scoring import MAX_TEXT_CHARS
 from logitgate.certification.statistics.calibration import fit_temperature

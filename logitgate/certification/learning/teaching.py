@@ -3,8 +3,6 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from scipy.special import log_softmax
 
 from logitgate.certification.cases import Case, CaseSet
 from logitgate.certification.learning import record
-from logitgate.certification.learning.feature_cache import Sensed
+from logitgate.certification.learning.course import Course
 from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.calibration import fit_temperature
 from logitgate.certification.statistics.regression import (
@@ -21,15 +19,16 @@ from logitgate.certification.statistics.regression import (
     MIN_CASES_PER_OPTION,
     CrossValidation,
     Labels,
-    Lessons,
     fit,
 )
 from logitgate.evidence.runs import ScorerIdentity
-from logitgate_adapter.decisions import NamedDecision, short_hash
+from logitgate_adapter.decisions import short_hash
 from logitgate_adapter.features import UNIT
 from logitgate_adapter.head_file import Array, HeadInfo, pack
 
 PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
+MIN_CASES_FOR_PAIRS = 500
+"""Pair terms gain little on fewer cases, and their directions would reveal single states."""
 UNFAMILIAR_SHARE = 0.02
 """The share of the teaching cases that count as unfamiliar, which sets the guard's cut-off."""
 
@@ -48,55 +47,17 @@ def teaching_hash(cases: Sequence[Case], abstain: Sequence[str]) -> str:
     return short_hash(json.dumps([rows, abstain]))
 
 
-@dataclass(frozen=True)
-class Course:
-    """The teaching cases that the model could read, with their features."""
-
-    decision: NamedDecision
-    cases: Sequence[Case]
-    sensed: Sequence[Sensed]
-
-    @cached_property
-    def labels(self) -> Labels:
-        places = {option.id: place for place, option in enumerate(self.decision.options)}
-        return np.array([places[case.label] for case in self.cases], np.intp)
-
-    @cached_property
-    def on_topic(self) -> NDArray[np.bool_]:
-        """Marks the cases that set what is familiar. An abstain option's cases share no topic."""
-        return np.array([case.label not in self.decision.abstain for case in self.cases])
-
-    @cached_property
-    def features(self) -> NDArray[np.float32]:
-        return np.array([item.features for item in self.sensed], np.float32)
-
-    @cached_property
-    def letter_weight(self) -> float:
-        """The inverse of the temperature that suits the letters alone, or 0 if there are none."""
-        letters = np.array([item.letters for item in self.sensed])
-        return 1 / fit_temperature(letters, self.labels) if letters.size else 0.0
-
-    @cached_property
-    def scaling(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """The mean and the divisor of each feature, which make a row of about length 1."""
-        spread = self.features.std(axis=0)
-        floor = 0.1 * np.median(spread) + 1  # A feature that barely varies is mostly rounding.
-        return self.features.mean(axis=0), (spread + floor) * math.sqrt(len(spread))
-
-    @cached_property
-    def lessons(self) -> Lessons:
-        mean, divisor = self.scaling
-        offsets = np.zeros((len(self.cases), len(self.decision.options)), np.float32)
-        if self.letter_weight:
-            offsets += self.letter_weight * np.array([item.letters for item in self.sensed])
-        return Lessons((self.features - mean) / divisor, offsets, self.labels)
-
-
 def teach(course: Course, origin: ScorerIdentity, teaching: str) -> bytes:
     """Returns the file of the best head. `teaching` is the hash of the cases that were offered."""
     validation, options = CrossValidation(course.lessons), len(course.decision.options)
     penalty, logits = _choose_penalty(course, validation)
     weights = np.zeros((course.features.shape[1] + 1, options), np.float32)
+    if penalty is not None and len(course.cases) >= MIN_CASES_FOR_PAIRS:
+        paired = course.with_pairs()
+        trial = CrossValidation(paired.lessons)
+        curved = trial.logits(2 * penalty)  # The terms double a row's squared length.
+        if _clearly_beats(curved, logits, course.labels):
+            course, validation, penalty, logits = paired, trial, 2 * penalty, curved
     if penalty is not None:
         weights = fit(course.lessons, penalty)
     temperature = fit_temperature(logits, course.labels)
@@ -122,6 +83,8 @@ def teach(course: Course, origin: ScorerIdentity, teaching: str) -> bytes:
         "centroids": np.rint(_centroids(course, course.on_topic)).astype("<i2"),
         **record.arrays(course.cases, course.labels, logits / temperature, familiarity),
     }
+    if course.pairs:
+        arrays |= {"pairs.directions": course.pairs.directions, "pairs.centre": course.pairs.centre}
     stored = {name: Array(it.dtype.str, it.shape, it.tobytes()) for name, it in arrays.items()}
     return pack(info, stored)
 
@@ -129,28 +92,31 @@ def teach(course: Course, origin: ScorerIdentity, teaching: str) -> bytes:
 def _choose_penalty(course: Course, validation: CrossValidation) -> tuple[float | None, Floats]:
     """Returns the penalty with the least log loss out of fold, and the logits that it gave there.
 
-    None stands for no head at all. A model with letters gets that, unless the best head beats its
-    letters by more than one standard error.
+    None stands for no head at all. A model with letters gets that, unless a head clearly beats it.
     """
-
-    def losses(logits: Floats) -> Floats:
-        log_shares = log_softmax(logits / fit_temperature(logits, course.labels), axis=1)
-        return np.asarray(-log_shares[np.arange(len(logits)), course.labels])
-
     least = previous = math.inf
     for penalty in PENALTIES:
-        loss = losses(logits := validation.logits(penalty)).mean()
+        loss = _losses(logits := validation.logits(penalty), course.labels).mean()
         if loss < least:
             least, best = loss, (penalty, logits)
         if loss > previous and penalty < 1:  # Weaker penalties only overfit more, and are slow.
             break
         previous = loss
-    if course.letter_weight:
-        letters = course.lessons.offsets.astype(np.float64)
-        gains = losses(letters) - losses(best[1])
-        if gains.mean() <= gains.std() / math.sqrt(len(gains)):
-            return None, letters
+    letters = course.lessons.offsets.astype(np.float64)
+    if course.letter_weight and not _clearly_beats(best[1], letters, course.labels):
+        return None, letters
     return best
+
+
+def _clearly_beats(logits: Floats, simpler: Floats, labels: Labels) -> bool:
+    """Says whether the log loss is lower by more than one standard error."""
+    gains = _losses(simpler, labels) - _losses(logits, labels)
+    return bool(gains.mean() > gains.std() / math.sqrt(len(gains)))
+
+
+def _losses(logits: Floats, labels: Labels) -> Floats:
+    log_shares = log_softmax(logits / fit_temperature(logits, labels), axis=1)
+    return np.asarray(-log_shares[np.arange(len(logits)), labels])
 
 
 def _in_integers(

@@ -1,0 +1,93 @@
+"""The teaching cases as the matrices that a head is fitted on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from logitgate.certification.cases import Case
+from logitgate.certification.learning.feature_cache import Sensed
+from logitgate.certification.statistics.calibration import fit_temperature
+from logitgate.certification.statistics.regression import Labels, Lessons
+from logitgate_adapter.decisions import NamedDecision
+from logitgate_adapter.features import UNIT
+from logitgate_adapter.pairs import Pairs
+
+DIRECTIONS = 64
+"""How many directions the pair terms use. There is a term for each two of them."""
+
+
+@dataclass(frozen=True)
+class Course:
+    """The teaching cases that the model could read, with their features."""
+
+    decision: NamedDecision
+    cases: Sequence[Case]
+    sensed: Sequence[Sensed]
+    pairs: Pairs | None = None
+
+    @cached_property
+    def labels(self) -> Labels:
+        places = {option.id: place for place, option in enumerate(self.decision.options)}
+        return np.array([places[case.label] for case in self.cases], np.intp)
+
+    @cached_property
+    def on_topic(self) -> NDArray[np.bool_]:
+        """Marks the cases that set what is familiar. An abstain option's cases share no topic."""
+        return np.array([case.label not in self.decision.abstain for case in self.cases])
+
+    @cached_property
+    def features(self) -> NDArray[np.float32]:
+        return np.array([item.features for item in self.sensed], np.float32)
+
+    @cached_property
+    def letter_weight(self) -> float:
+        """The inverse of the temperature that suits the letters alone, or 0 if there are none."""
+        letters = np.array([item.letters for item in self.sensed])
+        return 1 / fit_temperature(letters, self.labels) if letters.size else 0.0
+
+    @cached_property
+    def scaling(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The mean and the divisor of each feature, and then of each pair term.
+
+        They give the features of a row about length 1, and likewise its pair terms.
+        """
+        spread = self.features.std(axis=0)
+        floor = 0.1 * np.median(spread) + 1  # A feature that barely varies is mostly rounding.
+        means, divisors = [self.features.mean(axis=0)], [(spread + floor) * math.sqrt(len(spread))]
+        if self.pairs:
+            means.append(self._terms.mean(axis=0, dtype=np.float32))
+            length = math.sqrt(self._terms.var(axis=0, dtype=np.float32).sum()) + 1
+            divisors.append(np.full(self.pairs.count, length, np.float32))
+        return np.concatenate(means), np.concatenate(divisors)
+
+    @cached_property
+    def lessons(self) -> Lessons:
+        offsets = np.zeros((len(self.cases), len(self.decision.options)), np.float32)
+        if self.letter_weight:
+            offsets += self.letter_weight * np.array([item.letters for item in self.sensed])
+        inputs, (mean, divisor) = np.hstack([self.features, self._terms]), self.scaling
+        inputs -= mean
+        inputs /= divisor
+        return Lessons(inputs, offsets, self.labels)
+
+    def with_pairs(self) -> "Course":
+        """Adds pair terms, along the directions in which the cases vary most. No label is used."""
+        (mean, divisor), inputs = self.scaling, self.lessons.inputs
+        variances, axes = np.linalg.eigh((inputs.T @ inputs).astype(np.float64))
+        # The fourth root lets the lesser directions count, without lifting their noise as far.
+        roots = (variances[-DIRECTIONS:] + 1e-3 * variances[-1] + 1e-9) ** 0.25
+        directions = (axes[:, -DIRECTIONS:] / roots).T / divisor
+        directions *= UNIT / np.linalg.norm(directions, axis=1).max()
+        return replace(self, pairs=Pairs(*(np.rint(it).astype("<i2") for it in (directions, mean))))
+
+    @cached_property
+    def _terms(self) -> NDArray[np.int16]:
+        terms = np.zeros((len(self.sensed), self.pairs.count if self.pairs else 0), np.int16)
+        if self.pairs:
+            for row, item in zip(terms, self.sensed, strict=True):
+                row[:] = self.pairs.of(item.features)
+        return terms
