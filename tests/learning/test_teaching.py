@@ -216,7 +216,7 @@ def test_pair_terms_learn_what_a_linear_head_cannot(manifests):
     write_learned(manifests, rows := agreeing(900), LABELS[:2])
     found = WordCounter(manifests).certify()
     found.save(manifests)
-    assert found.head.pairs and found.certificate.coverage > 0.7
+    assert found.head.pairs and found.certificate.coverage > 0.9
     assert gated(manifests) == (["pass"], "")
     write_learned(manifests, rows[::-1], LABELS[:2])
     next(manifests.glob("heads/intent/*")).unlink()
@@ -227,6 +227,33 @@ def test_pair_terms_learn_what_a_linear_head_cannot(manifests):
 def test_too_few_cases_or_nothing_to_gain_give_no_pair_terms(manifests, rows):
     write_learned(manifests, rows, LABELS[:2])
     assert WordCounter(manifests).certify().head.pairs is None
+
+
+def test_pair_terms_are_tried_even_if_a_plain_head_adds_nothing_to_the_letters(manifests):
+    write_learned(manifests, agreeing(900), LABELS[:2])
+    model = {"endpoints": {"router": {"model": "flan-t5-base"}}}
+    apply_changes(manifests / "environments/live.yaml", model)
+    found = WordCounter(manifests, letters=lambda row: [0, len(row.state) % 2]).certify()
+    assert found.head.pairs and found.certificate.coverage > 0.9
+
+
+def lone_state(label):
+    return next(row for count in range(1, 9) if not is_held(row := ("secret " * count, label)))
+
+
+def test_the_case_of_a_rare_option_leaves_no_trace_in_the_pair_terms(manifests):
+    write_learned(manifests, [*agreeing(900), lone_state("rare")], [*LABELS[:2], "rare"])
+    pairs = (counter := WordCounter(manifests)).certify().head.pairs
+    secret = counter.features_of("secret").argmax()
+    assert pairs.centre[secret] == 0 and not pairs.directions[:, secret].any()
+
+
+def test_no_direction_is_mostly_one_states(manifests):
+    write_learned(manifests, rows := [*agreeing(900), lone_state(LABELS[0])], LABELS[:2])
+    pairs = (counter := WordCounter(manifests)).certify().head.pairs
+    features = np.array([counter.features_of(row[0]) for row in rows if not is_held(row)], float)
+    squares = np.square((features - pairs.centre) @ pairs.directions.T)
+    assert (squares.max(axis=0) / squares.sum(axis=0)).max() < 1 / 3
 
 
 def test_an_option_with_two_cases_leaves_no_trace_of_their_features(manifests):

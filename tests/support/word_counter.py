@@ -95,11 +95,14 @@ class WordCounter:
         identity = {"model": self.model, "prompt_version": self.release.prompt, "learned": []}
         return Reply.of({"features": list(map(self._features, rows)), **identity})
 
+    def features_of(self, state):
+        places = [random.Random(word).randrange(_WIDTH) for word in str(state).split()]
+        return to_features(np.bincount(places, minlength=_WIDTH))
+
     def _features(self, row):
-        places = [random.Random(word).randrange(_WIDTH) for word in str(row.state).split()]
         return {
             "id": row.id,
-            "features": to_base64(to_features(np.bincount(places, minlength=_WIDTH))),
+            "features": to_base64(self.features_of(row.state)),
             "letter_logits": self.letters(row) if self.letters else [],
             "unknown_share": 0,
         }

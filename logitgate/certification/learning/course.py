@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from logitgate.certification.cases import Case
 from logitgate.certification.learning.feature_cache import Sensed
 from logitgate.certification.statistics.calibration import fit_temperature
-from logitgate.certification.statistics.regression import Labels, Lessons
+from logitgate.certification.statistics.regression import MIN_CASES_PER_OPTION, Labels, Lessons
 from logitgate_adapter.decisions import NamedDecision
 from logitgate_adapter.features import UNIT
 from logitgate_adapter.pairs import Pairs
 
+MIN_CASES_FOR_PAIRS = 500
 DIRECTIONS = 64
-"""How many directions the pair terms use. There is a term for each two of them."""
+"""The most directions that the pair terms use. There is a term for each two of them."""
 
 
 @dataclass(frozen=True)
@@ -74,15 +75,29 @@ class Course:
         inputs /= divisor
         return Lessons(inputs, offsets, self.labels)
 
-    def with_pairs(self) -> "Course":
-        """Adds pair terms, along the directions in which the cases vary most. No label is used."""
-        (mean, divisor), inputs = self.scaling, self.lessons.inputs
-        variances, axes = np.linalg.eigh((inputs.T @ inputs).astype(np.float64))
+    def with_pairs(self) -> "Course | None":
+        """Adds pair terms along the directions in which the cases vary most, if there are enough.
+
+        The head's file holds the centre and the directions, so neither may give away one state.
+        """
+        common = np.bincount(self.labels)[self.labels] >= MIN_CASES_PER_OPTION
+        if common.sum() < MIN_CASES_FOR_PAIRS:
+            return None
+        features, (_, divisor) = self.features[common], self.scaling
+        centre = features.mean(axis=0)
+        inputs = (features - centre) / divisor
+        axes = np.linalg.eigh(inputs.T @ inputs).eigenvectors[:, -DIRECTIONS:]
+        squares = np.square(inputs @ axes)
+        variances = squares.sum(axis=0)
+        shared = squares.max(axis=0) * MIN_CASES_PER_OPTION < variances
+        shared &= variances > 1e-4 * variances.max()  # The others are rounding.
+        if not shared.any():
+            return None
         # The fourth root lets the lesser directions count, without lifting their noise as far.
-        roots = (variances[-DIRECTIONS:] + 1e-3 * variances[-1] + 1e-9) ** 0.25
-        directions = (axes[:, -DIRECTIONS:] / roots).T / divisor
+        directions = (axes[:, shared] / variances[shared] ** 0.25).T / divisor
         directions *= UNIT / np.linalg.norm(directions, axis=1).max()
-        return replace(self, pairs=Pairs(*(np.rint(it).astype("<i2") for it in (directions, mean))))
+        pairs = Pairs(np.rint(directions).astype("<i2"), np.rint(centre).astype("<i2"))
+        return replace(self, pairs=pairs)
 
     @cached_property
     def _terms(self) -> NDArray[np.int16]:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +27,6 @@ from logitgate_adapter.features import UNIT
 from logitgate_adapter.head_file import Array, HeadInfo, pack
 
 PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
-MIN_CASES_FOR_PAIRS = 500
-"""Pair terms gain little on fewer cases, and their directions would reveal single states."""
 UNFAMILIAR_SHARE = 0.02
 """The share of the teaching cases that count as unfamiliar, which sets the guard's cut-off."""
 
@@ -49,19 +47,12 @@ def teaching_hash(cases: Sequence[Case], abstain: Sequence[str]) -> str:
 
 def teach(course: Course, origin: ScorerIdentity, teaching: str) -> bytes:
     """Returns the file of the best head. `teaching` is the hash of the cases that were offered."""
-    validation, options = CrossValidation(course.lessons), len(course.decision.options)
-    penalty, logits = _choose_penalty(course, validation)
-    weights = np.zeros((course.features.shape[1] + 1, options), np.float32)
-    if penalty is not None and len(course.cases) >= MIN_CASES_FOR_PAIRS:
-        paired = course.with_pairs()
-        trial = CrossValidation(paired.lessons)
-        curved = trial.logits(2 * penalty)  # The terms double a row's squared length.
-        if _clearly_beats(curved, logits, course.labels):
-            course, validation, penalty, logits = paired, trial, 2 * penalty, curved
+    course, penalty, logits, folds = _choose(course)
+    weights = np.zeros((course.features.shape[1] + 1, len(course.decision.options)), np.float32)
     if penalty is not None:
         weights = fit(course.lessons, penalty)
     temperature = fit_temperature(logits, course.labels)
-    familiarity = _familiarity(course, validation.folds)
+    familiarity = _familiarity(course, folds)
     drawn = np.array([case.drawn for case in course.cases])
     typical = next(
         familiarity[rows]
@@ -89,22 +80,40 @@ def teach(course: Course, origin: ScorerIdentity, teaching: str) -> bytes:
     return pack(info, stored)
 
 
-def _choose_penalty(course: Course, validation: CrossValidation) -> tuple[float | None, Floats]:
-    """Returns the penalty with the least log loss out of fold, and the logits that it gave there.
+class _Choice(NamedTuple):
+    course: Course
+    penalty: float | None
+    """None stands for no head at all."""
+    logits: Floats
+    """Each teaching case's logits, out of fold."""
+    folds: NDArray[np.intp]
 
-    None stands for no head at all. A model with letters gets that, unless a head clearly beats it.
-    """
+
+def _choose(course: Course) -> _Choice:
+    """Takes pair terms over a plain head, and a head over the letters, only for a clear gain."""
+    best = _best_penalty(course, PENALTIES)
+    if paired := course.with_pairs():
+        # The terms double a row's squared length, so the same restraint takes twice the penalty.
+        curved = _best_penalty(paired, [2 * it for it in PENALTIES if it <= (best.penalty or 0)])
+        if _clearly_beats(curved.logits, best.logits, course.labels):
+            best = curved
+    letters = course.lessons.offsets.astype(np.float64)
+    if course.letter_weight and not _clearly_beats(best.logits, letters, course.labels):
+        return _Choice(course, None, letters, best.folds)
+    return best
+
+
+def _best_penalty(course: Course, penalties: Sequence[float]) -> _Choice:
+    """Tries the penalties from the strongest down, and takes the least log loss out of fold."""
+    validation = CrossValidation(course.lessons)
     least = previous = math.inf
-    for penalty in PENALTIES:
+    for penalty in penalties:
         loss = _losses(logits := validation.logits(penalty), course.labels).mean()
         if loss < least:
-            least, best = loss, (penalty, logits)
+            least, best = loss, _Choice(course, penalty, logits, validation.folds)
         if loss > previous and penalty < 1:  # Weaker penalties only overfit more, and are slow.
             break
         previous = loss
-    letters = course.lessons.offsets.astype(np.float64)
-    if course.letter_weight and not _clearly_beats(best[1], letters, course.labels):
-        return None, letters
     return best
 
 
