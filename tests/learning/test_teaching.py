@@ -13,6 +13,8 @@ from logitgate.certification.case_sets import decision_cases
 from logitgate.certification.cases import state_hash
 from logitgate.certification.gate import gate
 from logitgate.certification.learning import teaching
+from logitgate.certification.learning.study import CurvePoint, Study
+from logitgate.certification.report.advice import Advice
 from logitgate.certification.report.findings import of_certification
 from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.regression import Lessons, fit
@@ -290,6 +292,20 @@ def test_advice_names_a_wrong_teaching_label_and_never_a_held_out_one(manifests)
     assert ("access", "billing") in [item.options for item in advice.confusions]
     assert advice.study.curve[0].accuracy < advice.study.curve[-1].accuracy
     assert advice.study.baseline.accuracy.share > 0.95
+
+
+@pytest.mark.parametrize(
+    ("half", "whole", "words"),
+    [
+        ((6, 0.29, 0), (11, 0.57, 0.57), "mostly chance"),
+        ((200, 0.8, 0.5), (400, 0.85, 0.6), "by +5.0 points, and the share that could be"),
+        ((200, 0.8, 0.5), (400, 0.8, 0.6), "by +10.0. Doubling them again"),
+        ((200, 0.8, 0.5), (400, 0.81, 0.49), "by -1.0. More cases would teach little"),
+    ],
+)
+def test_the_outlook_follows_the_curves_last_step_if_it_has_enough_cases(half, whole, words):
+    study = Study([CurvePoint(*half), CurvePoint(*whole)], None)
+    assert words in Advice(confusions=[], suspects=[], study=study).outlook
 
 
 def test_a_new_max_error_needs_only_what_is_committed(counter, manifests, run):

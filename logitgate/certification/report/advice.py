@@ -21,6 +21,8 @@ MAX_CONFUSIONS = 15
 MAX_SUSPECTS = 25
 _NAMES_SHOWN = 8
 _SMALL_GAIN = 0.02
+_FEWEST_TO_FORECAST = 80
+"""With fewer teaching cases, two lucky answers move the learning curve by `_SMALL_GAIN`."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Advice:
         if not self.study:
             return None
         *_, half, whole = self.study.curve
+        if whole.cases < _FEWEST_TO_FORECAST:
+            return "With so few cases, this curve is mostly chance. Label a few hundred first."
         found = (
             f"Going from {half.cases:,} to {whole.cases:,} teaching cases moved the accuracy by "
             f"{(whole.accuracy - half.accuracy) * 100:+.1f} points, and the share that could be "
