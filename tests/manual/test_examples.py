@@ -23,7 +23,7 @@ pytestmark = pytest.mark.rehearsal
 DOCS_URL = "http://127.0.0.1:8080"
 NEED_MORE = {"batch", "doctor", "history", "pin", "promote", "rollback", "smoke", "status"}
 CASES = 25
-STATUSES = {"certify": 3, "new": 3, "gate": 1}
+STATUSES = {"certify": 3, "gate": 1}
 """So few cases are inconclusive, and the shipped prod has no evidence. Other commands exit 0."""
 
 
@@ -77,6 +77,9 @@ def run(words, folder):
     if program == "logitgate" and arguments[0] == "serve":
         with server_process(*LOGITGATE, *arguments, "--port", 0):
             return
+    if program == "logitgate" and arguments[0] == "new":
+        # A head needs all the cases, and an embedding model reads them in seconds.
+        shutil.copy(ROOT / arguments[2], folder / arguments[2])
     if program == "logitgate" and arguments[0] == "bench":
         # The limit is one that any machine holds, however busy it is.
         arguments += ["--seconds", "0.5", "--rates", "2", "--p95-ms", "60000"]
