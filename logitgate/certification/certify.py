@@ -187,7 +187,7 @@ def certify(
         course = replace(course_of(sensor, named, teaching), pairs=head.pairs)
         progress("Measuring the learning curve and a baseline", 0, len(teaching))
         held = [case for case in tested if case.drawn]
-        found = replace(found, study=study(course, head.info.penalty, held, terms))
+        found = replace(found, study=study(course, head, held, terms))
     return replace(found, repeats=cases.repeats, cases=cases, new_head=file, reused=sensor.reused)
 
 

@@ -12,7 +12,7 @@ from scipy.special import softmax
 from logitgate.certification.case_sets import decision_cases
 from logitgate.certification.cases import state_hash
 from logitgate.certification.gate import gate
-from logitgate.certification.learning import teaching
+from logitgate.certification.learning import study, teaching
 from logitgate.certification.learning.study import CurvePoint, Study
 from logitgate.certification.report.advice import Advice
 from logitgate.certification.report.findings import of_certification
@@ -292,6 +292,17 @@ def test_advice_names_a_wrong_teaching_label_and_never_a_held_out_one(manifests)
     assert ("access", "billing") in [item.options for item in advice.confusions]
     assert advice.study.curve[0].accuracy < advice.study.curve[-1].accuracy
     assert advice.study.baseline.accuracy.share > 0.95
+
+
+def test_the_curves_last_point_is_what_fitting_again_would_give(manifests, monkeypatch):
+    rows = [(row[0], "access") if number % 9 == 0 else row for number, row in enumerate(ROWS)]
+    write_learned(manifests, rows)
+    monkeypatch.setattr(study, "_SHARES", (1 - 1e-9, 1))
+    fitted, recorded = WordCounter(manifests).certify(with_study=True).study.curve
+    assert recorded.cases == fitted.cases
+    assert recorded.accuracy == pytest.approx(fitted.accuracy, abs=0.01)
+    assert recorded.coverage == pytest.approx(fitted.coverage, abs=0.02)
+    assert recorded.accuracy < 0.97
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from logitgate.certification.cases import Case
 from logitgate.certification.learning.course import Course
+from logitgate.certification.learning.record import taught
 from logitgate.certification.learning.teaching import Floats
 from logitgate.certification.learning.tfidf import tfidf
 from logitgate.certification.scoring import MAX_TEXT_CHARS
@@ -31,6 +32,7 @@ from logitgate.certification.statistics.threshold import (
 )
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import CertificationTerms
+from logitgate_adapter.head import Head
 from logitgate_adapter.prompts import state_text
 
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
@@ -66,24 +68,35 @@ class Study:
     baseline: Baseline | None
 
 
-def study(
-    course: Course, penalty: float | None, held_out: Sequence[Case], terms: CertificationTerms
-) -> Study:
+def study(course: Course, head: Head, held_out: Sequence[Case], terms: CertificationTerms) -> Study:
     with one_blas_thread(), ThreadPoolExecutor(1) as beside:
         baseline = beside.submit(_baseline, course, held_out, terms) if held_out else None
-        return Study(_curve(course, penalty, terms), baseline.result() if baseline else None)
+        return Study(_curve(course, head, terms), baseline.result() if baseline else None)
 
 
-def _curve(course: Course, penalty: float | None, terms: CertificationTerms) -> list[CurvePoint]:
-    validation, curve = CrossValidation(course.lessons), []
+def _curve(course: Course, head: Head, terms: CertificationTerms) -> list[CurvePoint]:
+    validation, penalty, curve = CrossValidation(course.lessons), head.info.penalty, []
     for share in _SHARES:
-        logits = validation.logits(penalty or _CURVE_PENALTY, share=share)
-        part = _split(course, logits / fit_temperature(logits, course.labels), course.labels, terms)
+        if penalty and share == 1:  # The slowest point was measured when the head was fitted.
+            part = _recorded(course, head, terms)
+        else:
+            logits = validation.logits(penalty or _CURVE_PENALTY, share=share)
+            calibrated = logits / fit_temperature(logits, course.labels)
+            part = _split(course, calibrated, course.labels, terms)
         risks = risk_curve(part.confidence, part.wrong)
         coverage = risks.coverage[risks.risk <= terms.max_error].max(initial=0)
-        taught = round(share * len(course.cases) * (FOLDS - 1) / FOLDS)
-        curve.append(CurvePoint(taught, float(1 - part.wrong.mean()), float(coverage)))
+        cases = round(share * len(course.cases) * (FOLDS - 1) / FOLDS)
+        curve.append(CurvePoint(cases, float(1 - part.wrong.mean()), float(coverage)))
     return curve
+
+
+def _recorded(course: Course, head: Head, terms: CertificationTerms) -> Split:
+    cases = taught(head, tuple(option.id for option in course.decision.options))
+    return Split(
+        np.array([NEVER if case.chosen in terms.abstain else case.confidence for case in cases]),
+        np.array([not case.right for case in cases]),
+        np.array([case.label for case in cases]),
+    )
 
 
 def _baseline(course: Course, held_out: Sequence[Case], terms: CertificationTerms) -> Baseline:
