@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from logitgate.certification.cases import Case
@@ -92,10 +93,11 @@ def _curve(course: Course, head: Head, terms: CertificationTerms) -> list[CurveP
 
 def _recorded(course: Course, head: Head, terms: CertificationTerms) -> Split:
     cases = taught(head, tuple(option.id for option in course.decision.options))
-    return Split(
-        np.array([NEVER if case.chosen in terms.abstain else case.confidence for case in cases]),
-        np.array([not case.right for case in cases]),
+    return _split_of_choices(
+        np.array([case.chosen for case in cases]),
+        np.array([case.confidence for case in cases]),
         np.array([case.label for case in cases]),
+        terms,
     )
 
 
@@ -130,7 +132,16 @@ def _baseline(course: Course, held_out: Sequence[Case], terms: CertificationTerm
 
 
 def _split(course: Course, calibrated: Floats, labels: Labels, terms: CertificationTerms) -> Split:
-    ids, choices = np.array([it.id for it in course.decision.options]), calibrated.argmax(axis=1)
+    ids = np.array([option.id for option in course.decision.options])
     confidence = softmax(calibrated, axis=1).max(axis=1)
-    confidence[np.isin(ids[choices], terms.abstain)] = NEVER
-    return Split(confidence, choices != labels, ids[labels])
+    return _split_of_choices(ids[calibrated.argmax(axis=1)], confidence, ids[labels], terms)
+
+
+def _split_of_choices(
+    chosen: NDArray[np.str_],
+    confidence: Floats,
+    labels: NDArray[np.str_],
+    terms: CertificationTerms,
+) -> Split:
+    automatable = np.where(np.isin(chosen, terms.abstain), NEVER, confidence)
+    return Split(automatable, chosen != labels, labels)
