@@ -4,11 +4,12 @@ import json
 
 _PHYSICAL_NAMES = (
     *("AlarmName", "BucketName", "DashboardName", "EndpointName", "LogGroupName", "Name"),
-    *("RepositoryName", "RoleName", "TopicName"),
+    *("InferenceComponentName", "RepositoryName", "RoleName", "TopicName"),
 )
 _STATEFUL = (
     *("AWS::ECR::Repository", "AWS::Logs::LogGroup", "AWS::S3::Bucket"),
-    *("AWS::SageMaker::Endpoint", "AWS::SNS::Topic", "Custom::"),
+    *("AWS::SageMaker::Endpoint", "AWS::SageMaker::InferenceComponent"),
+    *("AWS::SNS::Topic", "Custom::"),
 )
 
 

@@ -1,0 +1,1 @@
+{"version": 1, "question": "Which?", "options": [{"id": "billing", "description": "billing"}, {"id": "access", "description": "access"}, {"id": "shipping", "description": "shipping"}], "learn": true, "cases": "intent.csv", "advisory": true, "max_error": 0.1}

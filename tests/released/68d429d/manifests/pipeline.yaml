@@ -1,0 +1,3 @@
+version: 1
+repository: example/decisions
+certify_in: staging
