@@ -12,7 +12,7 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmarks import reuse
-from logitgate.models.laptop import local_binding, start_service, unpinned_model
+from logitgate.models.laptop import local_binding, model_in_file, start_service
 from logitgate_adapter import engine
 from logitgate_adapter.devices import pick_devices
 from logitgate_adapter.native import Context, LoadedModel
@@ -70,7 +70,7 @@ def print_profile(gguf: Path) -> None:
     binding, profile, total = local_binding(), Profile(), 0.0
     per_token, output_layer = [], []
     with ExitStack() as stack:
-        model = unpinned_model(gguf, DEFAULT_PROMPT)
+        model = model_in_file(gguf, DEFAULT_PROMPT)
         service = stack.enter_context(closing(start_service(model, Settings(), Telemetry(None))))
         identity = service.scorer.identity
         devices, repack = pick_devices(binding, Device.AUTO), identity["weights_repacked"]

@@ -40,7 +40,7 @@ class ColdStart:
 
 def cold_start(gguf: Path, prompt: str, short_batches: range) -> ColdStart:
     """Starts a service, and sends it one row of each length."""
-    model = laptop.unpinned_model(gguf, prompt)
+    model = laptop.model_in_file(gguf, prompt)
     model = replace(model, release=replace(model.release, device=Device.CUDA))
     kind = "features" if prompt == EMBEDDING_PROMPT else "decisions"
     laptop.local_binding()

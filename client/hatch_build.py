@@ -9,8 +9,7 @@ FOLDER = "_logitgate_client"
 SHIPPED = {
     ".": ["LICENSE", "NOTICE"],
     "logitgate": [
-        *("__init__.py", "_compat/__init__.py", "_compat/moved.txt", "py.typed"),
-        *("client", "errors.py", "testing.py"),
+        *("__init__.py", "py.typed", "client", "errors.py", "testing.py"),
         *("aws/__init__.py", "aws/account.py", "aws/names.py", "aws/route_pages.py"),
     ],
     "adapter/logitgate_adapter": [

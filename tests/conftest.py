@@ -140,7 +140,7 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def hybrid():
-    return laptop.unpinned_model(random_qwen(), "direct-options-v1")
+    return laptop.model_in_file(random_qwen(), "direct-options-v1")
 
 
 @pytest.fixture(scope="session")

@@ -72,14 +72,6 @@ def frame_for(
     return replace(frame, warning=_fault(frame, repaired, version.system))
 
 
-def render_frame(template: str, *, system: str, bos: str = "", eos: str = "") -> Frame:
-    """Renders the template and returns the text before and after the user's message.
-
-    It renders as Hugging Face tokenizers do, with a generation prompt and thinking turned off.
-    """
-    return _Chat(template, system, bos, eos).frame()
-
-
 def _fault(frame: Frame, repaired: Frame, instruction: str) -> str | None:
     faults = []
     if instruction not in frame.around(""):
@@ -97,7 +89,10 @@ def _fault(frame: Frame, repaired: Frame, instruction: str) -> str | None:
 
 @dataclass(frozen=True)
 class _Chat:
-    """A template, and a conversation of one instruction and one message to render with it."""
+    """A template, and a conversation of one instruction and one message to render with it.
+
+    It renders as Hugging Face tokenizers do, with a generation prompt and thinking turned off.
+    """
 
     template: str
     system: str

@@ -6,7 +6,6 @@ from typing import Any
 
 from logitgate_adapter.amx import former_policy
 from logitgate_adapter.decisions import Action, NamedDecision, Reason, judge
-from logitgate_adapter.decisions import calibrate as calibrate  # It was released here too.
 from logitgate_adapter.errors import Code, RequestError, quoted
 from logitgate_adapter.wire import NamedRow, Row
 

@@ -214,6 +214,3 @@ def calibrate(logits: Sequence[float], temperature: float) -> list[float]:
 
 def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
-
-
-Policy = DecisionPolicy  # This is its released name.

@@ -237,6 +237,3 @@ class Context:
         if not succeeded:
             reason = self._model.binding.take_errors()
             raise RequestError(Code.ENGINE_FAILED, f"llama.cpp failed to {action}: {reason}")
-
-
-Model = LoadedModel  # This is its released name.

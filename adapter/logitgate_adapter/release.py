@@ -10,7 +10,6 @@ from logitgate_adapter.decisions import NamedDecision, short_hash
 from logitgate_adapter.errors import StartupError
 from logitgate_adapter.head_file import SUFFIX
 from logitgate_adapter.prompts import PROMPT_NAMES
-from logitgate_adapter.prompts import PROMPT_VERSIONS as PROMPT_VERSIONS  # Released here too.
 from logitgate_adapter.stored import stored_form
 
 MODEL_FILE = "model.gguf"

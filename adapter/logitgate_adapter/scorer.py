@@ -17,7 +17,6 @@ from logitgate_adapter.gguf_keys import read_keys
 from logitgate_adapter.head import load_heads
 from logitgate_adapter.kernels import should_repack
 from logitgate_adapter.native import Context, LoadedModel
-from logitgate_adapter.native import Model as Model  # It was released here too.
 from logitgate_adapter.native_tokens import NativeBuilder
 from logitgate_adapter.prompts import (
     DEFAULT_PROMPT,

@@ -79,6 +79,3 @@ def serve(service: Service, listener: socket.socket) -> None:
             handlers=[LogStreamHandler(errors)], format="%(levelname)s: %(message)s"
         )
         server.run([listener])
-
-
-Server = HttpServer  # This is its released name.

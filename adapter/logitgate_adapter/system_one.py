@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 from logitgate_adapter.errors import Code, RequestError, quoted
 from logitgate_adapter.media import has_media_key, holds_media
-from logitgate_adapter.wire import LETTERS as LETTERS  # It was released here too.
 from logitgate_adapter.wire import (
     MAX_OPTIONS,
     MAX_ROWS,

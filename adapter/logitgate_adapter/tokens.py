@@ -11,12 +11,8 @@ from functools import cached_property
 from itertools import chain, islice, pairwise, product, takewhile
 
 from logitgate_adapter.chat_template import Frame, frame_for
-from logitgate_adapter.chat_template import (
-    render_frame as render_frame,
-)  # It was released here too.
 from logitgate_adapter.errors import Code, RequestError, StartupError, quoted
 from logitgate_adapter.native import FEATURE_BATCH_TOKENS, LoadedModel, Vocabulary
-from logitgate_adapter.native import Model as Model  # It was released here too.
 from logitgate_adapter.prompts import Content, PromptVersion, state_text
 from logitgate_adapter.readout import PLAIN, Readout
 from logitgate_adapter.wire import LETTERS, MAX_OPTIONS, Option, Row, State

@@ -19,10 +19,8 @@ from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError
 
 from logitgate_build.artifacts import Artifact
-from logitgate_build.errors import ERROR_PREFIX as ERROR_PREFIX  # It was released here.
 from logitgate_build.errors import BuildError, report
 from logitgate_build.image import admit_prebuilt_image, build_image, copy_stock_image
-from logitgate_build.image_copy import Upstream as Upstream  # It was released here too.
 from logitgate_build.image_copy import UpstreamRepository, copy_image
 from logitgate_build.progress import LineProgress
 from logitgate_build.stage import stage

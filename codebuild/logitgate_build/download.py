@@ -9,7 +9,6 @@ from logitgate_build.errors import BuildError, TransferInterruptedError
 from logitgate_build.progress import Progress
 from logitgate_build.rate_limits import Patience, RateLimitedError
 from logitgate_build.sniff import find_impostor
-from logitgate_build.sniff import impostor as impostor  # It was released here too.
 from logitgate_build.sources import RemoteSource, file_name
 from logitgate_build.streams import OffsetPastEndError, Stream, open_stream
 

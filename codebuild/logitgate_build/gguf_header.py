@@ -1,7 +1,6 @@
 """Reads a GGUF's header, from a file or a download. The gguf package needs a file, and seconds."""
 
 import math
-import mmap
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -27,16 +26,11 @@ class Header:
     """Whether the header holds a count or a length that no model has."""
 
 
-def read_header(data: mmap.mmap) -> Header | None:
-    """Reads the header, or returns None if it has an unknown version or type of value."""
-    data.seek(len(MAGIC))
-    return parse_header(data.read, len(data))
-
-
 def parse_header(read: Callable[[int], bytes], size: int) -> Header | None:
-    """Does the same for a file of `size` bytes, which `read` gives from just after the magic.
+    """Reads the header of a file of `size` bytes, which `read` gives from just after the magic.
 
-    It reads no further than the header's end.
+    It reads no further than the header's end, and returns None for an unknown version or type of
+    value.
     """
     try:
         return _Reader(read, size).header()

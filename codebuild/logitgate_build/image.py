@@ -11,14 +11,12 @@ import boto3
 
 from logitgate_build.build_secrets import BuildSecrets
 from logitgate_build.context import Files, build_arguments, image_context, image_tag, write_files
-from logitgate_build.docker_cli import PULL_RETRY_SECONDS, docker, pull, push
+from logitgate_build.docker_cli import docker, pull, push
 from logitgate_build.errors import BuildError
 from logitgate_build.layout import provenance_key
 from logitgate_build.mirrors import Mirror
 from logitgate_build.prebuilt import LIST_FILES, check_files, check_labels
 from logitgate_build.self_test import self_test
-
-__all__ = ["PULL_RETRY_SECONDS", "admit_prebuilt_image", "build_image", "copy_stock_image"]
 
 PROVENANCE_VERSION = 1
 # llama-server's help lists a flag's spellings first: "-c,    --ctx-size N".

@@ -89,6 +89,3 @@ def _copy_layer(url: str, ecr: Any, repository: str, digest: str) -> None:
         raise BuildError(f"cannot read layer {digest} ({error})", "deploy again") from None
     with suppress(ecr.exceptions.LayerAlreadyExistsException):  # Another build has pushed it.
         ecr.complete_layer_upload(**upload, layerDigests=[digest])
-
-
-Upstream = UpstreamRepository  # This is its released name.

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from logitgate_build.errors import BuildError
 from logitgate_build.gguf_header import MAGIC, Header, parse_header
-from logitgate_build.gguf_header import read_header as read_header  # It was released here too.
 from logitgate_build.gguf_kinds import other_kind
 
 PIECE = re.compile(
@@ -32,11 +31,6 @@ def find_impostor(head: bytes) -> Impostor | None:
     if head.startswith(b"version https://git-lfs"):
         return Impostor("a Git LFS pointer", "run git lfs pull, or use the address of the raw file")
     return None
-
-
-def impostor(head: bytes) -> str | None:
-    """Returns what `find_impostor` finds as one phrase, as earlier versions of logitgate did."""
-    return "; ".join(found) if (found := find_impostor(head)) else None
 
 
 def check_gguf(path: Path, name: object) -> None:

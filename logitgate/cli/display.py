@@ -17,8 +17,6 @@ from logitgate_adapter.wire import LETTERS, is_named
 from logitgate_build.progress import LineProgress, Progress
 
 BAR_COLUMNS = 30
-LOW_LETTER_MASS = MIN_LETTER_MASS
-"""A result gets a note if less of the model's probability than this falls on the letters."""
 
 
 def say(line: str) -> None:
@@ -96,7 +94,7 @@ def show_result(row: Mapping[str, Any], result: Mapping[str, Any]) -> None:
         print(f"  note: the fallback {fallback} answered")
     if unknown := result.get("unknown_tokens"):
         print(f"  note: the model cannot read {unknown} of this prompt's tokens")
-    if (mass := result.get("allowed_token_mass", 1)) < LOW_LETTER_MASS and "head" not in result:
+    if (mass := result.get("allowed_token_mass", 1)) < MIN_LETTER_MASS and "head" not in result:
         print(f"  note: only {mass:.1%} of the model's probability falls on the option letters")
     print(flush=True)
 

@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from logitgate.client.answers import Answer, Verdict, checked
-from logitgate.client.bodies import encode
 from logitgate.client.calls import Outcome
 from logitgate.client.clients import AsyncClient, Client
 from logitgate.client.errors import BadRequestError, OverloadedError, RefusedError, TooSlowError
@@ -59,14 +57,6 @@ def decide(
     It retries but has no fallback, so it suits measuring one target. Applications use `Client`.
     """
     router = Router(transport, None, patient_policy(retries))
-    result, _ = run(router.exchange({"decision": row}, partial(checked_result, row=row)))
+    exchange = router.exchange({"decision": row}, lambda it: checked(it.json().get("result"), row))
+    result, _ = run(exchange)
     return result
-
-
-def request_body(row: Mapping[str, Any]) -> bytes:
-    return encode({"decision": row})
-
-
-def checked_result(reply: Reply, row: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the result in a reply, or raises if it is not a valid answer to the row."""
-    return checked(reply.json().get("result"), row)

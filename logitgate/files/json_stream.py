@@ -27,18 +27,15 @@ def json_values(
     file: TextIO,
     name: str,
     *,
-    unwrap_requests: bool = False,
     rows_key: RowsKey | None = None,
     allow_nan: bool = False,
 ) -> Iterator[tuple[int, Any]]:
     """Yields each JSON value with the number of the line on which it starts.
 
-    A list yields its items. So does the member of an object that `rows_key` names, or with
-    `unwrap_requests` that of a request body. A broken line is yielded as a `RequestError`, and
-    reading goes on. A broken value that spans lines raises `FileError`, because the start of the
-    next value cannot be found.
+    A list yields its items. So does the member of an object that `rows_key` names. A broken line
+    is yielded as a `RequestError`, and reading goes on. A broken value that spans lines raises
+    `FileError`, because the start of the next value cannot be found.
     """
-    rows_key = _request_key if unwrap_requests else rows_key
     text, end, line, by_line = "", 0, 1, False
     while True:
         found = _NOT_SPACE.search(text, end)
@@ -74,11 +71,6 @@ def json_values(
                 at, counted = at + text.count("\n", counted, first), first
                 yield at, _parse(text[first:last], allow_nan)
         line += text.count("\n", start, end)
-
-
-def _request_key(item: dict[str, Any], *_: object) -> str | None:
-    keys = () if "state" in item else ("decisions", "decision")
-    return next((key for key in keys if key in item), None)
 
 
 def _row_spans(text: str, start: int, end: int, key: str | None) -> Iterator[tuple[int, int]]:

@@ -3,24 +3,8 @@
 from pydantic import Field, PositiveInt
 
 from logitgate.manifest import values
-from logitgate.manifest.environment import Endpoint, Environment, Scaling, Server
 from logitgate.manifest.strict import Strict
 from logitgate_build.artifacts import QUANTIZATIONS
-
-__all__ = [
-    "Conversion",
-    "Endpoint",
-    "Environment",
-    "InputPin",
-    "Model",
-    "ModelsFile",
-    "PrebuiltImage",
-    "Runtime",
-    "RuntimesFile",
-    "Scaling",
-    "Server",
-    "Strict",
-]
 
 
 class InputPin(Strict):

@@ -27,14 +27,6 @@ class Revision:
     """The paths of its files. There are none if a mirror does not list them."""
 
 
-def resolve_revision(
-    source: HubSource, progress: Progress = silent
-) -> tuple[HubSource, str | None]:
-    """Returns the source pinned to its full commit, and the repository's declared licence."""
-    found = describe(source, progress)
-    return found.source, found.licence
-
-
 def describe(source: HubSource, progress: Progress = silent) -> Revision:
     """Pins the source to its full commit, and lists what the repository holds there."""
     revision = quote(source.revision, safe="")

@@ -54,13 +54,6 @@ def fetch_model(manifests: Path, name: str, progress: Progress = silent) -> Loca
     return LocalModel(gguf, model_release(name, model), manifests)
 
 
-def unpinned_model(gguf: Path, prompt: str) -> LocalModel:
-    """Checks and hashes a GGUF file, so that it can be run without an entry in the manifest."""
-    with _reading(gguf):
-        _checked_keys(gguf)
-        return LocalModel(gguf, _release_of(gguf, prompt))
-
-
 def model_in_file(gguf: Path, asked: str | None = None) -> LocalModel:
     """Returns an unpinned model with the prompt version that `logitgate pin` would give it."""
     from logitgate.models.prompt_choice import choose_prompt  # It loads Jinja.

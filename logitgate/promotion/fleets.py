@@ -5,7 +5,6 @@ from contextlib import suppress
 from logitgate.aws import names
 from logitgate.aws.account import Aws, AwsError
 from logitgate.aws.cloudformation import Stack, UpdateError
-from logitgate.aws.live import POLL_SECONDS as POLL_SECONDS  # It was released here.
 from logitgate.aws.live import live_endpoint, scaling_limits, wait_for_endpoint
 from logitgate.operations.in_place import REMAKE, in_place_fault
 from logitgate.releases.served import DeployedRelease, Endpoints

@@ -19,9 +19,6 @@ from logitgate.errors import LogitgateError
 from logitgate.releases.candidate import CONTEXT_KEY, LIFETIME, Candidate
 from logitgate.terminal import Say
 
-ABANDONED_AFTER = LIFETIME
-"""The age at which `sweep` removes a candidate. A younger one may belong to another run."""
-
 _NO_ROOM = re.compile(f"{NO_CAPACITY}|{NO_QUOTA}")
 _SIGNALS = [getattr(signal, it) for it in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, it)]
 
@@ -60,7 +57,8 @@ def sweep(aws: Aws, host: str, say: Say) -> None:
     for summary in aws.pages("cloudformation", "list_stacks", "StackSummaries"):
         name = summary["StackName"]
         if ours.fullmatch(name) and summary["StackStatus"] != "DELETE_COMPLETE":
-            old = datetime.now(UTC) - summary["CreationTime"] > ABANDONED_AFTER
+            # A younger one may belong to another run.
+            old = datetime.now(UTC) - summary["CreationTime"] > LIFETIME
             if old or summary["StackStatus"] == "DELETE_FAILED":
                 _remove(Stack(aws, name, say), say)
             else:

@@ -76,7 +76,7 @@ def probing(aws: Aws, environment: str, live: Endpoints) -> Iterator[None]:
                 if served.kind == "chat":
                     complete_chat(transport)
                 elif plain:  # The new fleet may run an embedding model, which refuses a question.
-                    reply = transport.send(client.request_body(PROBES[0]))
+                    reply = transport.send(encode({"decision": PROBES[0]}))
                     plain = reply.json().get("code") != Code.NOT_LEARNED
                 else:
                     transport.send(encode({"features": PROBES[:1]}))

@@ -8,7 +8,8 @@ from pathlib import Path
 from logitgate.errors import FileError, InputError
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
-from logitgate.pipeline import load_pipeline, write_workflows
+from logitgate.manifest.pipeline import load_pipeline
+from logitgate.pipeline.workflows import write_workflows
 from logitgate.starter.pins import CHECKOUT, LOCK_FILE, write_pins
 from logitgate.starter.requirement import Requirement
 

@@ -11,7 +11,7 @@ from aws_cdk import aws_sagemaker as sagemaker
 from constructs import Construct
 
 from logitgate.aws.instances import has_local_disk
-from logitgate.aws.names import FLEET_TAG, RELEASE_TAG, SHADOW_VARIANT, VARIANT, rollback_alarm
+from logitgate.aws.names import FLEET_TAG, RELEASE_TAG, SHADOW_VARIANT, rollback_alarm
 from logitgate.manifest import Alarms, Chat, Hosting, Scaling, Server, Update
 from logitgate.manifest.environment_rules import canary_fault
 from logitgate.manifest.rules import check_pools
@@ -21,25 +21,10 @@ from logitgate_adapter.telemetry import VARIANT_VARIABLE, Variant
 from logitgate_stacks import fleet
 from logitgate_stacks.component import add_component
 from logitgate_stacks.execution_role import cleanup_delays, execution_role
-from logitgate_stacks.fleet import GPU_AMI, PHASE_TIMEOUT_SECONDS
 from logitgate_stacks.metrics import log_metric, service_metric
 from logitgate_stacks.policies import allow
 from logitgate_stacks.release import StagedRelease
 from logitgate_stacks.signals import DECISION_LATENCY_MS, rollback_signals
-
-__all__ = [
-    "GPU_AMI",
-    "PHASE_TIMEOUT_SECONDS",
-    "TARGET_CONCURRENCY",
-    "VARIANT",
-    "ChatEndpoint",
-    "DecisionEndpoint",
-    "HostedEndpoint",
-    "ShadowRelease",
-]
-
-TARGET_CONCURRENCY = Scaling().concurrency
-"""The default requests per instance for scaling: one in the engine and one waiting."""
 
 _Model = sagemaker.CfnModel
 _Config = sagemaker.CfnEndpointConfig

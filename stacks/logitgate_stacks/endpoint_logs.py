@@ -5,11 +5,9 @@ from aws_cdk import aws_logs as logs
 from constructs import Construct
 
 from logitgate.aws import names
-from logitgate.manifest.environment import LOG_DAYS as LOG_DAYS  # It was released here.
+from logitgate.manifest.environment import LOG_DAYS
 from logitgate_stacks.functions import handler_function, handler_role, provider
 from logitgate_stacks.policies import allow, named_arn
-
-LOG_RETENTION = logs.RetentionDays.ONE_MONTH
 
 
 def log_group_arn(scope: Construct, name: str) -> str:

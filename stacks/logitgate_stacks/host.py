@@ -108,9 +108,9 @@ class Host(Construct):
         """Creates a host with an environment's endpoints, decisions, upstream and gate."""
         check_limits(manifest, environment)
         entry, nested = manifest.environments[environment], nests_monitoring(manifest, environment)
-        # A subclass may have been written before this argument existed.
-        layout = {"nested_monitoring": True} if nested else {}
-        host = cls(scope, id, name=environment, hosting=entry, storage=storage, **layout)
+        host = cls(
+            scope, id, name=environment, hosting=entry, storage=storage, nested_monitoring=nested
+        )
         trust_downstream(host.storage, manifest)
 
         def upstream(name: str | None) -> Upstream | None:

@@ -1,7 +1,5 @@
 """What an environment keeps: models, images, history and logs."""
 
-from collections.abc import Iterable
-
 from aws_cdk import CfnResource, Duration, RemovalPolicy, Stack
 from aws_cdk import aws_ecr as ecr
 from aws_cdk import aws_iam as iam
@@ -12,11 +10,10 @@ from constructs import Construct, IConstruct
 
 from logitgate.aws import names
 from logitgate.aws.instances import Hardware
+from logitgate.manifest.environment import LOG_DAYS
 from logitgate_build import layout
-from logitgate_stacks.endpoint_logs import LOG_DAYS, LOG_RETENTION, EndpointLogs, log_group_arn
+from logitgate_stacks.endpoint_logs import EndpointLogs
 from logitgate_stacks.policies import acknowledge, allow
-
-__all__ = ["LOG_DAYS", "LOG_RETENTION", "Storage", "log_group_arn"]
 
 _CLEANUP = "Custom::S3AutoDeleteObjectsCustomResourceProvider"
 _WRITE = "s3:AbortMultipartUpload s3:PutObject"
@@ -36,7 +33,6 @@ class Storage(Construct):
         *,
         environment: str,
         retain: bool,
-        endpoints: Iterable[str] = (),
         kms_key: str | None = None,
         log_days: int = LOG_DAYS,
     ) -> None:
@@ -100,8 +96,6 @@ class Storage(Construct):
             handler_logs=self.build_logs,
             days=log_days,
         )
-        for endpoint in endpoints:
-            self.endpoint_logs.add(endpoint)
         self.cleanup = None if retain else self._collect_cleanup_logs()
         """The CDK's function that empties the bucket. It is a child of the stack, not of this."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import httpx
 import pytest
 
-from logitgate.models.laptop import local_binding, unpinned_model
+from logitgate.models.laptop import local_binding, model_in_file
 from logitgate_adapter.native import Context
 from logitgate_adapter.scorer import Scorer
 from logitgate_adapter.server import HttpServer, bind
@@ -50,7 +50,7 @@ def apart():
 def k_quantized(apart, hybrid, tmp_path_factory):
     path = tmp_path_factory.mktemp("q4") / "model.gguf"
     apart(reference.quantize_to_q4_k_m, hybrid.gguf, path)
-    return unpinned_model(path, "direct-options-v1")
+    return model_in_file(path, "direct-options-v1")
 
 
 @dataclass

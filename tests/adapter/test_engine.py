@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitgate.bulk.sample_rows import words
-from logitgate.models.laptop import local_binding, unpinned_model
+from logitgate.models.laptop import local_binding, model_in_file
 from logitgate_adapter.cache import StateCache
 from logitgate_adapter.errors import RequestError
 from logitgate_adapter.kernels import should_repack
@@ -46,7 +46,7 @@ def test_scores_agree_with_llama_cpp_pythons_evaluation(request, load, apart, ki
 
 @pytest.mark.rehearsal
 def test_without_quantization_cuts_and_reuse_match_one_uncut_pass(load, apart):
-    model = unpinned_model(random_qwen(quantization="F32"), "direct-options-v1")
+    model = model_in_file(random_qwen(quantization="F32"), "direct-options-v1")
     scorer = load(model, release={"device": Device.CPU})
     score(scorer, state=words(300), question="Another?")
     task = score(scorer, state=words(300))

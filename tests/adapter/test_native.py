@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from logitgate.models.laptop import fetch_model, start_service, unpinned_model
+from logitgate.models.laptop import fetch_model, model_in_file, start_service
 from logitgate_adapter.decision_models import TEMPLATE_KEY, read_card
 from logitgate_adapter.decisions import MIN_LETTER_MASS, DecisionPolicy, NamedDecision, calibrate
 from logitgate_adapter.errors import RequestError, StartupError
@@ -63,7 +63,7 @@ def ask(service, **body):
 
 @pytest.fixture(scope="module")
 def models():
-    return {kind: unpinned_model(decision_model(kind), "native-v1") for kind in (H2O, PPLX)}
+    return {kind: model_in_file(decision_model(kind), "native-v1") for kind in (H2O, PPLX)}
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from logitgate.models.laptop import start_service, unpinned_model
+from logitgate.models.laptop import model_in_file, start_service
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.system_one import parse_survey
 from logitgate_adapter.telemetry import Telemetry
@@ -83,7 +83,7 @@ class Pair:
 def pair(request, tmp_path_factory):
     gguf, slots = decision_model(request.param), tmp_path_factory.mktemp("slots")
     flags = {"PARALLEL": "1", "CTX_SIZE": "4096", "THREADS": "1", "SLOT_SAVE_PATH": str(slots)}
-    model = unpinned_model(gguf, "native-v1")
+    model = model_in_file(gguf, "native-v1")
     with (
         closing(start_service(model, Settings(threads=1), Telemetry(None))) as service,
         llama_server(gguf, flags) as url,

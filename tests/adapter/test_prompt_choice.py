@@ -7,16 +7,17 @@ import pytest
 
 from logitgate.client.targets import Target
 from logitgate.errors import InputError
-from logitgate.models.laptop import local_binding, start_service, unpinned_model
+from logitgate.models.laptop import LocalModel, local_binding, start_service
 from logitgate.models.prompt_choice import PromptChoice, choose_prompt
 from logitgate_adapter.devices import pick_devices
 from logitgate_adapter.errors import StartupError
 from logitgate_adapter.native import LoadedModel
 from logitgate_adapter.prompts import PROMPT_NAMES, PROMPT_VERSIONS
-from logitgate_adapter.release import Device
+from logitgate_adapter.release import Device, Release
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.telemetry import Telemetry
 from logitgate_adapter.tokens import PromptBuilder
+from logitgate_build.artifacts import Pin
 from logitgate_build.gguf_header import MAGIC, parse_header
 from tests.support import chat_models, decision_models
 from tests.support.chat_models import chat, llama_cpp_templates, write_chat_model
@@ -56,8 +57,11 @@ def header(model):
 
 
 def started(gguf, prompt, log=None):
+    """The toolkit does not judge the prompt first, so any refusal is the server's own."""
     settings, telemetry = Settings(threads=1, max_tokens=16_384), Telemetry(log)
-    return closing(start_service(unpinned_model(gguf, prompt), settings, telemetry))
+    pin = Pin.of(gguf)
+    release = Release(model="m", source="m", sha256=pin.sha256, bytes=pin.bytes, prompt=prompt)
+    return closing(start_service(LocalModel(gguf, release), settings, telemetry))
 
 
 def check_against_the_server(gguf, prompts):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from logitgate.bulk.sample_rows import words
 from logitgate.models.laptop import fetch_model
-from logitgate_adapter.chat_template import render_frame
+from logitgate_adapter.chat_template import frame_for
 from logitgate_adapter.errors import RequestError, StartupError
 from logitgate_adapter.prompts import PROMPT_VERSIONS
 from logitgate_adapter.release import NUMERICS_VERSION
@@ -220,9 +220,10 @@ def test_a_letter_of_two_tokens_is_never_read():
 )
 def test_an_unusable_template_stops_the_start(template, cause):
     with pytest.raises(StartupError, match=f"{cause}.*use prompt plain-v1"):
-        render_frame(template, system="s")
+        frame_for(PROMPT_VERSIONS["direct-options-v1"], template, bos="", eos="")
 
 
 def test_a_template_that_prints_the_date_prints_the_same_one_every_day():
-    frame = render_frame("{{ strftime_now('%d %b %Y') }}{{ messages[1].content }}", system="s")
+    template = "{{ strftime_now('%d %b %Y') }}{{ messages[1].content }}"
+    frame = frame_for(PROMPT_VERSIONS["direct-options-v1"], template, bos="", eos="")
     assert frame.before == "01 Jan 2026"

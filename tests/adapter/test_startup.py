@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.llama_build import build_llama
 from logitgate.bulk.sample_rows import words
-from logitgate.models.laptop import LocalModel, local_binding, unpinned_model
+from logitgate.models.laptop import LocalModel, local_binding, model_in_file
 from logitgate_adapter.binding import cached_binding, compile_binding
 from logitgate_adapter.devices import pick_devices
 from logitgate_adapter.errors import StartupError
@@ -47,7 +47,7 @@ def test_a_model_that_is_not_the_pinned_one_stops_the_start(
 def test_llama_cpps_own_reason_for_not_loading_is_passed_on(load, hybrid, tmp_path):
     (tmp_path / "new.gguf").write_bytes(hybrid.gguf.read_bytes().replace(b"qwen35", b"qwen99", 1))
     with pytest.raises(StartupError, match=r"cannot load .*unknown model architecture: 'qwen99'"):
-        load(unpinned_model(tmp_path / "new.gguf", "plain-v1"))
+        load(model_in_file(tmp_path / "new.gguf", "plain-v1"))
 
 
 def test_a_chat_prompt_needs_a_chat_template(load, encoder_decoder):

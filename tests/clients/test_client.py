@@ -12,15 +12,17 @@ from dataclasses import replace
 
 import pytest
 
-from logitgate import client as released
 from logitgate.client import (
     Action,
     AsyncClient,
     BadRequestError,
     Client,
     LogitgateError,
+    OverloadedError,
     Policy,
+    RefusedError,
     UnreachableError,
+    decide,
 )
 from logitgate.client.transports import HttpTransport, Reply
 from logitgate.errors import InputError
@@ -115,7 +117,7 @@ def test_sagemakers_own_passing_errors_are_retried_by_one_layer(aws, web, monkey
     monkeypatch.setenv("AWS_ENDPOINT_URL_SAGEMAKER_RUNTIME", web.url)
     web.routes["/endpoints/mine/invocations"] = aws_error(*error)
     client = Client.for_endpoint("mine", policy=QUICK)
-    with client, pytest.raises(released.OverloadedError, match=error[1]):
+    with client, pytest.raises(OverloadedError, match=error[1]):
         client.decide("route-ticket", TICKET)
     assert len(web.requests) == 3
 
@@ -186,14 +188,13 @@ def test_an_unsound_verdict_never_reaches_the_application(web, change):
             client.decide("n", "state", id="1")
 
 
-def test_the_functions_of_the_first_release_still_work(server):
+def test_one_row_goes_over_a_bare_transport(server):
     transport = HttpTransport(server.url)
-    result = released.checked_result(transport.send(released.request_body(row())), row())
-    assert released.decide(transport, row(), retries=0)["option_logits"] == result["option_logits"]
-    with pytest.raises(released.RefusedError) as failure:
-        released.decide(transport, row(options=[]))
+    result = transport.send(Reply.of({"decision": row()}).body).json()["result"]
+    assert decide(transport, row(), retries=0)["option_logits"] == result["option_logits"]
+    with pytest.raises(RefusedError) as failure:
+        decide(transport, row(options=[]))
     assert (failure.value.code, failure.value.exit_status) == ("invalid_row", 2)
-    assert len(released.RETRY_SECONDS) == 6
 
 
 def test_importing_the_client_loads_nothing_heavy():

@@ -6,7 +6,7 @@ import pytest
 
 from logitgate.errors import InputError
 from logitgate.manifest import load_manifest
-from logitgate.pipeline import stale_workflows
+from logitgate.pipeline.workflows import stale_workflows
 from logitgate.starter import upgrade_repository, write_repository
 from logitgate.starter.requirement import Requirement, requirement_for
 from tests.support.processes import ROOT, logitgate

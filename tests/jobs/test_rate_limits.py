@@ -91,7 +91,7 @@ def test_pinning_waits_for_the_hub(web, limited):
     revision = f"/api/models/org/repo/revision/{COMMIT}"
     web.routes[revision] = limited(55, {"RateLimit": '"api";r=0;t=55'}, info)
     web.routes[FILE] = limited(255, {"RateLimit": '"resolvers";r=0;t=200'}, record)
-    assert hub.resolve_revision(SOURCE) == (SOURCE, None)
+    assert hub.describe(SOURCE) == hub.Revision(SOURCE, None, ())
     assert hub.recorded_pin(SOURCE) == Pin("a" * 64, 12)
     assert len(web.requests) == 4
 

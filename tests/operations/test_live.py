@@ -1,8 +1,9 @@
 import pytest
 
-from logitgate.aws.account import AccountError, Aws, AwsError, connect
+from logitgate.aws.account import AccountError, Aws, AwsError
 from logitgate.aws.live import instances_held, live_endpoint
 from logitgate.manifest import load_manifest
+from logitgate.operations.credentials import connect
 
 
 def test_an_endpoint_is_read_with_its_release_image_and_the_pools_that_it_got(sagemaker):

@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from logitgate.manifest import load_manifest
-from logitgate.pipeline import load_pipeline, write_workflows
+from logitgate.manifest.pipeline import load_pipeline
+from logitgate.pipeline.workflows import write_workflows
 from tests.pipeline.test_roles import EVERYTHING, PROD, synth
 from tests.rehearsal.cloud.codepipeline import run_buildspec
 from tests.support.assembly import ACCOUNT

@@ -5,7 +5,7 @@ import yaml
 
 from logitgate.aws.names import pipeline_role
 from logitgate.errors import FileError
-from logitgate.pipeline import load_pipeline
+from logitgate.manifest.pipeline import load_pipeline
 from tests.support.deployment import deployment
 from tests.support.processes import ROOT, logitgate
 

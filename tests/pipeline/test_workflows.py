@@ -12,7 +12,8 @@ import yaml
 
 from logitgate.cli import app
 from logitgate.errors import InputError
-from logitgate.pipeline import load_pipeline, stale_workflows, write_workflows
+from logitgate.manifest.pipeline import load_pipeline
+from logitgate.pipeline.workflows import stale_workflows, write_workflows
 from tests.support.deployment import CHAIN, deployment
 from tests.support.processes import ROOT, logitgate
 

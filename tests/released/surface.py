@@ -30,16 +30,6 @@ def defined_names(module):
     return [name for name in dict.fromkeys(names) if not name.startswith("_")]
 
 
-def imported_names(module):
-    """Maps each of the project's names that the module imports to where it takes it from."""
-    return {
-        alias.asname or alias.name: f"{node.module}:{alias.name}"
-        for node in _statements(module)
-        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] in PACKAGES
-        for alias in node.names
-    }
-
-
 def members(kind):
     """A class's methods, properties, constants and attributes, with those that it inherits."""
     names = []
@@ -76,15 +66,6 @@ def signature(thing):
     found = inspect.signature(thing)
     parameters = [it for it in found.parameters.values() if it.name != "self"]
     return found.replace(parameters=parameters)
-
-
-def entries(name, thing):
-    """Yields the name and the signature of a thing, and then those of each of its members."""
-    yield name, signature(thing)
-    if inspect.isclass(thing) and _is_ours(thing):
-        for member in members(thing):
-            value = getattr(thing, member, None)
-            yield f"{name}.{member}", None if inspect.isclass(value) else signature(value)
 
 
 def _is_ours(thing):

@@ -59,7 +59,7 @@ def test_the_manuals_apps_grant_a_caller_one_endpoint_and_pass_cdk_nag(snippet, 
 
 def test_the_parts_make_an_endpoint_in_one_stack():
     stack = cdk.Stack(cdk.App(), "Own")
-    storage = Storage(stack, "Storage", environment="own", retain=False, endpoints=["cpu"])
+    storage = Storage(stack, "Storage", environment="own", retain=False)
     builds = Builds(stack, "Builds", storage=storage)
     hardware = MANIFEST.hardware("cpu")
     image = AdapterImage(stack, "Image", builds=builds, runtime=RUNTIME, hardware=hardware)

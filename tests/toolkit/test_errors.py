@@ -9,7 +9,7 @@ from logitgate.client import Client, Policy
 from logitgate.client.targets import Target
 from logitgate.errors import LogitgateError
 from logitgate.manifest import load_manifest
-from logitgate.models.laptop import unpinned_model
+from logitgate.models.laptop import model_in_file
 from logitgate.testing import FakeServer
 from tests.support.file_server import Answer
 from tests.support.processes import logitgate
@@ -31,7 +31,7 @@ def test_an_error_holds_its_cause_and_its_fix_apart_whatever_they_contain(manife
 
 def test_an_error_that_wraps_another_keeps_its_fix(tmp_path):
     (path := tmp_path / "model.gguf").write_text("version https://git-lfs.github.com/spec/v1")
-    error = failure(lambda: unpinned_model(path, "plain-v1"))
+    error = failure(lambda: model_in_file(path, "plain-v1"))
     assert (error.cause, error.fix[:16]) == (f"{path} is a Git LFS pointer", "run git lfs pull")
 
 

@@ -1,13 +1,10 @@
 """Rules about the code's shape that the import contracts cannot express."""
 
-import ast
-import inspect
 import re
 import subprocess
 import sys
 from collections import defaultdict
 
-from logitgate._compat import MOVED
 from tests.released import surface
 from tests.support.processes import ROOT
 
@@ -20,26 +17,11 @@ def test_no_two_types_share_a_name():
     for module in surface.modules():
         for name in surface.defined_names(module) if module.__name__ not in FLAGS else ():
             thing = getattr(module, name)
-            is_released_alias = inspect.isclass(thing) and thing.__name__ != name
-            is_type = re.fullmatch("[A-Z][a-z]\\w*", name) and not is_released_alias
+            is_type = re.fullmatch("[A-Z][a-z]\\w*", name)
             if is_type and thing not in meanings[name]:
                 meanings[name].append(thing)
     assert len(meanings) > 200
     assert {name: things for name, things in meanings.items() if things[1:]} == {}
-
-
-def test_the_tests_use_no_earlier_path():
-    """mypy sees to this in the source. The recorder has to run on the oldest release."""
-    used = [
-        f"{path.name}:{node.lineno}"
-        for path in ROOT.glob("tests/**/*.py")
-        if path.name != "record.py"
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-        if {node.module, *(f"{node.module}{mark}{alias.name}" for mark in ".:")} & MOVED.keys()
-    ]
-    assert used == []
 
 
 def test_the_map_for_contributors_shows_every_package_in_the_order_of_the_layers():

@@ -24,8 +24,8 @@ def workflows(
     If pipeline.yaml chooses CodePipeline, it removes them.
     """
     from logitgate.manifest import load_manifest
-    from logitgate.manifest.pipeline import DIGEST_VARIABLE
-    from logitgate.pipeline import load_pipeline, stale_workflows, write_workflows
+    from logitgate.manifest.pipeline import DIGEST_VARIABLE, load_pipeline
+    from logitgate.pipeline.workflows import stale_workflows, write_workflows
 
     manifest = load_manifest(manifests)
     pipeline = load_pipeline(manifest)
