@@ -5,63 +5,79 @@ import subprocess
 
 import pytest
 
-from tests.rehearsal.project import COLD_APP, ONE
+from tests.rehearsal.project import COLD_APP, ONE, Project
 from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.rehearsal
 
-RELEASE = "7d67160"
+RELEASES = ("7d67160", "68d429d")
 STATEFUL = ("Bucket", "Repository", "LogGroup", "Topic", "Endpoint", "LogitgateLogs")
 DOOR = {"decision": {"id": "1", "name": "door", "state": "d1"}}
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
+@pytest.fixture
+def released(commit, tmp_path_factory):
     """The variables with which Python imports the release in place of this code."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {RELEASE}; run git fetch --unshallow")
-    folder = tmp_path_factory.mktemp(RELEASE)
+        pytest.skip(f"this checkout lacks the commit {commit}; run git fetch --unshallow")
+    folder = tmp_path_factory.mktemp(commit)
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
     roots = [str(folder / root) for root in (".", "adapter", "codebuild", "stacks")]
     return {"PYTHONPATH": os.pathsep.join(roots)}
 
 
-def stateful(project):
+@pytest.fixture
+def project(cloud, base_image, app, tmp_path):
+    """Each release starts from a repository of its own."""
+    yield Project(cloud, tmp_path, base_image, app)
+    cloud.sagemaker.stop()
+
+
+def stateful(project, name):
     """The id of each such resource's latest event, which any change to it would move."""
     return {
         (event["LogicalResourceId"], event["PhysicalResourceId"]): event["EventId"]
         for part in ("storage", "endpoints")
-        for event in project.stack("old", part).events
+        for event in project.stack(name, part).events
         if event["ResourceType"].endswith(STATEFUL)
         if event["ResourceStatus"].startswith(("CREATE", "DELETE"))
     }
 
 
-def served(project):
-    result = project.ask("old", DOOR)["result"]
+def served(project, name):
+    result = project.ask(name, DOOR)["result"]
     assert result["action"] == "automate", result
     return result["model"]["release"], result["model"]["image"], result["option_logits"]
 
 
-def test_an_upgrade_replaces_nothing_stateful_and_can_be_rolled_back(project, released, tiny):
+@pytest.mark.parametrize("commit", RELEASES)
+def test_an_upgrade_replaces_nothing_stateful_and_can_be_rolled_back(
+    project, commit, released, tiny
+):
+    name = f"old{commit[:2]}"
     project.pin(tiny(12, 6))
-    project.environment("old", ONE, gate="true")
+    project.environment(name, ONE, gate="true")
     project.add_door()
     with project.running(released, app=COLD_APP.removeprefix("--app=")):
-        project.logitgate("old", "certify", "--all", "--each-pool", "--in", "old")
-        project.logitgate("old", "promote", "old")
-    before, made, stored = served(project), stateful(project), project.stored("old", "releases/")
-    assert "logitgate:fleet" not in str(project.stack("old").template) and len(made) >= 6
+        project.logitgate(name, "certify", "--all", "--each-pool", "--in", name)
+        project.logitgate(name, "promote", name)
+    before, made, stored = (
+        served(project, name),
+        stateful(project, name),
+        project.stored(name, "releases/"),
+    )
+    assert ("logitgate:fleet" in str(project.stack(name).template)) == (commit != "7d67160")
+    assert len(made) >= 6
 
-    assert "gate: passed" in project.logitgate("old", "promote", "old")
-    release, image, logits = served(project)
+    assert "gate: passed" in project.logitgate(name, "promote", name)
+    release, image, logits = served(project, name)
     assert release != before[0] and image != before[1] and logits == before[2]
 
-    project.logitgate("old", "rollback", "old")
-    assert served(project) == before
-    assert stateful(project) == made
-    assert stored.items() <= project.stored("old", "releases/").items()
-    assert [it["action"] for it in project.entries("old")] == ["promote", "promote", "rollback"]
+    project.logitgate(name, "rollback", name)
+    assert served(project, name) == before
+    assert stateful(project, name) == made
+    assert stored.items() <= project.stored(name, "releases/").items()
+    assert [it["action"] for it in project.entries(name)] == ["promote", "promote", "rollback"]
     with project.running(released):
-        assert "rollback" in project.logitgate("old", "history", "old")
+        assert "rollback" in project.logitgate(name, "history", name)
