@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: logitgate decision server
-  version: 0.1.0
+  version: 0.2.0
   description: |
     The server that runs in a SageMaker endpoint's container and behind `logitgate serve`. It gives
     each option of a question a probability, and generates no text. server.md has the full rules.
