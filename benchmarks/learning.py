@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.verdicts import Verdicts
-from logitgate.certification.cases import state_hash
-from logitgate.certification.split import holds_out
+from logitgate.cases.read import state_hash
+from logitgate.cases.split import holds_out
 from logitgate.client.features import ask_features
 from logitgate.client.targets import Target
 from logitgate.models.laptop import cache_folder, fetch_model, local_binding

@@ -300,3 +300,11 @@ def _bad_request(message: str) -> NoReturn:
 
 def _bad_row(message: str) -> NoReturn:
     raise RequestError(Code.INVALID_ROW, message)
+
+
+def as_json_data(row: object) -> Any:
+    """Returns a row after a round trip through JSON, which makes tuples lists and keys text."""
+    try:
+        return json.loads(json.dumps(row, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RequestError(Code.INVALID_JSON, f"the row is not JSON data: {error}") from None

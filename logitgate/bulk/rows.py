@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from logitgate.client.bodies import as_json_data, check_row
+from logitgate.client.bodies import check_row
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
 from logitgate.files.columns import ColumnNames, FileOptions
 from logitgate.files.json_stream import MAX_VALUE_CHARS
@@ -17,7 +17,7 @@ from logitgate.files.records import missing, stream_records
 from logitgate.files.statuses import StatusWatch
 from logitgate.files.writing import naming
 from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.wire import MAX_ID_CHARS
+from logitgate_adapter.wire import MAX_ID_CHARS, as_json_data
 
 MAX_FILE_BYTES = MAX_VALUE_CHARS
 """The largest file that `read_rows` accepts, since it holds every row in memory."""

@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
+from logitgate.cases.split import holds_out
 from logitgate.certification.learning.record import taught
-from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.calibration import fit_temperature, is_separable
 from logitgate.certification.statistics.threshold import (
     CANDIDATES,

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from logitgate.certification.case_sets import decision_cases
-from logitgate.certification.cases import CaseSet
+from logitgate.cases.read import CaseSet
+from logitgate.cases.sets import decision_cases
+from logitgate.cases.split import holds_out
 from logitgate.certification.certificate import Certificate, assess
 from logitgate.certification.kept import kept_answers
 from logitgate.certification.learning.learned_run import (
@@ -20,7 +21,6 @@ from logitgate.certification.learning.sensing import Sensor
 from logitgate.certification.learning.study import Study, study
 from logitgate.certification.learning.teaching import teaching_cases
 from logitgate.certification.scoring import KEY_DIGITS, Machines, identify, reusable, row_key, score
-from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.threshold import rounded_down
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError

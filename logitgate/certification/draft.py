@@ -12,8 +12,8 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from logitgate.certification.cases import download
-from logitgate.certification.labels import label_text
+from logitgate.cases.labels import label_text
+from logitgate.cases.read import download
 from logitgate.errors import FileError, InputError
 from logitgate.files.columns import ColumnNames, fold, fold_label
 from logitgate.files.records import problem_at, read_records

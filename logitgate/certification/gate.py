@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from logitgate.certification.cases import state_hash
+from logitgate.cases.read import state_hash
+from logitgate.cases.split import holds_out
 from logitgate.certification.certificate import Certificate, assess
 from logitgate.certification.certify import look_id
 from logitgate.certification.comparison import Comparison, compare
 from logitgate.certification.learning.learned_run import committed_head
 from logitgate.certification.learning.record import HASH_DIGITS, taught_hashes
-from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.threshold import GRAIN
 from logitgate.errors import InputError
 from logitgate.evidence.looks import Looks, looks_path

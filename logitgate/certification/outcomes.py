@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from logitgate.certification.labels import cell, label_text, match_label
+from logitgate.cases.labels import cell, label_text, match_label
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, suggest
 from logitgate.files.columns import ColumnNames, fold
 from logitgate.files.records import problem_at, read_records

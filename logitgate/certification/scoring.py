@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from logitgate import client
-from logitgate.certification.cases import Case
+from logitgate.cases.read import Case
 from logitgate.certification.journal import Journal, JournalEntry
 from logitgate.certification.probes import PROBES
 from logitgate.client.errors import about_rows

@@ -14,7 +14,7 @@ def validate(
     manifests: options.Manifests = options.DEFAULT_MANIFESTS, as_json: options.Json = False
 ) -> None:
     """Check the manifests, offline, and report every problem with its file and line."""
-    from logitgate.certification.case_sets import check_local_cases
+    from logitgate.cases.sets import check_local_cases
     from logitgate.manifest import load_manifest
     from logitgate.manifest.pipeline import load_pipeline
     from logitgate.releases import gaps

@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-from logitgate_adapter.errors import Code, RequestError
 from logitgate_adapter.wire import check_body_size, parse_any_row
 
 ENVELOPE_BYTES = 256
@@ -19,11 +18,3 @@ def check_row(row: Any) -> None:
     """Raises the `RequestError` that a server would, except that it cannot count tokens."""
     parse_any_row(row)
     check_body_size(len(encode(row)) + ENVELOPE_BYTES)
-
-
-def as_json_data(row: object) -> Any:
-    """Returns a row after a round trip through JSON, which makes tuples lists and keys text."""
-    try:
-        return json.loads(json.dumps(row, allow_nan=False))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise RequestError(Code.INVALID_JSON, f"the row is not JSON data: {error}") from None

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any
 
 from logitgate.client.answers import Answer, checked, typed_answer
-from logitgate.client.bodies import as_json_data, check_row
+from logitgate.client.bodies import check_row
 from logitgate.client.directory import Directory
 from logitgate.client.errors import RefusedError, about_rows, refusal
 from logitgate.client.grouping import NumberedRows, groups, halves
@@ -20,7 +20,7 @@ from logitgate.client.transports import Reply
 from logitgate.client.waiting import Steps
 from logitgate.errors import LogitgateError
 from logitgate_adapter.errors import RequestError
-from logitgate_adapter.wire import State
+from logitgate_adapter.wire import State, as_json_data
 
 WINDOW_ROWS = 1024
 """How many rows a stream reads ahead, to find those that share a state."""

@@ -4,12 +4,12 @@ The folder evidence/DECISION/ holds the decision's baseline, its looks, and one 
 combination of fingerprint, instance type and hardware.
 """
 
-import hashlib
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from logitgate.cases.read import cases_checksum
 from logitgate.evidence.heads import head_checksum, head_path
 from logitgate.evidence.runs import (
     CertificationTerms,
@@ -156,8 +156,3 @@ def terms_of(folder: Path, decision: Decision, checksums: Sequence[str] = ()) ->
         max_miss={option.id: option.max_miss for option in decision.options if option.max_miss},
         teaching=examples if decision.learn else None,
     )
-
-
-def cases_checksum(data: bytes) -> str:
-    """Hashes a file with normalized line endings, so that every git checkout agrees."""
-    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from logitgate.certification.case_sets import decision_cases
+from logitgate.cases.sets import decision_cases
 from logitgate.certification.certify import Certification, certify, recertify, scored_evidence
 from logitgate.certification.comparison import Comparison, compare
 from logitgate.client.sagemaker import SageMakerTransport

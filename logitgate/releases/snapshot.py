@@ -11,8 +11,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
+from logitgate.cases.read import cases_checksum
 from logitgate.evidence.runs import CertificationTerms
-from logitgate.evidence.store import cases_checksum, shipped_evidence, terms_of
+from logitgate.evidence.store import shipped_evidence, terms_of
 from logitgate.manifest import Decision, Environment, Manifest, Model, Runtime
 from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate.releases import release_of

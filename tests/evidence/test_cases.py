@@ -4,7 +4,7 @@ import json
 import openpyxl
 import pytest
 
-from logitgate.certification.cases import read_cases
+from logitgate.cases.read import read_cases
 from logitgate.errors import InputError
 from logitgate.files import tables
 from logitgate.manifest import Cases

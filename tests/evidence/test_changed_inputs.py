@@ -9,7 +9,7 @@ import pytest
 import typer
 
 from logitgate import cli
-from logitgate.certification.case_sets import decision_cases
+from logitgate.cases.sets import decision_cases
 from logitgate.certification.certify import certify
 from logitgate.cli.overview import TASKS
 from logitgate.evidence.store import terms_of

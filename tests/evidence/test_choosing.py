@@ -10,11 +10,11 @@ from functools import partial
 
 import pytest
 
+from logitgate.cases.read import state_hash
+from logitgate.cases.split import holds_out
 from logitgate.certification import kept
-from logitgate.certification.cases import state_hash
 from logitgate.certification.choosing import tryout
 from logitgate.certification.learning import sensing
-from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.forecast import forecast
 from logitgate.cli.targets import CommandTarget
 from logitgate.errors import LogitgateError

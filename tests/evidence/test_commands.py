@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 
 import pytest
 
-from logitgate.certification.case_sets import decision_cases
+from logitgate.cases.sets import decision_cases
 from logitgate.certification.certify import certify
 from logitgate.certification.scoring import Machines, identify, score
 from logitgate.client.transports import Reply

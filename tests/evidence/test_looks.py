@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from logitgate.certification.cases import state_hash
+from logitgate.cases.read import state_hash
+from logitgate.cases.split import holds_out
 from logitgate.certification.certificate import assess
 from logitgate.certification.certify import certification_of, certify
 from logitgate.certification.report.findings import of_certification
-from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.threshold import Split, find_threshold
 from logitgate.errors import FileError
 from logitgate.evidence.looks import delta_of

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from logitgate.certification.case_sets import decision_cases
-from logitgate.certification.cases import state_hash
+from logitgate.cases.read import state_hash
+from logitgate.cases.sets import decision_cases
+from logitgate.cases.split import holds_out
 from logitgate.certification.gate import gate
 from logitgate.certification.learning import study, teaching
 from logitgate.certification.learning.study import CurvePoint, Study
 from logitgate.certification.report.advice import Advice
 from logitgate.certification.report.findings import of_certification
-from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.regression import Lessons, fit
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Run, read_run, write_run

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from logitgate.certification.cases import Case
+from logitgate.cases.read import Case
+from logitgate.cases.split import holds_out
 from logitgate.certification.certify import Certification, certification_of
 from logitgate.certification.learning.course import Course
 from logitgate.certification.learning.feature_cache import Sensed
 from logitgate.certification.learning.teaching import teach
-from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.regression import one_blas_thread
 from logitgate.evidence.looks import Looks
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity

@@ -12,8 +12,8 @@ import pyarrow.parquet
 import pytest
 
 from logitgate.bulk.rows import BadRow, RowFile
-from logitgate.certification.cases import read_cases
-from logitgate.certification.labels import match_label
+from logitgate.cases.labels import match_label
+from logitgate.cases.read import read_cases
 from logitgate.certification.outcomes import read_outcomes
 from logitgate.errors import FileError, InputError
 from logitgate.files.columns import FileOptions

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from logitgate.bulk.rows import BadRow, RowFile
-from logitgate.certification.cases import read_cases
+from logitgate.cases.read import read_cases
 from logitgate.certification.outcomes import read_outcomes
 from logitgate.errors import FileError, InputError
 from logitgate.files import tables

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from logitgate.certification.cases import Case, CaseSet
+from logitgate.cases.read import Case, CaseSet
+from logitgate.cases.split import holds_out
 from logitgate.certification.learning.teaching import teaching_cases
-from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.forecast import Exam
 from logitgate.certification.statistics.threshold import CANDIDATES, LEARNED_CANDIDATES
 from logitgate.errors import InputError

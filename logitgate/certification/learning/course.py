@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from logitgate.certification.cases import Case
+from logitgate.cases.read import Case
 from logitgate.certification.learning.feature_cache import Sensed
 from logitgate.certification.statistics.calibration import fit_temperature
 from logitgate.certification.statistics.regression import MIN_CASES_PER_OPTION, Labels, Lessons

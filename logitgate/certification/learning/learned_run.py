@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from logitgate.certification.cases import Case, row_fields
+from logitgate.cases.read import Case, row_fields
 from logitgate.certification.journal import JournalEntry
 from logitgate.certification.learning.course import Course
 from logitgate.certification.learning.record import HASH_DIGITS, taught_hashes

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from logitgate.certification.cases import Case
+from logitgate.cases.read import Case
 from logitgate.evidence.runs import Scored
 from logitgate_adapter.features import UNIT
 from logitgate_adapter.head import Head

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from logitgate.certification.cases import Case
+from logitgate.cases.read import Case
 from logitgate.certification.learning.course import Course
 from logitgate.certification.learning.record import taught
 from logitgate.certification.learning.teaching import Floats

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
-from logitgate.certification.cases import Case, CaseSet
+from logitgate.cases.read import Case, CaseSet
+from logitgate.cases.split import holds_out
 from logitgate.certification.learning import record
 from logitgate.certification.learning.course import Course
-from logitgate.certification.split import holds_out
 from logitgate.certification.statistics.calibration import fit_temperature
 from logitgate.certification.statistics.regression import (
     FOLDS,

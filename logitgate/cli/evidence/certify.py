@@ -112,7 +112,7 @@ def certify(
         _note_if_advisory(manifests, name)
         raise typer.Exit(status)
 
-    from logitgate.certification.case_sets import case_files, decision_cases
+    from logitgate.cases.sets import case_files, decision_cases
     from logitgate.certification.certify import certify
     from logitgate.certification.report.findings import of_certification
     from logitgate.cli.evidence.fleets import fleet_of
@@ -172,7 +172,7 @@ def _note_if_advisory(manifests: Path, name: str | None) -> None:
 
 def _keep_in_decision(manifests: Path, name: str | None, reading: dict[str, Any]) -> None:
     """Writes the flags into the decision's file, as the gate must read the cases the same way."""
-    from logitgate.certification.case_sets import change_reading
+    from logitgate.cases.sets import change_reading
 
     if not name:
         raise InputError("a column, a sheet or an encoding is one decision's", "name the DECISION")

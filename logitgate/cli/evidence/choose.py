@@ -8,7 +8,7 @@ from pathlib import Path
 
 from logitgate.aws import prices
 from logitgate.aws.instances import INSTANCE_TYPES
-from logitgate.certification.case_sets import case_files, decision_cases
+from logitgate.cases.sets import case_files, decision_cases
 from logitgate.certification.choosing.choice import Choice, Contender
 from logitgate.certification.choosing.plan import plan_for
 from logitgate.certification.choosing.tryout import try_model

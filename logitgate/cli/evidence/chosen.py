@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from logitgate.certification.case_sets import case_files
-from logitgate.certification.cases import CaseSet, read_cases, row_fields
+from logitgate.cases.read import CaseSet, read_cases, row_fields
+from logitgate.cases.sets import case_files
 from logitgate.cli.display import warn
 from logitgate.errors import InputError
 from logitgate.manifest import Cases, Decision, load_decision, load_decisions

@@ -42,7 +42,7 @@ def new(
     threads: options.Threads = None,
 ) -> None:
     """Draft a decision from a labelled FILE, learn and certify it here, and say what to do next."""
-    from logitgate.certification.case_sets import decision_cases
+    from logitgate.cases.sets import decision_cases
     from logitgate.certification.certify import certify
     from logitgate.certification.draft import draft
     from logitgate.certification.report.findings import of_certification

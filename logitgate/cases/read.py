@@ -9,11 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from logitgate.certification import jevbench
-from logitgate.certification.independence import undeclared_group
-from logitgate.certification.labels import cell, match_label
+from logitgate.cases import jevbench
+from logitgate.cases.independence import undeclared_group
+from logitgate.cases.labels import cell, match_label
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
-from logitgate.evidence.store import cases_checksum
 from logitgate.files.columns import ColumnNames
 from logitgate.files.records import problem_at, read_records
 from logitgate.files.statuses import StatusWatch
@@ -21,7 +20,7 @@ from logitgate.files.tables import MAX_FILE_BYTES, TableRow, read_bytes
 from logitgate.manifest import Cases, Columns
 from logitgate_adapter.decisions import NamedDecision, short_hash
 from logitgate_adapter.errors import RequestError, quoted
-from logitgate_adapter.wire import MAX_BODY_BYTES, Row, State, parse_row
+from logitgate_adapter.wire import MAX_BODY_BYTES, Row, State, as_json_data, parse_row
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -62,6 +61,11 @@ def state_hash(state: State) -> str:
     """Hashes a state, ignoring its spacing, the order of its keys and its Unicode normal form."""
     text = state if isinstance(state, str) else json.dumps(state, sort_keys=True)
     return short_hash(" ".join(unicodedata.normalize("NFC", text).split()))
+
+
+def cases_checksum(data: bytes) -> str:
+    """Hashes a file with normalized line endings, so that every git checkout agrees."""
+    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
 
 
 def row_fields(decision: NamedDecision) -> dict[str, Any]:
@@ -151,8 +155,6 @@ class _CaseMaker:
             limit = MAX_BODY_BYTES >> 20
             raise ValueError(f"this state is over {limit} MiB; is a quote left open?")
         if not isinstance(state, str):
-            from logitgate.client.bodies import as_json_data  # `validate` does without httpx.
-
             as_json_data(state)  # It refuses NaN, and the dates and bytes of a Parquet file.
         row = self._row({**record, **self.fields, "id": cell(record.get("id")) or str(number)})
         # SemIf's files give the label as a position in the row's own list of options.

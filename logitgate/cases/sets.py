@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from logitgate.certification.cases import Case, CaseSet, read_cases, row_fields, state_hash
-from logitgate.certification.independence import templated
-from logitgate.certification.split import holds_out
+from logitgate.cases.independence import templated
+from logitgate.cases.read import Case, CaseSet, read_cases, row_fields, state_hash
+from logitgate.cases.split import holds_out
 from logitgate.errors import InputError
 from logitgate.manifest import Cases, Decision, load_decision
 from logitgate.manifest.decision import DECISIONS_FOLDER
