@@ -57,7 +57,7 @@ def scale() -> Results:
     def certifying(run: Run, _: Run) -> Report:
         run = Run(run.header.model_copy(update={"terms": TERMS}), run.cases)
         return of_certification(
-            Certification(run=run, certificate=assess(run, TERMS), min_coverage=0, repeats=0)
+            Certification(run=run, certificate=assess(run, TERMS), min_coverage=0)
         )
 
     commands: dict[str, Callable[[Run, Run], Report]] = {

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.verdicts import Verdicts
-from logitgate.cases.read import state_hash
+from logitgate.cases.case import state_hash
 from logitgate.cases.split import holds_out
 from logitgate.client.features import ask_features
 from logitgate.client.targets import Target

@@ -14,7 +14,8 @@ SHIPPED = {
     ],
     "adapter/logitgate_adapter": [
         *("__init__.py", "decisions.py", "errors.py", "log_stream.py", "media.py"),
-        *("settings.py", "stored.py", "system_one.py", "telemetry.py", "wire.py"),
+        *("settings.py", "stored.py", "system_one.py", "telemetry.py"),
+        *("text_profile.py", "wire.py"),
     ],
     "codebuild/logitgate_build": ["__init__.py", "progress.py"],
 }

@@ -1,6 +1,6 @@
 """Failures that the command line reports as a message and an exit status."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -8,6 +8,7 @@ __all__ = ["MAX_PROBLEMS", "FileError", "InputError", "LogitgateError", "Problem
 
 MAX_PROBLEMS = 20
 """Reading a file of rows or cases stops after this many problems."""
+_NAMES_SHOWN = 8
 
 
 class LogitgateError(Exception):
@@ -73,3 +74,9 @@ def suggest(given: str, known: Iterable[str], *, otherwise: str | None = None) -
     if nearest := nearest_name(given, names):
         return f'did you mean "{nearest}"?'
     return otherwise or (f"choose from {', '.join(names)}" if names else "there are none yet")
+
+
+def listed(names: Sequence[str]) -> str:
+    """Joins names for a message, and counts those that would make it too long."""
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -7,6 +7,7 @@ from typing import Any
 from logitgate_adapter.amx import former_policy
 from logitgate_adapter.decisions import Action, NamedDecision, Reason, judge
 from logitgate_adapter.errors import Code, RequestError, quoted
+from logitgate_adapter.prompts import state_text
 from logitgate_adapter.wire import NamedRow, Row
 
 UNCERTIFIED = "uncertified"
@@ -64,6 +65,7 @@ class Decider:
         """Returns the extra fields of a named row's result, such as its choice and action."""
         decision, policy = self._decisions[row.name], self._policies.get(row.name)
         unjudged = Reason.UNLISTED_HARDWARE if decision.policies else Reason.NO_EVIDENCE
+        profile = policy.profile if policy else None
         choice, confidence, margin, reason = judge(
             result["option_ids"],
             result["option_logits"],
@@ -73,6 +75,7 @@ class Decider:
             unknown_share=result["unknown_share"],
             known_options=row.known_options,
             familiarity=result.get("familiarity"),
+            unlike_cases=bool(profile and not profile.admits(state_text(row.state))),
             temperature=result.get("temperature", 1),
             without_policy=Reason.ADVISORY if decision.advisory else unjudged,
         )

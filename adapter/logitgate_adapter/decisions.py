@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from logitgate_adapter.stored import stored_form
+from logitgate_adapter.text_profile import TextProfile
 from logitgate_adapter.wire import Layout, Option
 
 MIN_LETTER_MASS = 0.5
@@ -61,6 +62,8 @@ class DecisionPolicy:
     """The checksum of the head that was certified, if the decision is learned."""
     min_familiarity: float | None = None
     """A learned decision reviews a state that is less familiar than this."""
+    profile: TextProfile | None = None
+    """A state that this does not admit is unfamiliar too."""
 
     def __post_init__(self) -> None:
         if not 0 < self.temperature < math.inf:
@@ -72,6 +75,11 @@ class DecisionPolicy:
     def version(self) -> str:
         return short_hash(json.dumps(stored_form(self), sort_keys=True))
 
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "DecisionPolicy":
+        profile = TextProfile(**fields["profile"]) if fields.get("profile") else None
+        return cls(**{**fields, "tested": tuple(fields["tested"]), "profile": profile})
+
     def reason(
         self,
         choice: str,
@@ -79,6 +87,7 @@ class DecisionPolicy:
         letter_mass: float,
         unknown_share: float,
         familiarity: float | None = None,
+        unlike_cases: bool = False,
     ) -> Reason:
         """Returns the reason for a choice that is not an abstention. NaN fails every check."""
         if self.threshold is None:
@@ -87,7 +96,8 @@ class DecisionPolicy:
             return Reason.LOW_LETTER_MASS
         if not unknown_share <= MAX_UNKNOWN_SHARE:
             return Reason.UNREADABLE_STATE
-        if (least := self.min_familiarity) is not None and not (familiarity or 0) >= least:
+        least = self.min_familiarity
+        if unlike_cases or not (least is None or (familiarity or 0) >= least):
             return Reason.UNFAMILIAR_STATE
         if choice not in self.tested:
             return Reason.UNTESTED_OPTION
@@ -120,14 +130,13 @@ class NamedDecision:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "NamedDecision":
-        policies = [{**item, "tested": tuple(item["tested"])} for item in fields["policies"]]
         return cls(
             **{
                 **fields,
                 "options": tuple(Option(**option) for option in fields["options"]),
                 "layout": Layout(fields["layout"]),
                 "abstain": tuple(fields["abstain"]),
-                "policies": tuple(DecisionPolicy(**policy) for policy in policies),
+                "policies": tuple(map(DecisionPolicy.from_json, fields["policies"])),
             }
         )
 
@@ -154,6 +163,7 @@ def judge(
     known_options: Collection[str] | None = None,
     without_policy: Reason = Reason.NO_EVIDENCE,
     familiarity: float | None = None,
+    unlike_cases: bool = False,
     temperature: float = 1,
 ) -> Judgement:
     """Turns logits into an action. `temperature` is the model's own, which a policy's replaces.
@@ -172,6 +182,7 @@ def judge(
         letter_mass=letter_mass,
         unknown_share=unknown_share,
         familiarity=familiarity,
+        unlike_cases=unlike_cases,
     )
     if known_options is not None and choice not in known_options:
         reason = Reason.UNKNOWN_OPTION
@@ -187,6 +198,7 @@ def reason_for(
     letter_mass: float,
     unknown_share: float,
     familiarity: float | None,
+    unlike_cases: bool,
 ) -> Reason:
     """The second half of `judge`, for evidence that keeps a choice and confidence but no logits.
 
@@ -196,7 +208,7 @@ def reason_for(
         return Reason.ABSTAIN_OPTION
     if isinstance(policy, Reason):
         return policy
-    return policy.reason(choice, confidence, letter_mass, unknown_share, familiarity)
+    return policy.reason(choice, confidence, letter_mass, unknown_share, familiarity, unlike_cases)
 
 
 def best_option(option_ids: Sequence[str], logits: Sequence[float]) -> str:

@@ -29,7 +29,7 @@ class Head:
 
     def __init__(self, file: HeadFile) -> None:
         """Raises `ValueError` unless the file's arrays make a head."""
-        self.sha256, self.info = file.sha256, file.info
+        self.file, self.sha256, self.info = file, file.sha256, file.info
         self.arrays: Mapping[str, NDArray[Any]] = {
             name: np.frombuffer(array.data, array.dtype).reshape(array.shape)
             for name, array in file.arrays.items()

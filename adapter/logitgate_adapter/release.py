@@ -19,6 +19,8 @@ DECISIONS_FORMAT_VERSION = 2
 """The format that adds `decisions`. A release with none is written in format 1, to keep its id."""
 HEADS_FORMAT_VERSION = 3
 """The format of a release in which some decision has a head or is advisory."""
+PROFILES_FORMAT_VERSION = 4
+"""The format of a release in which some policy has a profile of its cases' text."""
 NUMERICS_VERSION = 1
 """Raise this with any change that moves logits: to tokens, batch cuts or context settings."""
 
@@ -68,6 +70,8 @@ class Release:
         version = DECISIONS_FORMAT_VERSION if self.decisions else FORMAT_VERSION
         if self.heads or any(decision.advisory for decision in self.decisions):
             version = HEADS_FORMAT_VERSION
+        if any(policy.profile for decision in self.decisions for policy in decision.policies):
+            version = PROFILES_FORMAT_VERSION
         return json.dumps({"version": version, **stored_form(self)}, sort_keys=True)
 
     @classmethod
@@ -75,7 +79,7 @@ class Release:
         try:
             fields = json.loads(path.read_bytes())
             version = fields.pop("version")
-            if version not in (FORMAT_VERSION, DECISIONS_FORMAT_VERSION, HEADS_FORMAT_VERSION):
+            if version not in range(FORMAT_VERSION, PROFILES_FORMAT_VERSION + 1):
                 raise StartupError(f"{path} has format {version}", "use a newer logitgate")
             decisions = tuple(map(NamedDecision.from_json, fields.get("decisions", ())))
             release = cls(**{**fields, "device": Device(fields["device"]), "decisions": decisions})

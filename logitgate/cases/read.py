@@ -1,66 +1,26 @@
-"""Reads and checks labelled cases, drops the repeats, and turns each case into a row."""
+"""Reads and checks a file of labelled cases, and turns each case into a row."""
 
 import hashlib
-import json
-import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from logitgate.cases import jevbench
-from logitgate.cases.independence import undeclared_group
-from logitgate.cases.labels import cell, match_label
+from logitgate.cases.case import Case, CaseSet, state_hash
+from logitgate.cases.columns import ticket_columns, ticket_ids, time_column, times
+from logitgate.cases.labels import cell, label_text, match_label
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
 from logitgate.files.columns import ColumnNames
-from logitgate.files.records import problem_at, read_records
+from logitgate.files.records import column, problem_at, read_records
 from logitgate.files.statuses import StatusWatch
 from logitgate.files.tables import MAX_FILE_BYTES, TableRow, read_bytes
 from logitgate.manifest import Cases, Columns
-from logitgate_adapter.decisions import NamedDecision, short_hash
-from logitgate_adapter.errors import RequestError, quoted
-from logitgate_adapter.wire import MAX_BODY_BYTES, Row, State, as_json_data, parse_row
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Case:
-    """One labelled case: the row to send, the hash of its state, and the right option's id."""
-
-    row: Row
-    hash: str
-    label: str
-    must_pass: bool = False
-    own_sample: bool = False
-    example: bool = False
-    group: str = ""
-    private: bool = False
-    """Whether its features must stay off the disk, as those of a file in S3 do by default."""
-
-    @property
-    def drawn(self) -> bool:
-        """Whether it is from the random sample of all traffic."""
-        return not (self.must_pass or self.own_sample or self.example)
-
-
-@dataclass(frozen=True)
-class CaseSet:
-    cases: Sequence[Case]
-    repeats: int = 0
-    """How many cases were left out because they repeat another, or share its group."""
-    grouped: Sequence[Case] = ()
-    """The cases that were left out because another stands for their group."""
-    examples: Sequence[Case] = ()
-    dropped_examples: int = 0
-    warnings: Sequence[str] = ()
-    checksums: Sequence[str] = ()
-    """Those of the bytes that were read, one for each file, in the order of `Decision.files`."""
-
-
-def state_hash(state: State) -> str:
-    """Hashes a state, ignoring its spacing, the order of its keys and its Unicode normal form."""
-    text = state if isinstance(state, str) else json.dumps(state, sort_keys=True)
-    return short_hash(" ".join(unicodedata.normalize("NFC", text).split()))
+from logitgate.manifest.decision import NONE
+from logitgate_adapter.decisions import NamedDecision
+from logitgate_adapter.errors import RequestError
+from logitgate_adapter.wire import MAX_BODY_BYTES, Row, as_json_data, parse_row
 
 
 def cases_checksum(data: bytes) -> str:
@@ -82,43 +42,71 @@ def read_cases(
     folded: Mapping[str, str] = {},
     only: str | None = None,
     like: Columns | None = None,
-    warn: bool = False,
+    dated: bool = False,
 ) -> CaseSet:
-    """Reads and checks a file of cases, which may be local or in S3.
+    """Reads and checks a file of cases, which may be local or in S3. They are not grouped yet.
 
     `fields` may give the question, options and layout. Each row supplies those that it does not.
     `folded` gives other labels an option. In a sample of the option `only`, labels are optional.
-    `like` has the headings of the decision's cases, which this file may share.
+    `like` has the headings of the decision's cases, which this file may share. With `dated`, it
+    looks for a column of dates even if none is named.
     """
     name = source.source if source.remote else str(base / source.source)
     data = download(source) if source.remote else read_bytes(base / source.source)
-    chosen = source.columns.model_dump(exclude_none=True)
+    chosen, shared = source.columns.named, like.named if like else {}
     labels = ["label", "expected", "gold_option_id", "outcome"]
     names = {"state": ["state"], "label": labels, "id": ["id"]}
-    shared = like.model_dump(exclude_none=True) if like else {}
-    names |= {key: [heading, *names.get(key, ())] for key, heading in shared.items()}
+    names |= {key: [it, *names.get(key, ())] for key, it in shared.items() if key != "time"}
     fix = ColumnNames.fix + ", or in columns.{field} beside this file's source in the decision"
     required = ["state", *([] if only else ["label"]), *chosen]
     wanted = ColumnNames(names | {key: [chosen[key]] for key in chosen}, required, fix)
     records = read_records(data, name, wanted, sheet=source.sheet, encoding=source.encoding)
-    if not records:
-        raise InputError(f"{name} holds no cases", "add a row for each, with its state and label")
-    grouped = "group" in chosen | shared
-    maker = _CaseMaker(fields, folded, only, grouped, private=source.remote and not source.cache)
+    maker = _CaseMaker(fields, folded, only, private=source.remote and not source.cache)
     status = None if "state" in chosen or not maker.template else _status_warning(records, name)
-    try:
-        cases = _checked(records, name, maker)
-    except FileError as error:
-        hint = [Problem(name, 1, status)] if status else []
-        raise FileError([*error.problems, *hint]) from None
-    warning = warn and not grouped and undeclared_group(data, name, source, wanted)
-    if "group" in shared and not any(case.group for case in cases.cases):
-        warning = (
-            f'{name} has no column "{shared["group"]}". If its rows share a group with held-out '
-            "cases, the certificate claims too much. Add that column, or name it in columns.group."
+    hint = [Problem(name, 1, status)] if status else []
+    filled = _checked(records, name, maker, hint)
+    if not filled:
+        raise InputError(f"{name} holds no cases", "add a row for each, with its state and label")
+    taken = ["state", "label", *wanted.names["state"], *wanted.names["label"]]
+    declined = source.columns.group == NONE or (
+        like and like.group == NONE and "group" not in chosen
+    )
+    tickets = {} if declined else _tickets(records, wanted, taken)
+    heading = chosen.get("time")
+    if dated and not source.columns.time:
+        heading = time_column(records, taken)
+    values = (it.get("time") for _, it in records) if "time" in chosen else None
+    moments = times(records, values or column(records, heading), name) if heading else None
+    cases = [
+        replace(
+            case,
+            tickets=tuple(
+                f"{at} {ids[row]}" for at, ids in enumerate(tickets.values()) if ids[row]
+            ),
+            time=moments[row] if moments else None,
         )
-    warnings = [it for it in (status, warning) if it]
-    return replace(cases, warnings=warnings, checksums=[cases_checksum(data)])
+        for row, case in filled.items()
+    ]
+    found = CaseSet(
+        cases,
+        blanks=len(records) - len(cases),
+        ticket_columns=list(tickets),
+        time_column=heading,
+        warnings=[status] if status else [],
+        checksums=[cases_checksum(data)],
+    )
+    if hint and found.conflicts:  # A status says nothing about the label, so this is no state.
+        raise FileError(hint)
+    return found
+
+
+def _tickets(
+    records: Sequence[TableRow], wanted: ColumnNames, taken: Iterable[str]
+) -> dict[str, list[str]]:
+    """Returns each row's id in the column that is named for the group, or else in those found."""
+    if "group" in wanted.names and any("group" in item for _, item in records):
+        return {wanted.names["group"][0]: ticket_ids(item.get("group") for _, item in records)}
+    return {it: ticket_ids(column(records, it)) for it in ticket_columns(records, taken)}
 
 
 def _status_warning(records: Sequence[TableRow], name: str) -> str | None:
@@ -135,7 +123,6 @@ class _CaseMaker:
     fields: Mapping[str, Any]
     folded: Mapping[str, str]
     only: str | None
-    grouped: bool
     private: bool
 
     @cached_property
@@ -145,12 +132,15 @@ class _CaseMaker:
             return None
         return parse_row({"id": "1", "state": "any", **self.fields})
 
-    def make(self, record: dict[str, Any], number: int) -> Case:
+    def make(self, record: dict[str, Any], number: int) -> Case | None:
+        """Returns None for a row that has no state or no label."""
         if jevbench.is_task(record):
             record = jevbench.as_row(record)
-        state, label = record.get("state"), record.get("label", self.only)
-        if not state or (isinstance(state, str) and state.isspace()):
-            raise ValueError("this has no state; add one, or remove the row")
+        state, label = record.get("state"), record.get("label")
+        if not label_text(label):
+            label = self.only
+        if not state or (isinstance(state, str) and state.isspace()) or label is None:
+            return None
         if isinstance(state, str) and len(state) > MAX_BODY_BYTES:
             limit = MAX_BODY_BYTES >> 20
             raise ValueError(f"this state is over {limit} MiB; is a quote left open?")
@@ -169,10 +159,7 @@ class _CaseMaker:
             raise ValueError(
                 f"this is labelled {label}, in a sample of {self.only}; remove the row"
             )
-        group = cell(record.get("group")) if self.grouped else ""
-        return Case(
-            row=row, hash=state_hash(row.state), label=label, group=group, private=self.private
-        )
+        return Case(row=row, hash=state_hash(row.state), label=label, private=self.private)
 
     def _row(self, raw: dict[str, Any]) -> Row:
         if not raw.keys() >= {"question", "options"}:
@@ -186,36 +173,23 @@ class _CaseMaker:
         return replace(self.template, id=own.id, state=own.state)
 
 
-def _checked(records: list[TableRow], name: str, maker: _CaseMaker) -> CaseSet:
-    """Turns records into cases, keeping one for each state and group, or raises `FileError`."""
+def _checked(
+    records: Sequence[TableRow], name: str, maker: _CaseMaker, hints: Sequence[Problem]
+) -> dict[int, Case]:
+    """Returns the case of each record that is not blank, by its index, or raises `FileError`."""
     problems: list[Problem] = []
-    first: dict[object, tuple[int, Case]] = {}
-    for number, (line, record) in enumerate(records, 1):
+    cases = {}
+    for index, (_, record) in enumerate(records):
         try:
-            case = maker.make(record, number)
+            if case := maker.make(record, index + 1):
+                cases[index] = case
         except (RequestError, ValueError) as error:
-            problems.append(problem_at(name, records, number, str(error)))
-        else:
-            key = case.hash if maker.template else (case.hash, case.row.question, case.row.options)
-            earlier_line, earlier = first.setdefault(key, (line, case))
-            if earlier.label != case.label:
-                message = (
-                    f"this repeats line {earlier_line}, but with the label {quoted(case.label)} "
-                    f"instead of {quoted(earlier.label)}; settle on one"
-                )
-                problems.append(problem_at(name, records, number, message))
+            problems.append(problem_at(name, records, index + 1, str(error)))
         if len(problems) == MAX_PROBLEMS:
             break
     if problems:
-        raise FileError(problems)
-    # Each group keeps one case. It is chosen by hash, so row order and labels cannot bias it.
-    distinct = [case for _, case in first.values()]
-    kept: dict[str, str] = {}
-    for case in distinct:
-        kept[case.group] = min(kept.get(case.group, case.hash), case.hash, key=short_hash)
-    cases = [case for case in distinct if not case.group or kept[case.group] == case.hash]
-    grouped = [case for case in distinct if case.group and kept[case.group] != case.hash]
-    return CaseSet(cases, len(records) - len(cases), grouped=grouped)
+        raise FileError([*problems, *hints])
+    return cases
 
 
 def download(source: Cases) -> bytes:

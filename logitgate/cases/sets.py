@@ -1,21 +1,20 @@
 """Gathers all of a decision's labelled rows, and keeps those that teach from those that test."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from logitgate.cases.independence import templated
-from logitgate.cases.read import Case, CaseSet, read_cases, row_fields, state_hash
-from logitgate.cases.split import holds_out
+from logitgate.cases.case import Case, CaseSet, state_hash
+from logitgate.cases.groups import grouped, relatives
+from logitgate.cases.read import read_cases, row_fields
+from logitgate.cases.split import holds_out, with_recency
 from logitgate.errors import InputError
 from logitgate.manifest import Cases, Decision, load_decision
-from logitgate.manifest.decision import DECISIONS_FOLDER
+from logitgate.manifest.decision import DECISIONS_FOLDER, NONE
 from logitgate.manifest.discovery import yaml_files
 from logitgate.manifest.edit import apply_changes, read_or_start
-from logitgate_adapter.prompts import state_text
 from logitgate_adapter.wire import parse_row
 
 
@@ -27,25 +26,21 @@ def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
         )
     fields, base = row_fields(decision.named(name)), folder / DECISIONS_FOLDER
     read = partial(read_cases, fields=fields, base=base, folded=decision.folded_labels)
-    drawn, like = read(decision.cases, warn=True), decision.cases.columns
-    cases, repeats, offered = list(drawn.cases), drawn.repeats, []
-    warnings = [*drawn.warnings, templated([case.row.state for case in drawn.cases])]
-    checksums = list(drawn.checksums)
-    for option in decision.options:
-        if option.cases:
-            own = read(option.cases, like=like, only=option.id)
-            hashes, groups = {it.hash for it in cases}, {it.group for it in cases} - {""}
-            new = [it for it in own.cases if it.hash not in hashes and it.group not in groups]
-            cases += [replace(case, own_sample=True) for case in new]
-            repeats += own.repeats + len(own.cases) - len(new)
-            warnings += own.warnings
-            checksums += own.checksums
-    for source in decision.examples:
-        found = read(source, like=like)
-        offered += [*found.cases, *found.grouped]
-        warnings += found.warnings
-        checksums += found.checksums
-    examples = _safe_examples(offered, cases, drawn.grouped)
+    found, like = read(decision.cases, dated=True), decision.cases.columns
+    drawn, sets = with_recency(grouped(found.cases)), [found]
+
+    def further(source: Cases, only: str | None = None) -> Sequence[Case]:
+        sets.append(more := read(source, like=like, only=only))
+        if source.columns.group != NONE and not more.ticket_columns:
+            _refuse_if_threaded(found, source)
+        return more.cases
+
+    own = [
+        it for option in decision.options if option.cases for it in further(option.cases, option.id)
+    ]
+    offered = [case for source in decision.examples for case in further(source)]
+    cases = [*drawn, *_own_samples(own, drawn)]
+    examples = _safe_examples(offered, cases)
     picked = [
         Case(
             row=parse_row({"id": f"must_pass[{number}]", "state": case.state, **fields}),
@@ -55,13 +50,22 @@ def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
         )
         for number, case in enumerate(decision.must_pass, 1)
     ]
-    return CaseSet(
-        [*cases, *picked],
-        repeats,
+    return replace(
+        found,
+        cases=[*cases, *picked],
+        blanks=sum(it.blanks for it in sets),
         examples=examples,
-        dropped_examples=len(offered) - len(examples),
-        warnings=list(filter(None, warnings)),
-        checksums=checksums,
+        dropped=len(drawn) + len(own) + len(offered) - len(cases) - len(examples),
+        warnings=[warning for it in sets for warning in it.warnings],
+        checksums=[checksum for it in sets for checksum in it.checksums],
+    )
+
+
+def teaching_cases(cases: CaseSet, *, learned: bool = True) -> list[Case]:
+    """Returns the cases and examples that teach or fit, in an order that no file's can change."""
+    drawn = [it for it in cases.drawn if not holds_out(it.group_id, learned=learned)]
+    return sorted(
+        [*drawn, *cases.examples], key=lambda it: (it.hash, it.group, it.label, it.recency)
     )
 
 
@@ -98,28 +102,43 @@ def case_files(folder: Path, decision: Decision) -> list[Path]:
     return [folder / DECISIONS_FOLDER / it.source for it in decision.files if not it.remote]
 
 
-def _safe_examples(
-    offered: Sequence[Case], cases: Sequence[Case], grouped: Sequence[Case]
-) -> list[Case]:
-    """Drops each example that repeats a case, or shares its text or group with a held-out one.
+def _refuse_if_threaded(found: CaseSet, source: Cases) -> None:
+    """Without ticket ids, a further file could hold other messages of the held-out tickets."""
+    tickets = [id for case in found.cases for id in case.tickets]
+    if len(set(tickets)) < len(tickets):
+        raise InputError(
+            f'{source.source} has no column "{found.ticket_columns[0]}", so its rows could be from '
+            "the same tickets as held-out cases",
+            "add that column, or write columns: {group: none} beside its source if they cannot",
+        )
 
-    `grouped` holds the rows that were left out of `cases` because another stands for their group.
+
+def _own_samples(offered: Sequence[Case], drawn: Sequence[Case]) -> list[Case]:
+    """Drops each row that a case has counted or taught already. A frequent state may recur."""
+    if not offered:
+        return []
+    known = {case.hash for case in drawn}
+    kept = [
+        replace(case, own_sample=True)
+        for case, related in zip(offered, relatives(drawn, offered), strict=True)
+        if case.hash not in known
+        and all(it.frequent and not {*it.tickets} & {*case.tickets} for it in related)
+    ]
+    return grouped(kept)
+
+
+def _safe_examples(offered: Sequence[Case], cases: Sequence[Case]) -> list[Case]:
+    """Drops each example that repeats a case, or is related to one that is held out.
+
+    One that is related to a teaching case joins that case's group, and so its fold.
     """
     if not offered:
         return []
-    held = [case for case in cases if case.own_sample or holds_out(case.hash, learned=True)]
-    groups = {case.group for case in held} - {""}
-    texts = {_gist(case) for case in (*held, *(it for it in grouped if it.group in groups))}
     known = {case.hash for case in cases}
     # Of two examples with the same state, the later file's is kept, as it may be a correction.
-    kept = {
-        case.hash: replace(case, example=True)
-        for case in offered
-        if not (case.hash in known or case.group in groups or _gist(case) in texts)
-    }
-    return list(kept.values())
-
-
-def _gist(case: Case) -> str:
-    """Returns a state without case or punctuation, which two exports of it may not share."""
-    return " ".join(re.findall(r"\w+", state_text(case.row.state).casefold()))
+    new = grouped(list({case.hash: case for case in offered if case.hash not in known}.values()))
+    return [
+        replace(case, example=True, group=min((it.group_id for it in related), default=case.group))
+        for case, related in zip(new, relatives(cases, new), strict=True)
+        if not any(it.own_sample or holds_out(it.group_id, learned=True) for it in related)
+    ]

@@ -1,10 +1,40 @@
-"""Says which cases fit or teach, and which are held out to test the result.
+"""Says which cases fit or teach, which are held out to test the result, and which are the newest.
 
-Only a state's hash decides, so adding rows, reordering them or changing the model moves no case.
+Only the hash of a case's group decides its part, so reordering rows or changing the model moves no
+case, and a new row can move only those that it is related to.
 """
 
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 
-def holds_out(state_hash: str, *, learned: bool) -> bool:
+from logitgate.cases.case import Case
+
+WINDOWS = (0.2, 0.1, 0.05, 0.025)
+"""The shares of newest rows that are each checked for a late change."""
+
+
+def holds_out(group_id: str, *, learned: bool) -> bool:
     """A prompted decision holds out two thirds. A learned one holds out half of those."""
-    third = int(state_hash, 16) % 3
+    third = int(group_id, 16) % 3
     return third == 1 if learned else third != 0
+
+
+def with_recency(cases: Sequence[Case]) -> list[Case]:
+    if not (starts := _window_starts(cases)):
+        return list(cases)
+    return [
+        case if case.time is None else replace(case, recency=sum(case.time >= it for it in starts))
+        for case in cases
+    ]
+
+
+def window_dates(cases: Sequence[Case]) -> tuple[str, ...]:
+    """Returns the day on which each window starts, or nothing if the cases have no dates."""
+    return tuple(datetime.fromtimestamp(it, UTC).date().isoformat() for it in _window_starts(cases))
+
+
+def _window_starts(cases: Sequence[Case]) -> list[float]:
+    times = sorted(case.time for case in cases if case.time is not None)
+    return [times[-math.ceil(share * len(times))] for share in WINDOWS if times]

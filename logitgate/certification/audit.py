@@ -12,7 +12,7 @@ from pathlib import Path
 from logitgate.certification.decision_log import EXPORT, Logged
 from logitgate.certification.statistics.drift import Shift, mix_shift, value_shift
 from logitgate.certification.statistics.metrics import Rate
-from logitgate.certification.statistics.threshold import Tally
+from logitgate.certification.statistics.tally import Tally
 from logitgate.errors import InputError
 from logitgate.evidence.runs import read_run
 from logitgate.evidence.store import Evidence, read_evidence

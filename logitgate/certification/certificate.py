@@ -6,35 +6,28 @@ It calls no model and reads no file, so the gate can repeat the calculation offl
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from logitgate.cases.split import holds_out
-from logitgate.certification.learning.record import taught
+from logitgate.certification.conclusion import Judge, shortfalls
 from logitgate.certification.statistics.calibration import fit_temperature, is_separable
 from logitgate.certification.statistics.threshold import (
     CANDIDATES,
     LEARNED_CANDIDATES,
     NEVER,
+    WORTH_A_LOOK,
+    Search,
     Split,
-    Tally,
     Trial,
-    fewest_cases,
-    find_threshold,
-    measure,
 )
+from logitgate.evidence.bounds import late_change, own_limits, rare_limit
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored
-from logitgate.evidence.verdict import DELTA, Conclusion, percent
+from logitgate.evidence.taught import taught
+from logitgate.evidence.verdict import DELTA, Conclusion
 from logitgate_adapter.decisions import DecisionPolicy, Reason
 from logitgate_adapter.head import Head
-
-_LABELS_PER_HELD_OUT = {False: 1.5, True: 3}
-"""For a prompted and for a learned decision."""
-_LOW_MASS = "gives too little probability to the option letters"
-_PROMPTED_REMEDY = "Try learn: true, clearer descriptions, another model or a looser bound."
-_LEARNED_REMEDY = "Try more labels, merging confused options, another model or a looser bound."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,42 +38,32 @@ class Certificate:
     sentence: str
     policy: DecisionPolicy
     """The fitted policy. It has a threshold only if the verdict is a pass."""
+    opened: bool
+    """Whether the held-out cases were tested, which spends a look. If not, nothing shows them."""
     step: Trial
     """The trial of the certified threshold, or of the first one tried if none passed."""
-    fit: int
-    """How many cases were used for fitting, and so not held out."""
-    held_out: Sequence[Scored]
-    held_part: Split
-    """The held-out cases again, as the arrays that `find_threshold` was given."""
+    shown: Sequence[Scored]
+    """The cases that `step` counts: the held-out ones if they were opened, or else the others."""
+    shown_part: Split
+    """Those cases again, as the arrays that were searched."""
+    held_out: int
     separable: bool
     """Whether no fitting case was wrong, in which case the temperature was fitted on soft targets.
     """
     must_pass_wrong: Sequence[Scored]
     labels_needed: int | None = None
-    """At least how many more labelled cases are needed, if the verdict is inconclusive."""
+    """About how many more labelled cases are needed, if the verdict is inconclusive."""
     fit_cases: Sequence[Scored] = ()
     """The cases that fitted the policy or taught the head. All advice comes from these alone."""
 
     @property
-    def could_pass(self) -> bool:
-        """Whether there were enough cases for a pass. If not, the look is free."""
-        return not _too_few(self.step, len(self.held_out))
-
-    @property
     def coverage(self) -> float:
         """Returns the share of held-out cases that the policy automates."""
-        if self.policy.threshold is None:
-            return 0.0
-        return self.step.automated.cases / len(self.held_out)
+        return 0.0 if self.policy.threshold is None else self.step.automated.cases / self.held_out
 
     def falls_short_of(self, min_coverage: float) -> bool:
         """Says whether the certificate passes, but automates too few cases to be of use."""
         return self.verdict is Conclusion.PASS and self.coverage < min_coverage
-
-
-def is_held_out(case: Scored) -> bool:
-    """Says whether a prompted decision's case is among the two thirds that test the policy."""
-    return holds_out(case.hash, learned=False)
 
 
 def automatable_confidence(case: Scored, policy: DecisionPolicy, abstain: Sequence[str]) -> float:
@@ -94,6 +77,8 @@ def split_of(cases: Sequence[Scored], policy: DecisionPolicy, abstain: Sequence[
         np.array([automatable_confidence(case, policy, abstain) for case in cases]),
         np.array([not case.right for case in cases], dtype=bool),
         np.array([case.label for case in cases], dtype=str),
+        np.array([case.group_id for case in cases], dtype=str),
+        np.array([case.frequent for case in cases], dtype=bool),
     )
 
 
@@ -108,44 +93,61 @@ def assess(
     *,
     stored_temperature: float | None = None,
     head: Head | None = None,
+    opened: bool | None = None,
 ) -> Certificate:
     """Fits a policy on some of a run's cases, or on those that taught its head, and tests it.
 
     It uses `stored_temperature` if this machine's fit differs from that only by rounding. For a run
-    with a head, but without that `head` at hand, it tests only the policy that the run has.
+    with a head, but without that `head` at hand, it tests only the policy that the run has. Unless
+    `opened` says so, it tests the held-out cases only if the others show that they may well pass.
     """
-    header = run.header
+    header, facts, abstain = run.header, run.header.facts, terms.abstain
+    # Evidence and a fresh run must give the same row of each group first.
+    sample = sorted(run.sample, key=lambda case: (case.hash, case.label))
     if header.head:
-        fit, held, separable = taught(head, header.option_ids) if head else [], run.sample, False
+        fit, held, separable = taught(head.file, header.option_ids) if head else [], sample, False
         anything = _learned_policy(header, head, fit)
     else:
-        fit = [case for case in run.sample if not is_held_out(case)]
-        held = [case for case in run.sample if is_held_out(case)]
+        fit, held = (
+            [case for case in sample if holds_out(case.group_id, learned=False) == part]
+            for part in (False, True)
+        )
         anything, separable = _prompted_policy(header, fit, stored_temperature)
-
-    part = partial(split_of, policy=anything, abstain=terms.abstain)
-    held_part, own = part(held), part([case for case in run.cases if case.own_sample])
     drawn = [case for case in fit if not case.example]
-    delta = delta_of(header.look.number) if header.look else DELTA
-    bounds = terms.max_error, terms.max_miss
+    rare = facts and rare_limit(terms, header.option_ids, (it.label for it in (*drawn, *held)))
+    search = Search(
+        split_of(drawn, anything, abstain),
+        split_of(held, anything, abstain),
+        [*own_limits(terms), *([rare] if rare else [])],
+        own=split_of([case for case in run.cases if case.own_sample], anything, abstain),
+        delta=delta_of(header.look.number) if header.look else DELTA,
+        candidates=LEARNED_CANDIDATES if head else CANDIDATES,
+        earlier_rules=not facts,
+    )
+    wrong = [case for case in run.cases if case.must_pass and not case.right]
+    if not facts:
+        opened = True
+    elif opened is None:
+        hopeless = wrong or facts.unsampled or shortfalls(search)
+        opened = not hopeless and search.chance() >= WORTH_A_LOOK
     if header.head and not head:
         assert header.policy
-        step = measure(held_part, header.policy.threshold or 0, *bounds, own=own, delta=delta)
+        step = search.trial(header.policy.threshold or 0)
     else:
-        steps = LEARNED_CANDIDATES if head else CANDIDATES
-        step = find_threshold(
-            part(drawn), held_part, *bounds, own=own, delta=delta, candidates=steps
-        )
-    wrong = [case for case in run.cases if case.must_pass and not case.right]
-    verdict, sentence, needed = _conclude(step, run, [*drawn, *held], len(held), wrong)
+        step = search.best() if opened else search.on_fit(search.order[0])
+    policy = replace(anything, threshold=step.threshold)
+    change = late_change([*drawn, *held] if opened else drawn, policy, abstain, search.limits)
+    judge = Judge(header=header, search=search, step=step, opened=opened)
+    verdict, sentence, needed = judge.outcome(wrong, change)
     return Certificate(
         verdict=verdict,
-        sentence=sentence,
-        policy=replace(anything, threshold=step.threshold if verdict is Conclusion.PASS else None),
+        sentence=f"{sentence} {judge.served_worst()}".strip(),
+        policy=policy if verdict is Conclusion.PASS else replace(policy, threshold=None),
+        opened=opened,
         step=step,
-        fit=len(fit),
-        held_out=held,
-        held_part=held_part,
+        shown=held if opened else drawn,
+        shown_part=search.held if opened else search.fit,
+        held_out=len(held),
         separable=separable,
         must_pass_wrong=wrong,
         labels_needed=needed,
@@ -181,92 +183,5 @@ def _open_policy(header: RunHeader, temperature: float, fit: Sequence[Scored]) -
         temperature=temperature,
         threshold=0,
         tested=tuple(option for option in header.option_ids if option in seen),
+        profile=header.facts.profile if header.facts else None,
     )
-
-
-def _tallies(step: Trial) -> list[tuple[str | None, Tally]]:
-    """Returns the tally of max_error, under None, and that of each option's max_miss."""
-    return [(None, step.automated), *step.misses.items()]
-
-
-def _too_few(step: Trial, held: int) -> list[tuple[str | None, Tally]]:
-    """Returns the tallies that have too few cases to pass, by their number and labels alone."""
-    return [
-        (option, tally)
-        for option, tally in _tallies(step)
-        if (tally.cases if option else held) < fewest_cases(tally.bound, tally.delta)
-    ]
-
-
-def _conclude(
-    step: Trial, run: Run, sample: Sequence[Scored], held: int, wrong: Sequence[Scored]
-) -> tuple[Conclusion, str, int | None]:
-    """Returns the verdict, its sentence and, if inconclusive, how many more labels are needed."""
-    automated, look, learned = step.automated, run.header.look, bool(run.header.head)
-    if wrong:
-        case = wrong[0]
-        got = f"gets {case.choice}" if case.choice else f"fails with {case.error}"
-        more = f", and {len(wrong) - 1} more are wrong" if wrong[1:] else ""
-        cause = f"the must-pass case {case.name}, labelled {case.label}, {got}{more}"
-        return Conclusion.FAIL, f"Nothing is certified: {cause}.", None
-    if step.passes:
-        bounds = f"at most {percent(automated.bound)} of those answers are wrong" + "".join(
-            f" and at most {percent(miss.bound)} of {option} cases are missed"
-            for option, miss in step.misses.items()
-        )
-        return (
-            Conclusion.PASS,
-            f"A threshold of {step.threshold:.3f} automates {automated.cases / held:.1%} of cases; "
-            f"with {percent(1 - DELTA)} confidence, {bounds}.",
-            None,
-        )
-    refuted = [pair for pair in _tallies(step) if pair[1].refuted]
-    too_few = _too_few(step, held) if look else []
-    option, tally = (refuted or too_few or [it for it in _tallies(step) if not it[1].passes])[0]
-    counted, enough = _count(option, tally), held >= fewest_cases(automated.bound)
-    if enough and not automated.cases:
-        doubt = "finds the state unfamiliar" if learned else _LOW_MASS
-        cause = (
-            "in every held-out case, the model abstains, fails, cannot read the state, picks an "
-            f"untested option or {doubt}"
-        )
-        return Conclusion.FAIL, f"Nothing is certified: {cause}.", None
-    if tally.refuted and (enough or look):  # Format 1 called a small sample inconclusive.
-        remedy = _LEARNED_REMEDY if learned else _PROMPTED_REMEDY
-        cause = f"{counted}, which is clearly too many"
-        return Conclusion.FAIL, f"Nothing is certified: {cause}. {remedy}", None
-    if too_few:  # This look is free, so what it advises must not depend on the held-out errors.
-        tally, counted = replace(tally, errors=0), _shortfall(option, tally)
-    elif look:  # This look is spent, so the next test is stricter.
-        tally = replace(tally, delta=delta_of(look.number + 1))
-    needed, labelled = _labels_needed(option, tally, run, sample)
-    advice = f"It needs at least {needed:,} more {labelled}."
-    if learned and not too_few and not option:
-        needed = min(needed, len(sample))
-        advice = f"Try {needed:,} more {labelled}, which will also teach the head."
-    return Conclusion.INCONCLUSIVE, f"Too few labels to certify: {counted}. {advice}", needed
-
-
-def _labels_needed(
-    option: str | None, tally: Tally, run: Run, sample: Sequence[Scored]
-) -> tuple[int, str]:
-    """Returns how many more cases a tally needs if the model stays as it is, and of which kind."""
-    if any(case.own_sample and case.label == option for case in run.cases):
-        return max(1, tally.cases_needed() - tally.cases), f"cases in the sample of {option}"
-    have = sum(option in (None, case.label) for case in sample)
-    per_case = have / tally.cases if tally.cases else _LABELS_PER_HELD_OUT[bool(run.header.head)]
-    needed = max(1, math.ceil(tally.cases_needed() * per_case) - have)
-    return needed, f"cases labelled {option}" if option else "labelled cases"
-
-
-def _shortfall(option: str | None, tally: Tally) -> str:
-    key, what = ("max_miss", f"{option} cases") if option else ("max_error", "answers to automate")
-    fewest = fewest_cases(tally.bound, tally.delta)
-    return f"{key} {percent(tally.bound)} takes {fewest:,} held-out {what}, not {tally.cases:,}"
-
-
-def _count(option: str | None, tally: Tally) -> str:
-    cases = f"{tally.errors:,} of {tally.cases:,} held-out"
-    if option:
-        return f"{cases} {option} cases are missed, with max_miss {percent(tally.bound)}"
-    return f"{cases} answers to automate are wrong, with max_error {percent(tally.bound)}"

@@ -1,15 +1,17 @@
 """Certifies one decision through a transport, and keeps the result as evidence."""
 
 import json
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from logitgate.cases.read import CaseSet
-from logitgate.cases.sets import decision_cases
+from logitgate.cases.case import Case, CaseSet
+from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.cases.split import holds_out
 from logitgate.certification.certificate import Certificate, assess
+from logitgate.certification.facts import with_facts, with_scores_of
 from logitgate.certification.kept import kept_answers
 from logitgate.certification.learning.learned_run import (
     committed_head,
@@ -19,14 +21,14 @@ from logitgate.certification.learning.learned_run import (
 )
 from logitgate.certification.learning.sensing import Sensor
 from logitgate.certification.learning.study import Study, study
-from logitgate.certification.learning.teaching import teaching_cases
+from logitgate.certification.learning.teaching import teaching_hash
 from logitgate.certification.scoring import KEY_DIGITS, Machines, identify, reusable, row_key, score
 from logitgate.certification.statistics.threshold import rounded_down
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence import store
 from logitgate.evidence.heads import head_path
-from logitgate.evidence.looks import Looks, looks_path
+from logitgate.evidence.looks import Looks, held_out_states, looks_path
 from logitgate.evidence.runs import (
     CertificationTerms,
     Run,
@@ -52,7 +54,6 @@ class Certification:
     """The whole run. Unlike evidence, it has the cases' ids, text and timing, and so a cost."""
     certificate: Certificate
     min_coverage: float
-    repeats: int
     cases: CaseSet | None = None
     """The cases with their text, or None if the verdict came from earlier evidence alone."""
     head: Head | None = None
@@ -83,20 +84,19 @@ class Certification:
         header = self.run.header
         path = store.evidence_path(folder, header.title, header.origin)
         with locked(looks_path(folder, header.title)):
-            if self.record(looks := Looks.read(folder, header.title), path.stem):
+            looks = Looks.at(folder, header.title, held_out_states(self.run))
+            self.record(looks, path.stem)
+            if looks.looks:
                 looks.write(folder, header.title)
         if self.new_head:
             write_whole(self.head_path(folder), self.new_head)
         write_run(path, self._evidence())
         return path
 
-    def record(self, looks: Looks, evidence: str) -> bool:
-        """Counts this look, unless it had too few cases to pass. Returns whether it was counted."""
-        header = self.run.header
-        if not (header.look and header.terms and self.certificate.could_pass):
-            return False
-        looks.record(header.look, header.terms, evidence, passed=self.verdict is Conclusion.PASS)
-        return True
+    def record(self, looks: Looks, evidence: str) -> None:
+        """Counts this look, unless it left the held-out cases unopened."""
+        if (look := self.run.header.look) and look.opened:
+            looks.record(look, self.run, evidence, passed=self.verdict is Conclusion.PASS)
 
     def head_path(self, folder: Path) -> Path:
         header = self.run.header
@@ -119,7 +119,9 @@ class Certification:
             replace(self._compact(case), id=None, text=None, seconds=None, flipped=None)
             for case in self.run.cases
         ]
-        cases.sort(key=lambda case: (case.must_pass, case.hash))
+        cases.sort(
+            key=lambda case: (case.must_pass, case.hash, case.label, case.group, case.recency)
+        )
         return Run(self.run.header.model_copy(update={"pace": None}), cases)
 
     def _compact(self, case: Scored) -> Scored:
@@ -135,10 +137,8 @@ def certify(
     folder: Path,
     name: str,
     decision: Decision,
+    machines: Machines,
     *,
-    instance_type: str | None = None,
-    instances: int = 1,
-    hourly_price: float | None = None,
     concurrency: int = 1,
     flip_cases: int = 0,
     cases: CaseSet | None = None,
@@ -154,29 +154,31 @@ def certify(
     """
     cases = cases or decision_cases(folder, name, decision)
     terms = store.terms_of(folder, decision, cases.checksums)
-    looks = Looks.read(folder, name)
-    machines = Machines(instance_type=instance_type, instances=instances, hourly_price=hourly_price)
+    tested = _tested(cases, learned=decision.learn)
+    held = (it for it in cases.drawn if holds_out(it.group_id, learned=decision.learn))
+    looks = Looks.at(folder, name, {case.hash for case in held})
+    added = _added_options(folder, name, decision)
     if not decision.learn:
         header = identify(transport, name, machines)
         _require_identity(header.origin)
         earlier = _whole_run(store.evidence_path(folder, name, header.origin))
-        known = reusable(transport, cases.cases, earlier) if earlier and not rescore else {}
+        known = reusable(transport, tested, earlier) if earlier and not rescore else {}
         if not rescore:
-            rest = [case for case in cases.cases if row_key(case.row) not in known]
+            rest = [case for case in tested if row_key(case.row) not in known]
             known |= kept_answers(transport, header.origin, rest)
         asked: dict[str, Any] = {"concurrency": concurrency, "flip_cases": flip_cases}
         scoring = score(
-            transport, header, cases.cases, machines, known=known, progress=progress, **asked
+            transport, header, tested, machines, known=known, progress=progress, **asked
         )
         _require_one_scorer(header.origin, scoring.run)
         scoring.require_settled()
         keyed = [
             replace(scored, key=row_key(case.row)[:KEY_DIGITS])
-            for case, scored in zip(cases.cases, scoring.run.cases, strict=True)
+            for case, scored in zip(tested, scoring.run.cases, strict=True)
         ]
-        counted = None if earlier and _is_format_1_for(earlier, terms) else looks
-        found = certification_of(Run(scoring.run.header, keyed), decision, terms, counted, None)
-        return replace(found, repeats=cases.repeats, cases=cases, reused=len(known))
+        run = with_facts(Run(scoring.run.header, keyed), tested, cases, added)
+        found = certification_of(run, decision, terms, looks, None)
+        return replace(found, cases=cases, reused=len(known))
 
     if flip_cases:
         raise InputError("a head is learned for one order of the options", "leave --flip-cases out")
@@ -184,16 +186,15 @@ def certify(
     _require_identity(sensor.origin)
     named, teaching = decision.named(name), teaching_cases(cases)
     head, file = current_head(sensor, folder, name, decision, teaching, progress)
-    tested = [it for it in cases.cases if not it.drawn or holds_out(it.hash, learned=True)]
     run = score_with_head(sensor, head, named, tested)
     _require_one_scorer(sensor.origin, run)
-    found = certification_of(run, decision, terms, looks, head)
+    found = certification_of(with_facts(run, tested, cases, added), decision, terms, looks, head)
     if with_study:
         course = replace(course_of(sensor, named, teaching), pairs=head.pairs)
         progress("Measuring the learning curve and a baseline", 0, len(teaching))
-        held = [case for case in tested if case.drawn]
-        found = replace(found, study=study(course, head, held, terms))
-    return replace(found, repeats=cases.repeats, cases=cases, new_head=file, reused=sensor.reused)
+        opened = [case for case in tested if case.drawn and found.certificate.opened]
+        found = replace(found, study=study(course, head, opened, terms))
+    return replace(found, cases=cases, new_head=file, reused=sensor.reused)
 
 
 def recertify(
@@ -204,53 +205,88 @@ def recertify(
     The evidence must be one of those that `scored_evidence` returns.
     """
     head = committed_head(folder, name, decision, evidence.origin)
-    terms, looks = store.terms_of(folder, decision), Looks.read(folder, name)
-    run = read_run(evidence.path)
-    counted = None if _is_format_1_for(run, terms) else looks
-    return certification_of(run, decision, terms, counted, head)
+    run = _todays_run(folder, name, decision, evidence)
+    assert run
+    looks = Looks.at(folder, name, held_out_states(run))
+    return certification_of(run, decision, store.terms_of(folder, decision), looks, head)
 
 
 def scored_evidence(folder: Path, name: str, decision: Decision) -> list[store.Evidence]:
-    """Returns the whole evidence that is current, or stale only because a bound changed."""
+    """Returns the whole evidence that has every score which certifying the decision would need."""
     terms, found = store.terms_of(folder, decision), store.read_evidence(folder, name)[0]
-    return [it for it in found if it.is_scored_for(terms) and _whole_run(it.path)]
+    return [
+        it for it in found if it.is_scored_for(terms) and _todays_run(folder, name, decision, it)
+    ]
 
 
 def look_id(run: Run, terms: CertificationTerms) -> str:
     """Hashes what makes a look new. Pools share it, and so do other values of the bounds."""
     origin = run.header.origin
-    cases = sorted([it.hash, it.label, it.own_sample] for it in run.cases if not it.must_pass)
+    cases = sorted(
+        [it.hash, it.label, it.own_sample, *filter(None, [it.group])]
+        for it in run.cases
+        if not it.must_pass
+    )
     model = [origin.sha256 or origin.fingerprint, origin.prompt, run.header.head]
     return short_hash(json.dumps([terms.decision_version, terms.abstain, model, cases]))
 
 
 def certification_of(
-    run: Run, decision: Decision, terms: CertificationTerms, looks: Looks | None, head: Head | None
+    run: Run, decision: Decision, terms: CertificationTerms, looks: Looks, head: Head | None
 ) -> Certification:
-    """Judges a scored run as the next of these looks, or as the earlier one that it repeats.
-
-    Without `looks`, it is judged as format 1 was, with all of the 5%.
-    """
-    earlier, look = run.header.policy, looks and looks.look(look_id(run, terms), terms)
+    """Judges a scored run as the next of these looks, or as the earlier one that it repeats."""
+    earlier, look = run.header.policy, looks.look(look_id(run, terms), terms)
     header = run.header.model_copy(update={"terms": terms, "look": look})
     certificate = assess(
         Run(header, run.cases),
         terms,
         stored_temperature=earlier.temperature if earlier else None,
         head=head,
+        opened=True if looks.entry(look.id, terms) else None,  # Another pool has spent the look.
     )
+    look = look.model_copy(update={"opened": certificate.opened})
     return Certification(
-        run=Run(header.model_copy(update={"policy": certificate.policy}), run.cases),
+        run=Run(header.model_copy(update={"policy": certificate.policy, "look": look}), run.cases),
         certificate=certificate,
         min_coverage=decision.min_coverage,
-        repeats=0,
         head=head,
     )
 
 
-def _is_format_1_for(evidence: Run, terms: CertificationTerms) -> bool:
-    """Says whether certifying now only repeats evidence in format 1, which keeps its verdict."""
-    return evidence.header.terms == terms and not evidence.header.look
+def _tested(cases: CaseSet, *, learned: bool) -> Sequence[Case]:
+    """Returns the cases that evidence holds. Those that teach a head are in the head's file."""
+    return [
+        case
+        for case in cases.cases
+        if not (learned and case.drawn) or holds_out(case.group_id, learned=True)
+    ]
+
+
+def _added_options(folder: Path, name: str, decision: Decision) -> Collection[str]:
+    """Returns the options that are newer than some evidence, and that no sample has shown since."""
+    ids, added = {it.id for it in decision.options if not it.abstain}, set[str]()
+    for evidence in store.read_evidence(folder, name)[0]:
+        facts = evidence.header.facts
+        added |= ids.intersection(facts.unsampled if facts else ())
+        added |= ids.difference(evidence.header.option_ids)
+    return added
+
+
+def _todays_run(
+    folder: Path, name: str, decision: Decision, evidence: store.Evidence
+) -> Run | None:
+    """Returns evidence as a run of today's format, or None if it lacks scores for that."""
+    if not (run := _whole_run(evidence.path)) or run.header.facts:
+        return run
+    cases = decision_cases(folder, name, decision)
+    if decision.learn:
+        head = committed_head(folder, name, decision, evidence.origin)
+        wanted = teaching_hash(teaching_cases(cases), evidence.terms.abstain)
+        if not head or head.info.teaching != wanted:
+            return None
+    tested = _tested(cases, learned=decision.learn)
+    run = with_scores_of(run, tested)
+    return run and with_facts(run, tested, cases, ())
 
 
 def _whole_run(path: Path) -> Run | None:

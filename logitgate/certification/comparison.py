@@ -3,8 +3,10 @@
 In parameter names and in JSON, the old run is `baseline` and the new run is `candidate`.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from logitgate.certification.statistics.noninferiority import p_value
 from logitgate.errors import InputError
@@ -24,6 +26,8 @@ class Comparison:
     verdict: Conclusion
     margin: float
     pairs: Sequence[Pair]
+    tested: int
+    """How many pairs the test counts, which is one from each group of related rows."""
     lost: int
     gained: int
     p_pass: float
@@ -34,12 +38,13 @@ class Comparison:
     @property
     def change(self) -> float:
         """Returns the new run's accuracy minus the old run's."""
-        return (self.gained - self.lost) / max(len(self.pairs), 1)
+        return (self.gained - self.lost) / max(self.tested, 1)
 
     @property
     def changed(self) -> list[Pair]:
         """Returns the pairs whose choice changed: lost, then wrong in both runs, then gained."""
         pairs = [(old, new) for old, new in self.pairs if old.choice != new.choice]
+        pairs = list({(new.hash, new.label, new.choice): (old, new) for old, new in pairs}.values())
         return sorted(pairs, key=lambda pair: pair[1].right - pair[0].right)
 
     @property
@@ -55,7 +60,7 @@ class Comparison:
             Conclusion.INCONCLUSIVE: f"These cases cannot tell if the new run is {margin} worse",
         }[self.verdict]
         return (
-            f"{finding}: of {len(self.pairs):,} cases it loses {self.lost:,} and gains "
+            f"{finding}: of {self.tested:,} cases it loses {self.lost:,} and gains "
             f"{self.gained:,}, a change of {self.change * 100:+.1f} points."
         )
 
@@ -71,15 +76,19 @@ def compare(
     sides = _untaught(baseline.sample, candidate), _untaught(candidate.sample, baseline)
     # Runs that share no case at all are refused, like any others on different files.
     pairs = _pair(*(sides if all(sides) else (baseline.sample, candidate.sample)), shared_only)
+    tested = _one_from_each_group(pairs)
     # A row that failed only in the old run might have been right there, so it counts as right.
-    outcomes = [(old.right or (not old.answered and new.answered), new.right) for old, new in pairs]
+    outcomes = [
+        (old.right or (not old.answered and new.answered), new.right) for old, new in tested
+    ]
     lost, gained = outcomes.count((True, False)), outcomes.count((False, True))
-    p_pass = p_value(len(pairs), lost, gained, -margin)
-    p_fail = p_value(len(pairs), gained, lost, margin)
+    p_pass = p_value(len(tested), lost, gained, -margin)
+    p_fail = p_value(len(tested), gained, lost, margin)
     return Comparison(
         verdict=conclude(p_pass, p_fail),
         margin=margin,
         pairs=pairs,
+        tested=len(tested),
         lost=lost,
         gained=gained,
         p_pass=p_pass,
@@ -101,24 +110,31 @@ def _untaught(cases: Sequence[Scored], other: Run) -> Sequence[Scored]:
 
 
 def _pair(baseline: Sequence[Scored], candidate: Sequence[Scored], shared_only: bool) -> list[Pair]:
-    # Rows that bring their own questions may share a state. Then the id tells them apart.
-    by_id = any(len({case.hash for case in run}) < len(run) for run in (baseline, candidate))
-    old, new = (
-        {(case.hash, case.id if by_id else None): case for case in run}
-        for run in (baseline, candidate)
-    )
-    if (len(old), len(new)) != (len(baseline), len(candidate)):
-        raise InputError("two cases of one run share their state and id", "give each its own id")
-    pairs = [(old[key], case) for key, case in new.items() if key in old]
-    relabelled = [after for before, after in pairs if before.label != after.label]
-    if not shared_only:
-        fix = "score both on the same file, or pass --shared"
-        if alone := [
-            run[key] for run, other in ((old, new), (new, old)) for key in run if key not in other
-        ]:
-            counted = f"{len(alone):,} cases, such as {alone[0].name}, are in only one of the runs"
-            raise InputError(counted, fix)
-        if relabelled:
-            counted = f"{len(relabelled):,} cases, such as {relabelled[0].name}, have two labels"
-            raise InputError(counted, fix)
-    return [(before, after) for before, after in pairs if before.label == after.label]
+    pairs, relabelled = list[Pair](), list[Pair]()
+    # A state may repeat, or come with several questions. Its rows pair by id and label if they can.
+    for key in (attrgetter("hash", "id", "label"), attrgetter("hash", "label"), attrgetter("hash")):
+        waiting = defaultdict(list)
+        for case in reversed(baseline):
+            waiting[key(case)].append(case)
+        alone = []
+        for case in candidate:
+            if others := waiting[key(case)]:
+                before = others.pop()
+                (pairs if before.label == case.label else relabelled).append((before, case))
+            else:
+                alone.append(case)
+        baseline, candidate = [case for rest in waiting.values() for case in rest], alone
+    fix = "score both on the same file, or pass --shared"
+    if not shared_only and (alone := [*baseline, *candidate]):
+        counted = f"{len(alone):,} cases, such as {alone[0].name}, are in only one of the runs"
+        raise InputError(counted, fix)
+    if not shared_only and relabelled:
+        counted = f"{len(relabelled):,} cases, such as {relabelled[0][1].name}, have two labels"
+        raise InputError(counted, fix)
+    return pairs
+
+
+def _one_from_each_group(pairs: Sequence[Pair]) -> list[Pair]:
+    """The test needs independent pairs. Which one stands for a group depends on no answer."""
+    ordered = sorted(pairs, key=lambda pair: (pair[1].hash, pair[1].label), reverse=True)
+    return list({new.group or old.group or new.hash: (old, new) for old, new in ordered}.values())

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from logitgate.cases.labels import label_text
+from logitgate.cases.labels import cell, label_text, match_label
 from logitgate.cases.read import download
 from logitgate.errors import FileError, InputError
 from logitgate.files.columns import ColumnNames, fold, fold_label
@@ -57,11 +57,13 @@ class Draft:
             path.unlink(missing_ok=True)
 
 
-def draft(folder: Path, name: str, source: Cases, settings: Mapping[str, Any]) -> Draft:
+def draft(
+    folder: Path, name: str, source: Cases, settings: Mapping[str, Any], misses: Sequence[str] = ()
+) -> Draft:
     """Reads the labels in `source`, and returns a decision with an option for each.
 
     `name` may start with a team's folder, as in `cards/intent`. `settings` holds further keys of
-    the decision. Nothing is written yet.
+    the decision, and `misses` a max_miss for some options, as OPTION=SHARE. Nothing is written yet.
     """
     root, (*team, name) = folder / DECISIONS_FOLDER, name.split("/")
     if not all(re.fullmatch(r"[^\W_][\w. -]*", part) for part in team):
@@ -89,7 +91,7 @@ def draft(folder: Path, name: str, source: Cases, settings: Mapping[str, Any]) -
         "learn": True,
         "cases": {key: value for key, value in cases.items() if value},
         **settings,
-        "options": list(map(_option, labels)),
+        "options": _options(labels, misses),
     }
     try:
         decision = Decision.model_validate(fields)
@@ -107,7 +109,7 @@ def _check_name(place: Path, name: str) -> None:
         raise InputError(str(error.errors()[0]["ctx"]["error"])) from None
     for path in yaml_files(place, nested=True):
         if path.stem.casefold() == name.casefold():
-            fix = f"choose another name, or run logitgate certify {path.stem} --model MODEL"
+            fix = f"edit it or its cases, and run logitgate certify {path.stem} --model MODEL"
             raise InputError(f"{path} exists", fix)
 
 
@@ -124,7 +126,8 @@ def _labels(data: bytes, source: Cases) -> tuple[dict[str, str], list[str]]:
     counts = Counter[str]()
     for number, (_, row) in enumerate(rows, 1):
         try:
-            counts[label_text(row.get("label"))] += 1
+            if cell(row.get("state")):
+                counts[label_text(row.get("label"))] += 1
         except ValueError as error:
             raise FileError([problem_at(source.source, rows, number, str(error))]) from None
     labels: dict[str, str] = {}
@@ -150,6 +153,19 @@ def _heading(key: str, headings: Sequence[str], rows: Sequence[TableRow], name: 
         options = " and ".join(f'"{heading}"' for heading in present)
         raise InputError(f"in {name}, the {key} could be {options}", f"choose with --{key}-column")
     return present[0]
+
+
+def _options(labels: Sequence[str], misses: Sequence[str]) -> list[dict[str, Any]]:
+    options = {label: _option(label) for label in labels}
+    for text in misses:
+        label, _, share = text.rpartition("=")
+        if not label.strip():
+            raise InputError(f'"{text}" is not a max_miss', f"write one like {labels[0]}=5%")
+        try:
+            options[match_label(label, labels)]["max_miss"] = share.strip()
+        except ValueError as error:
+            raise InputError(f"--max-miss: {error}") from None
+    return list(options.values())
 
 
 def _option(label: str) -> dict[str, Any]:

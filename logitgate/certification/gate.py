@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from logitgate.cases.read import state_hash
+from logitgate.cases.case import state_hash
 from logitgate.cases.split import holds_out
 from logitgate.certification.certificate import Certificate, assess
 from logitgate.certification.certify import look_id
 from logitgate.certification.comparison import Comparison, compare
 from logitgate.certification.learning.learned_run import committed_head
-from logitgate.certification.learning.record import HASH_DIGITS, taught_hashes
 from logitgate.certification.statistics.threshold import GRAIN
 from logitgate.errors import InputError
 from logitgate.evidence.looks import Looks, looks_path
 from logitgate.evidence.runs import Run, read_run
 from logitgate.evidence.store import Evidence, baseline_path, shipped_evidence
+from logitgate.evidence.taught import seen_by
 from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.manifest import Decision, Manifest
 from logitgate.manifest.discovery import unread_files
@@ -124,10 +124,13 @@ def _judge(folder: Path, name: str, decision: Decision, evidence: Evidence) -> G
     if fault := _mismatch(run, decision) or _leak(run, head):
         return _lacking(GapKind.INCONSISTENT, f"{evidence.path} {fault}; certify again")
     temperature = evidence.policy.temperature
-    certificate = assess(run, evidence.terms, stored_temperature=temperature, head=head)
     look = run.header.look
+    opened = not look or look.opened
+    certificate = assess(
+        run, evidence.terms, stored_temperature=temperature, head=head, opened=opened
+    )
     counted = look and looks.holds(look) and look.id == look_id(run, evidence.terms)
-    if look and certificate.could_pass and not counted:
+    if look and certificate.verdict is Conclusion.PASS and not counted:
         cause = f"{looks_path(folder, name)} does not hold the look of {evidence.path.name}"
         return _lacking(GapKind.INCONSISTENT, f"{cause}; commit that file too, or certify again")
     if not _same(certificate.policy, evidence.policy):
@@ -165,8 +168,10 @@ def _mismatch(run: Run, decision: Decision) -> str | None:
     wanted = {(state_hash(case.state), case.label) for case in decision.must_pass}
     if {(case.hash, case.label) for case in run.cases if case.must_pass} != wanted:
         return "has other must-pass cases than the decision"
-    sample = [case for case in run.cases if not case.must_pass]
-    return "holds a case twice" if len({case.hash for case in sample}) < len(sample) else None
+    sample = [case for case in run.cases if not (case.must_pass or case.frequent)]
+    # A state may repeat within its group, where the test allows for that. Earlier formats had none.
+    times = len({(it.hash, it.group_id) for it in sample}) if run.header.facts else len(sample)
+    return "holds a case twice" if len({case.hash for case in sample}) < times else None
 
 
 def _leak(run: Run, head: Head | None) -> str | None:
@@ -175,10 +180,9 @@ def _leak(run: Run, head: Head | None) -> str | None:
         return "does not name the decision's head"
     if not head:
         return None
-    taught, tested = taught_hashes(head), [case for case in run.cases if not case.must_pass]
-    if seen := sum(case.hash[:HASH_DIGITS] in taught for case in tested):
+    if seen := sum(seen_by(head.file, [case for case in run.cases if not case.must_pass])):
         return f"is tested on {seen:,} cases that its head learned from"
-    if not all(holds_out(case.hash, learned=True) for case in run.sample):
+    if not all(holds_out(case.group_id, learned=True) for case in run.sample):
         return "is tested on cases that are not held out"
     return None
 

@@ -6,7 +6,7 @@ They are kept for each fingerprint and hardware, without text or timing.
 from collections.abc import Sequence
 from contextlib import closing
 
-from logitgate.cases.read import Case
+from logitgate.cases.case import Case
 from logitgate.certification.journal import Journal, JournalEntry
 from logitgate.certification.scoring import KEY_DIGITS, confirmed, entry_of, row_key
 from logitgate.client.transports import Transport

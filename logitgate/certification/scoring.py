@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from logitgate import client
-from logitgate.cases.read import Case
+from logitgate.cases.case import Case
 from logitgate.certification.journal import Journal, JournalEntry
 from logitgate.certification.probes import PROBES
 from logitgate.client.errors import about_rows
@@ -107,7 +107,7 @@ def score(
         origin.model_dump(),
         origin.fingerprint or getattr(transport, "name", ""),
     ]
-    drawn = sorted((case for case in cases if case.drawn), key=lambda case: case.hash)
+    drawn = [case for _, case in sorted({it.hash: it for it in cases if it.drawn}.items())]
     rotations = {id(case): _rotations(case.row) for case in drawn[:flip_cases]}
     keys = [row_key(case.row) for case in cases]
     rows = dict(zip(keys, (case.row for case in cases), strict=True))
@@ -279,15 +279,12 @@ def _flipped(tried: Sequence[tuple[Row, JournalEntry]]) -> bool | None:
 
 def _scored(case: Case, answer: JournalEntry) -> Scored:
     return Scored(
-        hash=case.hash,
-        label=case.label,
+        **case.marks,
         option_ids=tuple(option.id for option in case.row.options),
         logits=answer.logits,
         error=answer.error,
         letter_mass=answer.letter_mass,
         unknown_share=answer.unknown_share,
-        must_pass=case.must_pass,
-        own_sample=case.own_sample,
         familiarity=answer.familiarity,
         id=case.row.id,
         text=state_text(case.row.state)[:MAX_TEXT_CHARS],

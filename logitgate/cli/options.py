@@ -47,7 +47,8 @@ def _column(what: str) -> object:
 StateColumn = Annotated[str | None, _column("the state")]
 LabelColumn = Annotated[str | None, _column("the right option")]
 IdColumn = Annotated[str | None, _column("the id")]
-GroupColumn = Annotated[str | None, _column("a customer or thread, which then counts once")]
+GroupColumn = Annotated[str | None, _column("what relates rows, such as a customer; or none")]
+TimeColumn = Annotated[str | None, _column("each row's date; or none")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 Encoding = Annotated[
     str | None,

@@ -34,10 +34,13 @@ from logitgate_adapter.decisions import (
     short_hash,
 )
 from logitgate_adapter.stored import stored_form
+from logitgate_adapter.text_profile import TextProfile
 
 FORMAT_VERSION = 1
 LOOKS_FORMAT_VERSION = 2
 """The format that adds looks and heads. A run with neither is still written in format 1."""
+GROUPS_FORMAT_VERSION = 3
+"""The format that adds groups, repeats and dates. Its evidence has `facts`."""
 _MAX_HEADER_BYTES = 1 << 20
 
 
@@ -81,6 +84,23 @@ class CertificationTerms(_Record):
     max_miss: dict[str, float]
     teaching: str | None = None
     """A hash of the files of examples if the decision is learned, and otherwise None."""
+    max_rare_miss: float | None = None
+    """It is None if the decision leaves it to the default, and 1 if the decision declines it."""
+
+    @property
+    def bounds(self) -> dict[str, Any]:
+        """The terms that can change without any case being scored again."""
+        return self.model_dump(include={"max_error", "max_miss", "max_rare_miss"})
+
+
+class SampleFacts(_Record):
+    """What the files of cases showed that their scores do not."""
+
+    profile: TextProfile | None = None
+    newest: tuple[str, ...] = ()
+    """The day on which each window of newest rows starts, from the widest. See `cases.split`."""
+    unsampled: tuple[str, ...] = ()
+    """The options that are known to be in the traffic, but that no case has."""
 
 
 class Look(_Record):
@@ -90,6 +110,8 @@ class Look(_Record):
     """A hash of the wording, the model, the head and the cases."""
     number: PositiveInt
     """Its place among the looks since the last pass, from 1."""
+    opened: bool = True
+    """Whether the held-out cases were tested. If not, the look is not spent."""
 
 
 class Throughput(_Record):
@@ -119,6 +141,8 @@ class RunHeader(_Record):
     """The checksum of the head that gave the logits. The run lacks the cases that taught it."""
     look: Look | None = None
     """Evidence in format 1 has none, and is judged with all of the 5%."""
+    facts: SampleFacts | None = None
+    """Evidence in formats 1 and 2 has none, and keeps the rules under which it was judged."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -138,6 +162,12 @@ class Scored:
     own_sample: bool = False
     """Whether it is from one option's own sample, which counts only toward its max_miss."""
     example: bool = False
+    group: str = ""
+    frequent: bool = False
+    recency: int = 0
+    """This and the two fields above it are those of its `Case`."""
+    unlike_cases: bool = False
+    """Whether the profile of the teaching cases does not admit its state."""
     familiarity: float | None = None
     chosen: str | None = None
     confidence: float | None = None
@@ -166,6 +196,7 @@ class Scored:
             "letter_mass": self.letter_mass,
             "unknown_share": self.unknown_share,
             "familiarity": self.familiarity,
+            "unlike_cases": self.unlike_cases,
         }
         if self.logits:
             return judge(self.option_ids, self.logits, policy, **guards)
@@ -173,6 +204,10 @@ class Scored:
             return None
         reason = reason_for(self.chosen, self.confidence, policy, **guards)
         return Judgement(self.chosen, self.confidence, math.nan, reason)
+
+    @property
+    def group_id(self) -> str:
+        return self.group or self.hash
 
     @property
     def right(self) -> bool:
@@ -246,6 +281,12 @@ def write_run(path: Path, run: Run) -> None:
     ).encode()
     fields = run.header.model_dump(mode="json") | {"policy": stored_form(run.header.policy)}
     version = LOOKS_FORMAT_VERSION if run.header.head or run.header.look else FORMAT_VERSION
+    if run.header.facts or any(case.group or case.frequent or case.recency for case in run.cases):
+        version = GROUPS_FORMAT_VERSION
+    else:
+        del fields["facts"]
+        (fields["look"] or {}).pop("opened", None)
+        (fields["terms"] or {}).pop("max_rare_miss", None)
     if version == FORMAT_VERSION:
         del fields["head"], fields["look"]
         (fields["terms"] or {}).pop("teaching", None)
@@ -292,7 +333,7 @@ def _read(path: Path, *, whole: bool) -> tuple[_FirstLine, bytes]:
     except (ValueError, TypeError, KeyError, RecursionError):
         fix = "make one with logitgate eval --out, or logitgate certify"
         raise UnreadableRunError(path, "is not a saved run", fix) from None
-    if version not in (FORMAT_VERSION, LOOKS_FORMAT_VERSION):
+    if version not in (FORMAT_VERSION, LOOKS_FORMAT_VERSION, GROUPS_FORMAT_VERSION):
         raise UnreadableRunError(
             path, f"has format {version}, which needs a newer logitgate", "upgrade logitgate"
         )

@@ -6,10 +6,11 @@ combination of fingerprint, instance type and hardware.
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from logitgate.cases.read import cases_checksum
+from logitgate.evidence.earlier import flaw_of
 from logitgate.evidence.heads import head_checksum, head_path
 from logitgate.evidence.runs import (
     CertificationTerms,
@@ -31,6 +32,7 @@ _CHANGES = {
     "abstain": "abstain options",
     "max_error": "max_error",
     "max_miss": "max_miss",
+    "max_rare_miss": "max_rare_miss",
     "teaching": "learn or examples",
 }
 
@@ -46,9 +48,11 @@ class Evidence:
     header: RunHeader
     head_changed: bool = False
     """Whether the head that was certified is no longer the one in the manifest's folder."""
+    flaw: str | None = None
+    """Why a certificate in an earlier format may be false."""
 
     def stale(self, terms: CertificationTerms) -> str | None:
-        """Says how the decision has changed since this was certified, or returns None."""
+        """Says why this does not count for a decision with these terms, or returns None."""
         changed = [
             what
             for key, what in _CHANGES.items()
@@ -56,12 +60,11 @@ class Evidence:
         ]
         if self.head_changed and not changed:
             return "the head that it certifies was changed or not committed"
-        return f"the decision's {' and '.join(changed)} changed" if changed else None
+        return f"the decision's {' and '.join(changed)} changed" if changed else self.flaw
 
     def is_scored_for(self, terms: CertificationTerms) -> bool:
         """Says whether its scores are all that these terms need, since at most a bound changed."""
-        bounds = {"max_error": self.terms.max_error, "max_miss": self.terms.max_miss}
-        return not self.stale(terms.model_copy(update=bounds))
+        return not self.head_changed and terms.model_copy(update=self.terms.bounds) == self.terms
 
 
 def evidence_path(folder: Path, name: str, origin: ScorerIdentity) -> Path:
@@ -73,8 +76,13 @@ def baseline_path(folder: Path, name: str) -> Path:
     return folder / EVIDENCE_FOLDER / name / _BASELINE
 
 
-def read_evidence(folder: Path, name: str) -> tuple[list[Evidence], list[UnreadableRunError]]:
-    """Returns a decision's evidence, current or not, and an error for each other file there."""
+def read_evidence(
+    folder: Path, name: str, decision: Decision | None = None
+) -> tuple[list[Evidence], list[UnreadableRunError]]:
+    """Returns a decision's evidence, current or not, and an error for each other file there.
+
+    Give the `decision` if you will ask whether the evidence is stale.
+    """
     found, faults = [], []
     for path in sorted((folder / EVIDENCE_FOLDER / name).glob("[!.]*.jsonl")):
         if path.name == _BASELINE:
@@ -89,16 +97,18 @@ def read_evidence(folder: Path, name: str) -> tuple[list[Evidence], list[Unreada
             faults.append(UnreadableRunError(path, cause, "move it elsewhere"))
             continue
         head = head_path(folder, name, header.origin.sha256, header.origin.prompt)
-        found.append(
-            Evidence(
-                path=path,
-                origin=header.origin,
-                terms=header.terms,
-                policy=header.policy,
-                header=header,
-                head_changed=bool(header.head) and header.head != head_checksum(head),
-            )
+        evidence = Evidence(
+            path=path,
+            origin=header.origin,
+            terms=header.terms,
+            policy=header.policy,
+            header=header,
+            head_changed=bool(header.head) and header.head != head_checksum(head),
         )
+        is_earlier_pass = not header.facts and header.policy.threshold is not None
+        if decision and is_earlier_pass and not evidence.stale(terms_of(folder, decision)):
+            evidence = replace(evidence, flaw=flaw_of(folder, name, decision, path, header))
+        found.append(evidence)
     return found, faults
 
 
@@ -114,7 +124,7 @@ def shipped_evidence(
         return {}
     candidates = [
         evidence
-        for evidence in read_evidence(folder, name)[0]
+        for evidence in read_evidence(folder, name, decision)[0]
         if evidence.origin.fingerprint == fingerprint
         and evidence.origin.instance_type not in review_only
     ]
@@ -154,5 +164,6 @@ def terms_of(folder: Path, decision: Decision, checksums: Sequence[str] = ()) ->
         abstain=named.abstain,
         max_error=decision.max_error,
         max_miss={option.id: option.max_miss for option in decision.options if option.max_miss},
+        max_rare_miss=1 if isinstance(rare := decision.max_rare_miss, str) else rare,
         teaching=examples if decision.learn else None,
     )

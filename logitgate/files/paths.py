@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -34,6 +35,13 @@ def _fields(item: dict[str, Any], wanted: ColumnNames) -> dict[str, Any]:
                 found[field] = None if isinstance(value, float) and math.isnan(value) else value
                 break
     return found
+
+
+def value_at(item: dict[str, Any], path: str) -> Any:
+    """Returns the value at a path, or None if the object has no single one there."""
+    with suppress(RequestError):
+        return _fields(item, ColumnNames({path: [path]}, ())).get(path)
+    return None
 
 
 def paths_in(value: Any, above: tuple[str, ...] = ()) -> Iterator[str]:

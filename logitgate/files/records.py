@@ -1,7 +1,7 @@
 """Reads files of rows, cases or outcomes, and detects each file's format from its content."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ from logitgate.files.columns import ColumnNames
 from logitgate.files.json_stream import json_values
 from logitgate.files.pages import PageFinder
 from logitgate.files.parquet import is_parquet, parquet_rows
-from logitgate.files.paths import paths_in, with_fields
+from logitgate.files.paths import paths_in, value_at, with_fields
 from logitgate.files.text import ByteStream, as_text, decode, open_bytes, with_plain_newlines
 from logitgate_adapter.errors import RequestError
 
 _HEAD_BYTES = 1 << 16
+_SAMPLED = 100
 # This also matches after a comment or a code fence, which is then refused as not being JSON.
 _JSON_START = re.compile(r'(?:\s*+(?:#|//|```).*+)*+\s*+(\[\s*+)?\{\s*+["}]')
 _JSON_LINE = re.compile(r'^[ \t]*+(\{\s*+"|\[\s*+[]{]).*', re.MULTILINE)
@@ -67,7 +68,26 @@ def read_records(
     return records
 
 
-def problem_at(name: str, records: list[tables.TableRow], number: int, message: str) -> Problem:
+def headings_of(records: Sequence[tables.TableRow]) -> list[str]:
+    """Returns every heading of a table, or the paths that the first and last objects have."""
+    if isinstance(first := records[0][1], tables.Cells):
+        return list(dict.fromkeys(filter(None, map(str.strip, first.header))))
+    ends = (*records[:_SAMPLED], *records[-_SAMPLED:])
+    return list(dict.fromkeys(path for _, item in ends for path in paths_in(item)))
+
+
+def column(records: Sequence[tables.TableRow], heading: str) -> Iterator[Any]:
+    """Yields each record's value under one of `headings_of`, which need not have been wanted."""
+    first = records[0][1]
+    at = list(map(str.strip, first.header)).index(heading) if isinstance(first, tables.Cells) else 0
+    for _, item in records:
+        if isinstance(item, tables.Cells):
+            yield "".join(item.whole[at : at + 1])
+        else:
+            yield value_at(item, heading)
+
+
+def problem_at(name: str, records: Sequence[tables.TableRow], number: int, message: str) -> Problem:
     """Places a fault of the record with this number, and names it if it shares its line."""
     line, around = records[number - 1][0], records[max(0, number - 2) : number + 1]
     shared = [other for other, _ in around].count(line) > 1

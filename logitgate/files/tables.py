@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,13 @@ _Row = tuple[int, list[str]]
 
 
 class Cells(dict[str, Any]):
-    """The values of a table's row. Unlike a JSON object, it cannot leave a field out."""
+    """The wanted values of a table's row. Unlike a JSON object, it cannot leave a field out."""
+
+    __slots__ = ("header", "whole")
+
+    def __init__(self, places: Mapping[str, int], header: list[str], whole: list[str]) -> None:
+        super().__init__({key: "".join(whole[at : at + 1]).strip() for key, at in places.items()})
+        self.header, self.whole = header, whole
 
 
 def read_bytes(path: Path) -> bytes:
@@ -137,7 +143,7 @@ def _records(rows: list[_Row], name: str, wanted: ColumnNames) -> list[TableRow]
     for at in columns.values():
         if len(at) > 1:
             raise _problem(name, line, f'two columns are named "{header[at[0]]}"; rename one')
-    places = {at[0] for at in columns.values()}
+    places = {key: at[0] for key, at in columns.items()}
     body = [(line, cells) for line, cells in _filled(body) if not _repeats(header, cells, places)]
     # Some exports end every row with a separator. On only some rows, an unquoted one split a cell.
     most = max(len(header), min((len(cells) for _, cells in body), default=0))
@@ -146,20 +152,14 @@ def _records(rows: list[_Row], name: str, wanted: ColumnNames) -> list[TableRow]
             message = f"this has {len(cells)} cells and the header {len(header)}"
             fix = "quote a cell that holds the separator, or remove a stray one"
             raise _problem(name, line, f"{message}; {fix}")
-    return [
-        (
-            line,
-            Cells({key: "".join(cells[at[0] : at[0] + 1]).strip() for key, at in columns.items()}),
-        )
-        for line, cells in body
-    ]
+    return [(line, Cells(places, header, cells)) for line, cells in body]
 
 
-def _repeats(header: list[str], cells: list[str], places: set[int]) -> bool:
+def _repeats(header: list[str], cells: list[str], places: Mapping[str, int]) -> bool:
     """Concatenated files repeat their header. One cell alone may be like its heading by chance."""
     pairs = enumerate(zip(header, cells, strict=False))
     same = {at for at, (heading, cell) in pairs if heading.strip() == cell.lstrip("\ufeff").strip()}
-    return places <= same and len(same) >= min(2, len(header))
+    return same.issuperset(places.values()) and len(same) >= min(2, len(header))
 
 
 def _problem(name: str, line: int, message: str) -> FileError:

@@ -1,8 +1,16 @@
 """The keys of a decision's file. Rules that involve several keys are in `decision_rules`."""
 
-from typing import Annotated, Any
+import re
+from typing import Annotated, Any, Final, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    WithJsonSchema,
+)
 
 from logitgate.errors import suggest
 from logitgate.files.columns import fold_label
@@ -13,6 +21,8 @@ from logitgate_adapter.wire import MAX_ID_CHARS, MAX_OPTIONS, Layout, Option
 
 DECISIONS_FOLDER = "decisions"
 ANY_LABEL = "*"
+NONE: Final = "none"
+"""The value with which a user turns off a column or a bound that logitgate would supply."""
 
 
 def _share(value: Any) -> Any:
@@ -29,6 +39,14 @@ def _bound(share: float) -> float:
     if not 0 < share < 1:
         raise ValueError(f"{share:g} is not between 0 and 1; write one like 0.05 or 5%")
     return share
+
+
+def _bound_or_none(value: Any) -> float | str:
+    if str(value).strip().casefold() == NONE:
+        return NONE
+    if isinstance(share := _share(value), str) and not re.fullmatch(r"\d*\.?\d+", share):
+        raise ValueError(f'"{share[:80]}" is not a share; write one like 10%, or {NONE}')
+    return _bound(TypeAdapter(float).validate_python(share))
 
 
 def _text(text: str) -> str:
@@ -53,6 +71,11 @@ def _layout(text: Any) -> Any:
 _SHARE = (BeforeValidator(_share), WithJsonSchema({"type": ["number", "string"]}))
 Share = Annotated[float, Field(ge=0, le=1), *_SHARE]
 Bound = Annotated[float, AfterValidator(_bound), *_SHARE]
+BoundOrNone = Annotated[
+    float | Literal["none"],
+    PlainValidator(_bound_or_none),
+    WithJsonSchema({"type": ["number", "string"]}),
+]
 Text = Annotated[
     str, AfterValidator(_text), WithJsonSchema({"type": ["string", "number", "boolean"]})
 ]
@@ -68,7 +91,17 @@ class Columns(Strict):
     id: Text | None = None
     """The column that identifies each case. The default is "id", if there is such a column."""
     group: Text | None = None
-    """A column such as a customer or a thread. Cases that share a value in it count once."""
+    """A column such as a customer, whose rows are related. The default is any ticket, thread or
+    conversation id. "none" takes no column."""
+    time: Text | None = None
+    """The column of dates that says when each case came. The default is the likeliest one. "none"
+    takes no column."""
+
+    @property
+    def named(self) -> dict[str, str]:
+        """The heading of each column that is named, and not turned off."""
+        given = self.model_dump(exclude_none=True)
+        return {key: it for key, it in given.items() if it != NONE or key not in ("group", "time")}
 
 
 class Cases(Strict):
@@ -138,6 +171,9 @@ class Decision(Strict):
     """Labelled cases, drawn from real traffic. Without them, nothing is ever automated."""
     max_error: Bound = 0.05
     """The share of automated answers that may be wrong."""
+    max_rare_miss: BoundOrNone | None = None
+    """The share of the rarer options' cases that may be automated as another option. The default
+    is 10% if one option has 85% of the cases, and otherwise no bound. "none" declines it."""
     min_coverage: Share = 0
     """The least share of cases that must be automated for the gate to pass."""
     max_regression: Bound = 0.05

@@ -10,6 +10,7 @@ from pathlib import Path
 from logitgate.cases.sets import decision_cases
 from logitgate.certification.certify import Certification, certify, recertify, scored_evidence
 from logitgate.certification.comparison import Comparison, compare
+from logitgate.certification.scoring import Machines
 from logitgate.client.sagemaker import SageMakerTransport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence.heads import HEADS_FOLDER, UnreadableHeadError, read_head
@@ -135,7 +136,7 @@ def certify_each_pool(
                 folder,
                 name,
                 manifest.decisions[name],
-                instance_type=pool.instance_type,
+                Machines(instance_type=pool.instance_type),
                 concurrency=concurrency,
                 cases=cases[name],
                 progress=progress,

@@ -1,6 +1,6 @@
 """Finds the evidence that an environment lacks.
 
-It reads only the headers of evidence files, so it is quick enough to run during CDK synthesis.
+Of today's evidence it reads only the headers, so it is quick enough to run during CDK synthesis.
 """
 
 from collections.abc import Iterator, Sequence
@@ -66,7 +66,7 @@ def requirements(manifest: Manifest, environment: str) -> Iterator[PoolRequireme
     }
     for name, decision in manifest.decisions.items():
         folder = manifest.folder
-        found, faults = read_evidence(folder, name) if folder else ([], [])
+        found, faults = read_evidence(folder, name, decision) if folder else ([], [])
         terms = terms_of(folder, decision) if folder and found else None
         fix = f"run logitgate certify {name} --each-pool --in ENV, and commit the evidence"
         offline = f"run logitgate certify {name}, which needs no endpoint, and commit the evidence"
@@ -96,6 +96,7 @@ def requirements(manifest: Manifest, environment: str) -> Iterator[PoolRequireme
                         (it.origin.fingerprint, it.origin.instance_type)
                         == (fingerprint, instance_type)
                         and it.is_scored_for(terms)
+                        and it.header.facts
                         for it in found
                     )
                     cause += f"; {offline if rejudge else fix}"
@@ -125,7 +126,7 @@ def warnings(manifest: Manifest) -> list[str]:
     lines += unread_files(folder)
     pins = {(model.sha256, model.prompt) for model in manifest.models.values()}
     for name, decision in manifest.decisions.items():
-        found, faults = read_evidence(folder, name)
+        found, faults = read_evidence(folder, name, decision)
         lines += [*map(str, faults), *_head_warnings(manifest, name)]
         terms = terms_of(folder, decision) if found else None
         for evidence in found:

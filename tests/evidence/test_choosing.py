@@ -10,7 +10,7 @@ from functools import partial
 
 import pytest
 
-from logitgate.cases.read import state_hash
+from logitgate.cases.case import state_hash
 from logitgate.cases.split import holds_out
 from logitgate.certification import kept
 from logitgate.certification.choosing import tryout

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from logitgate.cases.read import state_hash
+from logitgate.cases.case import state_hash
 from logitgate.cases.split import holds_out
 from logitgate.certification.certificate import assess
 from logitgate.certification.certify import certification_of, certify

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from logitgate.cases.read import state_hash
+from logitgate.cases.case import state_hash
 from logitgate.cases.sets import decision_cases
 from logitgate.cases.split import holds_out
 from logitgate.certification.gate import gate

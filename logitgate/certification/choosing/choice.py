@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from logitgate.certification.choosing.plan import Plan
 from logitgate.certification.choosing.tryout import Figures
-from logitgate.certification.statistics.threshold import fewest_cases
+from logitgate.certification.statistics.tally import Tally
+from logitgate.errors import listed
 from logitgate.evidence.verdict import Conclusion, percent
 
 LIKELY = 0.75
@@ -119,9 +120,9 @@ class Choice:
                 warnings.append(f"{it.name} gave no answer to {failed}, which count as wrong.")
         labels = Counter(case.label for case in self.plan.drawn)
         warnings += [
-            f"The forecast of max_miss for {option} rests on only {labels[option]} of its cases."
-            for option in self.plan.exam.max_miss
-            if labels[option] < _FEW_OF_AN_OPTION
+            f"The forecast of {limit.key} rests on only {count} {limit.cases}."
+            for limit in self.plan.exam.limits[1:]
+            if (count := sum(labels[option] for option in limit.options)) < _FEW_OF_AN_OPTION
         ]
         if unsent := len(self.plan.decision.must_pass) - len(self.plan.must_pass):
             warnings.append(f"Must-pass cases not tried, as they are also held out: {unsent}.")
@@ -130,8 +131,7 @@ class Choice:
     @property
     def notes(self) -> list[str]:
         plan, exam = self.plan, self.plan.exam
-        terms = [f"max_error {percent(exam.max_error)}"]
-        terms += [f"max_miss {percent(most)} for {it}" for it, most in exam.max_miss.items()]
+        terms = [f"{it} for {listed(it.options)}" if it.options else str(it) for it in exam.limits]
         terms += [f"min_coverage {percent(exam.min_coverage)}"] if exam.min_coverage else []
         terms += ["must_pass"] if plan.decision.must_pass else []
         notes = [
@@ -159,13 +159,12 @@ class Choice:
         exam, drawn = self.plan.exam, self.plan.drawn
         if not any(it.figures for it in self.contenders):
             return None
-        if exam.held_out < (fewest := fewest_cases(exam.max_error, exam.delta)):
-            bound = f"max_error {percent(exam.max_error)}"
-            return f"{bound} takes {fewest:,} held-out cases, not {exam.held_out:,}"
-        for option, most in exam.max_miss.items():
-            share = sum(case.label == option for case in drawn) / len(drawn)
-            expected = round(share * exam.held_out) + exam.own_samples.get(option, 0)
-            if expected < (fewest := fewest_cases(most, exam.delta)):
-                bound = f"max_miss {percent(most)}"
-                return f"{bound} takes {fewest:,} held-out {option} cases, not about {expected:,}"
+        for limit in exam.limits:
+            fewest = Tally(0, 0, limit.bound, exam.delta, exam.design_effect).fewest
+            if not limit.options and exam.held_out < fewest:
+                return f"{limit} takes {fewest:,} held-out cases, not {exam.held_out:,}"
+            share = sum(case.label in limit.options for case in drawn) / len(drawn)
+            own = sum(exam.own_samples.get(option, 0) for option in limit.options)
+            if limit.options and (expected := round(share * exam.held_out) + own) < fewest:
+                return f"{limit} takes {fewest:,} held-out {limit.cases}, not about {expected:,}"
         return None

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from logitgate.cases.read import Case, CaseSet
+from logitgate.cases.case import Case, CaseSet
+from logitgate.cases.sets import teaching_cases
 from logitgate.cases.split import holds_out
-from logitgate.certification.learning.teaching import teaching_cases
 from logitgate.certification.statistics.forecast import Exam
 from logitgate.certification.statistics.threshold import CANDIDATES, LEARNED_CANDIDATES
 from logitgate.errors import InputError
+from logitgate.evidence.bounds import design_effect, own_limits, rare_limit
 from logitgate.evidence.looks import Looks, delta_of
 from logitgate.evidence.store import terms_of
 from logitgate.manifest import Decision
@@ -43,25 +44,27 @@ class Plan:
 
 def plan_for(folder: Path, name: str, decision: Decision, cases: CaseSet) -> Plan:
     learned, terms = decision.learn, terms_of(folder, decision, cases.checksums)
-    held = {it.hash for it in cases.cases if it.drawn and holds_out(it.hash, learned=learned)}
+    held = [case for case in cases.drawn if holds_out(case.group_id, learned=learned)]
     own = [case for case in cases.cases if case.own_sample]
-    drawn = [case for case in cases.cases if case.drawn and case.hash not in held]
-    if not drawn:
+    fit = teaching_cases(cases, learned=learned)
+    if not (drawn := list({case.hash: case for case in fit if case.drawn}.values())):
         raise InputError(f"every case of {name} is held out", "add more labelled cases")
-    aside, look = held | {it.hash for it in own}, Looks.read(folder, name).look("", terms).number
+    look = Looks.at(folder, name, {case.hash for case in held}).look("", terms).number
+    aside = {case.hash for case in (*held, *own)}
+    rare = rare_limit(terms, [it.id for it in decision.options], (it.label for it in cases.drawn))
     return Plan(
         folder=folder,
         name=name,
         decision=decision,
-        fit=teaching_cases(cases) if learned else sorted(drawn, key=lambda case: case.hash),
+        fit=fit,
         # With the same cases each time, a server would answer a second run from its cache.
         timed=random.sample(drawn, min(len(drawn), TIMED_CASES)),
         must_pass=[case for case in cases.cases if case.must_pass and case.hash not in aside],
         exam=Exam(
             held_out=len(held),
             own_samples=Counter(case.label for case in own),
-            max_error=terms.max_error,
-            max_miss=terms.max_miss,
+            design_effect=design_effect(case.group_id for case in cases.drawn),
+            limits=[*own_limits(terms), *([rare] if rare else [])],
             min_coverage=decision.min_coverage,
             delta=delta_of(look),
             candidates=LEARNED_CANDIDATES if learned else CANDIDATES,

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from itertools import compress
+from operator import add
 
 import numpy as np
 
 from logitgate.certification.certificate import fitted_policy, split_of
 from logitgate.certification.choosing.plan import Plan
 from logitgate.certification.kept import keep_answers, kept_answers
+from logitgate.certification.learning.course import group_numbers
 from logitgate.certification.learning.learned_run import current_head, score_with_head
-from logitgate.certification.learning.record import taught
 from logitgate.certification.learning.sensing import Sensor
 from logitgate.certification.report.advice import letter_warnings
 from logitgate.certification.scoring import Machines, collect, entry_of, identify, row_key, score
@@ -21,6 +23,7 @@ from logitgate.certification.statistics.threshold import NEVER, Split
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity
+from logitgate.evidence.taught import taught
 from logitgate_adapter.errors import Code
 from logitgate_build.progress import Progress, silent
 
@@ -111,12 +114,14 @@ def _prompted(
     if run.header.origin == timed.header.origin == header.origin:
         keep_answers(cases, run)
     fit, abstain = run.sample, plan.decision.named(plan.name).abstain
-    folds = []
-    for fold in range(min(FOLDS, len(fit))):
-        others = [case for place, case in enumerate(fit) if place % FOLDS != fold]
-        folds.append(split_of(fit[fold::FOLDS], fitted_policy(run.header, others, None), abstain))
+    folds, dealt = [], group_numbers(plan.fit) % FOLDS
+    for fold in range(FOLDS):
+        policy = fitted_policy(run.header, list(compress(fit, dealt != fold)), None)
+        folds.append(split_of(list(compress(fit, dealt == fold)), policy, abstain))
     failed = sum(not case.answered for case in fit)
-    return _Scores(timed, _joined(folds), failed, run.cases[len(fit) :], [*letter_warnings(run)])
+    return _Scores(
+        timed, reduce(add, folds), failed, run.cases[len(fit) :], [*letter_warnings(run)]
+    )
 
 
 def _learned(
@@ -131,12 +136,12 @@ def _learned(
     reader, named = sensor(), plan.decision.named(plan.name)
     head, _ = current_head(reader, plan.folder, plan.name, plan.decision, plan.fit, progress)
     run = score_with_head(reader, head, named, plan.must_pass)
-    fit = taught(head, run.header.option_ids)
+    fit = taught(head.file, run.header.option_ids)
     drawn = [case for case in fit if not case.example]
     known = split_of(drawn, fitted_policy(run.header, fit, head), named.abstain)
     failed = len(plan.drawn) - len(drawn)
     unread = Split(np.full(failed, NEVER), np.ones(failed, bool), np.full(failed, ""))
-    return _Scores(_answered(timed), _joined([known, unread]), failed, run.cases)
+    return _Scores(_answered(timed), unread + known, failed, run.cases)
 
 
 def _answered(timed: Run) -> Run:
@@ -146,11 +151,3 @@ def _answered(timed: Run) -> Run:
             "send it one with logitgate decide to see why",
         )
     return timed
-
-
-def _joined(parts: Sequence[Split]) -> Split:
-    return Split(
-        np.concatenate([part.confidence for part in parts]),
-        np.concatenate([part.wrong for part in parts]),
-        np.concatenate([part.labels for part in parts]),
-    )

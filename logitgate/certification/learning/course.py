@@ -8,10 +8,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from logitgate.cases.read import Case
+from logitgate.cases.case import Case
 from logitgate.certification.learning.feature_cache import Sensed
 from logitgate.certification.statistics.calibration import fit_temperature
-from logitgate.certification.statistics.regression import MIN_CASES_PER_OPTION, Labels, Lessons
+from logitgate.certification.statistics.regression import (
+    MIN_CASES_PER_OPTION,
+    Labels,
+    Lessons,
+    learnable,
+)
 from logitgate_adapter.decisions import NamedDecision
 from logitgate_adapter.features import UNIT
 from logitgate_adapter.pairs import Pairs
@@ -19,6 +24,11 @@ from logitgate_adapter.pairs import Pairs
 MIN_CASES_FOR_PAIRS = 500
 DIRECTIONS = 64
 """The most directions that the pair terms use. There is a term for each two of them."""
+
+
+def group_numbers(cases: Sequence[Case]) -> NDArray[np.intp]:
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(case.group_id, len(numbers)) for case in cases], np.intp)
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,10 @@ class Course:
     def labels(self) -> Labels:
         places = {option.id: place for place, option in enumerate(self.decision.options)}
         return np.array([places[case.label] for case in self.cases], np.intp)
+
+    @cached_property
+    def groups(self) -> NDArray[np.intp]:
+        return group_numbers(self.cases)
 
     @cached_property
     def on_topic(self) -> NDArray[np.bool_]:
@@ -73,21 +87,22 @@ class Course:
         inputs, (mean, divisor) = np.hstack([self.features, self._terms]), self.scaling
         inputs -= mean
         inputs /= divisor
-        return Lessons(inputs, offsets, self.labels)
+        return Lessons(inputs, offsets, self.labels, self.groups)
 
     def with_pairs(self) -> "Course | None":
         """Adds pair terms along the directions in which the cases vary most, if there are enough.
 
         The head's file holds the centre and the directions, so neither may give away one state.
         """
-        common = np.bincount(self.labels)[self.labels] >= MIN_CASES_PER_OPTION
-        if common.sum() < MIN_CASES_FOR_PAIRS:
+        common = learnable(self.labels, self.groups, len(self.decision.options))[self.labels]
+        if len(set(self.groups[common])) < MIN_CASES_FOR_PAIRS:
             return None
         features, (_, divisor) = self.features[common], self.scaling
         centre = features.mean(axis=0)
         inputs = (features - centre) / divisor
         axes = np.linalg.eigh(inputs.T @ inputs).eigenvectors[:, -DIRECTIONS:]
-        squares = np.square(inputs @ axes)
+        squares = np.zeros((self.groups.max() + 1, axes.shape[1]), np.float32)
+        np.add.at(squares, self.groups[common], np.square(inputs @ axes))
         variances = squares.sum(axis=0)
         shared = squares.max(axis=0) * MIN_CASES_PER_OPTION < variances
         shared &= variances > 1e-4 * variances.max()  # The others are rounding.

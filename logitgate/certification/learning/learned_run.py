@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from logitgate.cases.read import Case, row_fields
+from logitgate.cases.case import Case
+from logitgate.cases.read import row_fields
 from logitgate.certification.journal import JournalEntry
 from logitgate.certification.learning.course import Course
-from logitgate.certification.learning.record import HASH_DIGITS, taught_hashes
 from logitgate.certification.learning.sensing import Sensor
 from logitgate.certification.learning.teaching import teach, teaching_hash
 from logitgate.certification.probes import PROBES
@@ -17,6 +17,7 @@ from logitgate.certification.statistics.regression import one_blas_thread
 from logitgate.errors import InputError
 from logitgate.evidence.heads import UnreadableHeadError, head_path, read_head
 from logitgate.evidence.runs import Run, RunHeader, ScorerIdentity
+from logitgate.evidence.taught import seen_by
 from logitgate.manifest import Decision
 from logitgate_adapter.decisions import NamedDecision
 from logitgate_adapter.head import Head
@@ -76,8 +77,8 @@ def course_of(sensor: Sensor, decision: NamedDecision, teaching: Sequence[Case])
 
 
 def untaught(head: Head, cases: Sequence[Case]) -> list[Case]:
-    known = taught_hashes(head)
-    return [case for case in cases if case.must_pass or case.hash[:HASH_DIGITS] not in known]
+    seen = zip(cases, seen_by(head.file, cases), strict=True)
+    return [case for case, taught in seen if case.must_pass or not taught]
 
 
 def score_with_head(

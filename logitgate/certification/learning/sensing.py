@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from logitgate.cases.read import Case
+from logitgate.cases.case import Case
 from logitgate.certification import scoring
 from logitgate.certification.journal import JournalEntry
 from logitgate.certification.learning.feature_cache import FeatureCache, Sensed

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from logitgate.cases.read import Case
-from logitgate.certification.learning.course import Course
-from logitgate.certification.learning.record import taught
+from logitgate.cases.case import Case
+from logitgate.certification.learning.course import Course, group_numbers
 from logitgate.certification.learning.teaching import Floats
 from logitgate.certification.learning.tfidf import tfidf
 from logitgate.certification.scoring import MAX_TEXT_CHARS
@@ -28,11 +28,13 @@ from logitgate.certification.statistics.regression import (
 from logitgate.certification.statistics.threshold import (
     LEARNED_CANDIDATES,
     NEVER,
+    Search,
     Split,
-    find_threshold,
 )
+from logitgate.evidence.bounds import own_limits
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import CertificationTerms
+from logitgate.evidence.taught import taught
 from logitgate_adapter.head import Head
 from logitgate_adapter.prompts import state_text
 
@@ -92,7 +94,7 @@ def _curve(course: Course, head: Head, terms: CertificationTerms) -> list[CurveP
 
 
 def _recorded(course: Course, head: Head, terms: CertificationTerms) -> Split:
-    cases = taught(head, tuple(option.id for option in course.decision.options))
+    cases = taught(head.file, tuple(option.id for option in course.decision.options))
     return _split_of_choices(
         np.array([case.chosen for case in cases]),
         np.array([case.confidence for case in cases]),
@@ -109,8 +111,10 @@ def _baseline(course: Course, held_out: Sequence[Case], terms: CertificationTerm
     labels = np.array([ids.index(case.label) for case in held_out], np.intp)
     matrices = tfidf(texts(course.cases), texts(held_out), len(ids))
     teaching, held = (
-        Lessons(matrix, np.zeros((len(right), len(ids)), np.float32), right)
-        for matrix, right in zip(matrices, (course.labels, labels), strict=True)
+        Lessons(matrix, np.zeros((len(right), len(ids)), np.float32), right, groups)
+        for matrix, right, groups in zip(
+            matrices, (course.labels, labels), (course.groups, group_numbers(held_out)), strict=True
+        )
     )
     validation = CrossValidation(teaching)
     folds = min(FOLDS, math.ceil(FOLDS * _BASELINE_VALIDATED / len(teaching)))
@@ -119,16 +123,21 @@ def _baseline(course: Course, held_out: Sequence[Case], terms: CertificationTerm
     temperature = fit_temperature(logits, course.labels[scored])
     tested = held.logits(fit(teaching, _BASELINE_PENALTY, validation.latest[0])).astype(np.float64)
     part = _split(course, tested / temperature, labels, terms)
-    trial = find_threshold(
-        _split(course, logits / temperature, course.labels[scored], terms),
-        part,
-        terms.max_error,
-        {},
+    known = _split(course, logits / temperature, course.labels[scored], terms)
+    trial = Search(
+        _related(known, list(compress(course.cases, scored))),
+        _related(part, held_out),
+        own_limits(terms)[:1],
         delta=delta_of(1),
         candidates=LEARNED_CANDIDATES,
-    )
+    ).best()
     coverage = trial.automated.cases / len(part) if trial.passes else 0.0
     return Baseline(Rate(int((~part.wrong).sum()), len(part)), coverage)
+
+
+def _related(part: Split, cases: Sequence[Case]) -> Split:
+    groups, frequent = zip(*((case.group_id, case.frequent) for case in cases), strict=True)
+    return replace(part, groups=np.array(groups), frequent=np.array(frequent))
 
 
 def _split(course: Course, calibrated: Floats, labels: Labels, terms: CertificationTerms) -> Split:

@@ -7,21 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
-from logitgate.cases.read import Case, CaseSet
-from logitgate.cases.split import holds_out
-from logitgate.certification.learning import record
+from logitgate.cases.case import Case
 from logitgate.certification.learning.course import Course
 from logitgate.certification.statistics.calibration import fit_temperature
 from logitgate.certification.statistics.regression import (
     FOLDS,
-    MIN_CASES_PER_OPTION,
     CrossValidation,
     Labels,
     fit,
+    learnable,
 )
 from logitgate.evidence.runs import ScorerIdentity
+from logitgate.evidence.taught import taught_arrays
 from logitgate_adapter.decisions import short_hash
 from logitgate_adapter.features import UNIT
 from logitgate_adapter.head_file import Array, HeadInfo, pack
@@ -33,15 +32,13 @@ UNFAMILIAR_SHARE = 0.02
 Floats = NDArray[np.float64]
 
 
-def teaching_cases(cases: CaseSet) -> list[Case]:
-    """Returns the cases and examples that teach, in an order that no file's order can change."""
-    drawn = [it for it in cases.cases if it.drawn and not holds_out(it.hash, learned=True)]
-    return sorted([*drawn, *cases.examples], key=lambda case: case.hash)
-
-
 def teaching_hash(cases: Sequence[Case], abstain: Sequence[str]) -> str:
     """Hashes all that a head learns from, other than the model and the decision's wording."""
-    rows = [[case.row.state, case.label, case.drawn] for case in cases]
+    marks = [[case.group, case.frequent, case.recency] for case in cases]
+    rows = [
+        [case.row.state, case.label, case.drawn, *(own if any(own) else ())]
+        for case, own in zip(cases, marks, strict=True)
+    ]
     return short_hash(json.dumps([rows, abstain]))
 
 
@@ -72,12 +69,13 @@ def teach(course: Course, origin: ScorerIdentity, teaching: str) -> bytes:
     arrays = {
         **_in_integers(weights, *course.scaling),
         "centroids": np.rint(_centroids(course, course.on_topic)).astype("<i2"),
-        **record.arrays(course.cases, course.labels, logits / temperature, familiarity),
     }
     if course.pairs:
         arrays |= {"pairs.directions": course.pairs.directions, "pairs.centre": course.pairs.centre}
     stored = {name: Array(it.dtype.str, it.shape, it.tobytes()) for name, it in arrays.items()}
-    return pack(info, stored)
+    confidence = softmax(logits / temperature, axis=1).max(axis=1)
+    fared = (course.labels, logits.argmax(axis=1), confidence, familiarity)
+    return pack(info, stored | taught_arrays(course.cases, *(it.tolist() for it in fared)))
 
 
 class _Choice(NamedTuple):
@@ -148,7 +146,7 @@ def _centroids(course: Course, rows: NDArray[np.bool_]) -> Floats:
     features, labels = course.features[rows], course.labels[rows]
     options = len(course.decision.options)
     centroids = np.zeros((options, features.shape[1]))
-    for option in np.flatnonzero(np.bincount(labels, minlength=options) >= MIN_CASES_PER_OPTION):
+    for option in np.flatnonzero(learnable(labels, course.groups[rows], options)):
         centroids[option] = features[labels == option].mean(axis=0)
     return centroids
 

@@ -10,18 +10,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from logitgate.certification.certify import Certification
-from logitgate.certification.learning.record import HASH_DIGITS
 from logitgate.certification.learning.study import Study
 from logitgate.certification.scoring import MAX_TEXT_CHARS
 from logitgate.certification.statistics.regression import MIN_CASES_PER_OPTION
 from logitgate.errors import nearest_name
 from logitgate.evidence.runs import Run, Scored
+from logitgate.evidence.taught import HASH_DIGITS
 from logitgate_adapter.decisions import MIN_LETTER_MASS
 from logitgate_adapter.prompts import DEFAULT_PROMPT, REPAIRED_PROMPT, state_text
 
 MAX_CONFUSIONS = 15
 MAX_SUSPECTS = 25
-_NAMES_SHOWN = 8
 _SMALL_GAIN = 0.02
 _OFTEN_LOW = 0.1
 """From this share of cases on, low letter mass is worth a warning."""
@@ -103,6 +102,8 @@ def advise(certification: Certification) -> Advice:
         if not case.right and (judged := case.judged(certificate.policy, ()))
     ]
     pairs = Counter(tuple(sorted([it.case.label, it.case.choice or ""])) for it in wrong)
+    # A frequent state is held out too, so relabelling it by the model's choice would hide errors.
+    wrong = list({it.case.hash: it for it in wrong if not it.case.frequent}.values())
     wrong.sort(key=lambda suspect: -suspect.confidence)
     return Advice(
         confusions=[
@@ -121,14 +122,8 @@ def warnings(certification: Certification) -> Iterator[str]:
     terms = run.header.terms
     yield from certification.cases.warnings if certification.cases else ()
     yield from letter_warnings(run)
-    labelled = {case.label for case in (*run.sample, *fit)}
-    yield from _stray_labels(Counter({it.hash: it.label for it in (*run.sample, *fit)}.values()))
-    safe = {*(case.label for case in fit if case.right), *terms.max_miss, *terms.abstain}
-    if missed := [it for it in run.header.option_ids if it in labelled - safe]:
-        yield (
-            f"No fitting case of {listed(missed)} was recognised. max_error does not protect a "
-            "rare option, so give it a max_miss if missing it is costly."
-        )
+    labelled = [*run.sample, *(fit if run.header.head else ())]
+    yield from _stray_labels(Counter(case.label for case in labelled))
     if not terms.abstain:
         yield (
             "No option has abstain: true, so a state that fits none can still be automated. Add "
@@ -152,11 +147,6 @@ def letter_warnings(run: Run) -> Iterator[str]:
         f"median is {mass.median:.1%}. The letter may be read where no answer starts, and such "
         f"cases are never automated. {remedy}"
     )
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 def _with_text(suspects: Sequence[Suspect], certification: Certification) -> list[Suspect]:

@@ -217,12 +217,16 @@ def _fields(side: Side) -> dict[str, Any]:
     }
     if not certificate:
         return fields
+    tallies = certificate.step.tallies.items()
     return fields | {
         "temperature": certificate.policy.temperature,
         "threshold": certificate.policy.threshold,
         "policy_version": certificate.policy.version,
         "coverage": certificate.coverage,
         "automated": asdict(certificate.step.automated),
-        "misses": {name: asdict(tally) for name, tally in certificate.step.misses.items()},
+        "misses": {it.options[0]: asdict(tally) for it, tally in tallies if it.key == "max_miss"},
+        "rare_misses": next(
+            (asdict(tally) for it, tally in tallies if it.key == "max_rare_miss"), None
+        ),
         "automated_flips": side.automated_flips.as_json(),
     }

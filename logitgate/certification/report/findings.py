@@ -1,21 +1,22 @@
 """Gathers the results of eval, certify and compare in a `Report`, for text, JSON or HTML."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from logitgate.aws.prices import PRICE_DATE, PRICE_REGION
+from logitgate.cases.case import CaseSet
+from logitgate.cases.sets import teaching_cases
 from logitgate.certification.certificate import Certificate, assess
 from logitgate.certification.certify import Certification
 from logitgate.certification.comparison import Comparison, Pair
-from logitgate.certification.learning.teaching import teaching_cases
 from logitgate.certification.report.advice import (
     Advice,
     LetterMass,
     advise,
     letter_warnings,
-    listed,
     warnings,
 )
 from logitgate.certification.statistics.calibration import MAX_TEMPERATURE
@@ -27,6 +28,7 @@ from logitgate.certification.statistics.metrics import (
     measure,
     risk_curve,
 )
+from logitgate.errors import listed
 from logitgate.evidence.runs import Run, Scored
 from logitgate.evidence.verdict import Conclusion, percent
 from logitgate_adapter.prompts import NATIVE_PROMPT
@@ -58,25 +60,28 @@ class Side:
     def curve(self) -> Curve:
         """Returns risk against coverage, as the server would automate if there is a certificate.
 
-        With a certificate, only the held-out cases are used.
+        With a certificate, only the cases that it shows are used.
         """
-        source = self.certificate.held_part if self.certificate else self.metrics
+        source = self.certificate.shown_part if self.certificate else self.metrics
         return risk_curve(source.confidence, source.wrong)
 
     @property
     def unfamiliar(self) -> Rate:
-        """Returns how many cases a learned decision would review as unlike those that taught it."""
-        if not self.certificate or (least := self.certificate.policy.min_familiarity) is None:
+        """Returns how many cases would be reviewed as unlike those that taught or fitted."""
+        if not self.certificate:
             return Rate(0, 0)
-        known = [case.familiarity for case in self.cases if case.familiarity is not None]
-        return Rate(sum(familiarity < least for familiarity in known), len(known))
+        least = self.certificate.policy.min_familiarity or -1
+        known = [case for case in self.cases if case.answered]
+        return Rate(
+            sum(it.unlike_cases or (it.familiarity or 0) < least for it in known), len(known)
+        )
 
     @property
     def automated_flips(self) -> Rate:
         """Returns how often rotating the options changed the choice of an automated case."""
         if not self.certificate or (threshold := self.certificate.policy.threshold) is None:
             return Rate(0, 0)
-        held = zip(self.certificate.held_out, self.certificate.held_part.confidence, strict=True)
+        held = zip(self.certificate.shown, self.certificate.shown_part.confidence, strict=True)
         return flips([case for case, confidence in held if confidence >= threshold])
 
 
@@ -111,11 +116,11 @@ class Report:
         return replace(self, sides=sides, changed=changed, advice=advice)
 
 
-def of_run(run: Run, repeats: int = 0) -> Report:
+def of_run(run: Run, cases: CaseSet | None = None) -> Report:
     side = Side(name=str(run.header.origin), run=run, cases=run.sample)
     accuracy = side.metrics.accuracy
     low, high = accuracy.interval
-    mass, notes = LetterMass.of(run), _notes(run, repeats)
+    mass, notes = LetterMass.of(run), [*case_notes(cases), *_notes(run)]
     if run.header.head:
         notes.append(_UNTAUGHT)
     elif run.header.origin.prompt == NATIVE_PROMPT:
@@ -127,22 +132,28 @@ def of_run(run: Run, repeats: int = 0) -> Report:
         f"{accuracy.share:.1%}, and with 95% confidence between {low:.1%} and {high:.1%}.",
         sides=[side],
         notes=notes,
-        fields={"repeats": repeats, "letter_mass": mass and asdict(mass)},
+        fields={"repeats": cases.repeats if cases else 0, "letter_mass": mass and asdict(mass)},
         warnings=list(letter_warnings(run)),
     )
 
 
 def of_certification(certification: Certification) -> Report:
     run, certificate = certification.run, certification.certificate
-    held = certificate.held_out
+    cases, fit, held = certification.cases, len(certificate.fit_cases), certificate.held_out
     role = (
         "taught the head" if run.header.head else "fitted the temperature and the thresholds to try"
     )
+    scores = f"Accuracy and every other score are of the {held:,} that were held out."
+    if not certificate.opened:
+        scores = (
+            f"Every score here is theirs, since the {held:,} held-out cases stay unopened. This "
+            "try spends no look."
+        )
     notes = [
-        f"{certificate.fit:,} cases {role}. Accuracy and every other score are of the "
-        f"{len(held):,} that were held out.",
+        f"{fit:,} cases {role}. {scores}",
+        *case_notes(cases),
         *_learning_notes(certification),
-        *_notes(run, certification.repeats),
+        *_notes(run),
     ]
     if certification.reused:
         notes.append(f"Scored earlier, and so not sent again: {certification.reused:,} cases.")
@@ -163,10 +174,18 @@ def of_certification(certification: Certification) -> Report:
         title=run.header.title,
         verdict=certification.verdict,
         sentence=certification.sentence,
-        sides=[Side(name=str(run.header.origin), run=run, cases=held, certificate=certificate)],
+        sides=[
+            Side(
+                name=str(run.header.origin),
+                run=run,
+                cases=certificate.shown,
+                certificate=certificate,
+            )
+        ],
         notes=notes,
         fields={
-            "repeats": certification.repeats,
+            "repeats": cases.repeats if cases else 0,
+            "opened": certificate.opened,
             "labels_needed": certificate.labels_needed,
             "look": look and look.number,
             "head": run.header.head,
@@ -183,12 +202,7 @@ def _learning_notes(certification: Certification) -> Iterator[str]:
         yield "In cross-validation no head beat the model's own letters, so those are used."
     if not (cases := certification.cases):
         return
-    if cases.dropped_examples:
-        yield (
-            "Examples left out, as they repeat a case or match a held-out one: "
-            f"{cases.dropped_examples:,}."
-        )
-    if (unread := len(teaching_cases(cases)) - certification.certificate.fit) > 0:
+    if (unread := len(teaching_cases(cases)) - len(certification.certificate.fit_cases)) > 0:
         yield f"Teaching cases left out, as the model refuses their rows: {unread:,}."
 
 
@@ -197,7 +211,7 @@ def _own_certificate(run: Run) -> Certificate | None:
     header = run.header
     if not header.terms or (header.head and (not header.policy or header.policy.threshold is None)):
         return None
-    return assess(run, header.terms)
+    return assess(run, header.terms, opened=not header.look or header.look.opened)
 
 
 def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Report:
@@ -211,7 +225,7 @@ def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Repo
         for index, (name, run) in enumerate([("baseline", baseline), ("candidate", candidate)])
     ]
     runs = {"old run": baseline, "new run": candidate}
-    notes = [f"In the {name}: {note}" for name, run in runs.items() for note in _notes(run, 0)]
+    notes = [f"In the {name}: {note}" for name, run in runs.items() for note in _notes(run)]
     if alone := len(baseline.sample) + len(candidate.sample) - 2 * len(comparison.pairs):
         taught = "they taught a head, or " if baseline.header.head or candidate.header.head else ""
         notes.append(
@@ -233,10 +247,32 @@ def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Repo
     )
 
 
-def _notes(run: Run, repeats: int) -> list[str]:
+def case_notes(cases: CaseSet | None) -> list[str]:
+    """Says in a line each what was found in the files of cases."""
+    if not cases:
+        return []
+    sizes = Counter(case.group_id for case in cases.drawn)
+    counts = {
+        "Rows left out, as their state or label is blank": cases.blanks,
+        "Rows that repeat a state, and count each time": cases.repeats,
+        "States with more than one label, whose disagreement counts as error": cases.conflicts,
+        "Rows of frequent states, which are dealt to both sides": sum(
+            it.frequent for it in cases.drawn
+        ),
+        "Rows that stay on one side with a related row": sum(n for n in sizes.values() if n > 1),
+        "Rows of further files left out, as they match a case": cases.dropped,
+    }
+    tickets = " and ".join(f'"{heading}"' for heading in cases.ticket_columns)
+    group = f"the column {tickets} and by their text" if tickets else "their text alone"
+    time = f'the column "{cases.time_column}"' if cases.time_column else "no column"
+    return [
+        f"Rows are grouped by {group}, and dated by {time}.",
+        *(f"{what}: {count:,}." for what, count in counts.items() if count),
+    ]
+
+
+def _notes(run: Run) -> list[str]:
     notes, pace = [], run.header.pace
-    if repeats:
-        notes.append(f"Left out, as repeats of a state or of a group: {repeats:,} cases.")
     if failed := [case for case in run.sample if not case.answered]:
         first = f"such as {failed[0].name} with {failed[0].error}"
         notes.append(f"Failed rows count as wrong. There are {len(failed):,}, {first}.")

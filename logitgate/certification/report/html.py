@@ -90,8 +90,8 @@ def _mistakes(side: Side) -> list[Mistake]:
     confidence, certificate = side.metrics.confidence, side.certificate
     automated = set()
     if certificate and (threshold := certificate.policy.threshold) is not None:
-        over = np.flatnonzero(certificate.held_part.confidence >= threshold).tolist()
-        automated = {certificate.held_out[at].hash for at in over}
+        over = np.flatnonzero(certificate.shown_part.confidence >= threshold).tolist()
+        automated = {certificate.shown[at].hash for at in over}
     wrong = np.flatnonzero(side.metrics.wrong & (confidence > NEVER))
     worst = wrong[np.argsort(-confidence[wrong], kind="stable")[:MAX_MISTAKES]]
     return [

@@ -5,13 +5,15 @@ bootstrap). From those it takes a fit part and, independently, a held-out part, 
 sizes, and applies the rule that `certify` applies.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from logitgate.certification.statistics.threshold import NEVER, Split, find_threshold
+from logitgate.certification.statistics.threshold import NEVER, WORTH_A_LOOK, Search, Split
+from logitgate.evidence.bounds import Limit
 
 DRAWS = 200
 _UNSEEN_WEIGHT = 0.5
@@ -28,8 +30,9 @@ class Exam:
     held_out: int
     own_samples: Mapping[str, int]
     """The size of each option's own sample."""
-    max_error: float
-    max_miss: Mapping[str, float]
+    design_effect: float = 1
+    """How many rows count as one. The imagined cases are unrelated, and so that much fewer."""
+    limits: Sequence[Limit]
     min_coverage: float
     delta: float
     candidates: int
@@ -60,10 +63,10 @@ def forecast(known: Split, exam: Exam, draws: int = DRAWS) -> Forecast:
 
 
 def _draw(known: Split, exam: Exam, random: np.random.Generator) -> float:
-    unseen = ["", *dict.fromkeys([*exam.max_miss, *exam.own_samples])]
+    unseen = ["", *dict.fromkeys(it.options[0] for it in exam.limits if it.options)]
     confidence = np.append(known.confidence, [known.confidence.max()] * len(unseen))
     wrong, labels = np.append(known.wrong, [True] * len(unseen)), np.append(known.labels, unseen)
-    weights = random.gamma([1.0] * len(known) + [_UNSEEN_WEIGHT] * len(unseen))
+    weights = random.gamma([1 / exam.design_effect] * len(known) + [_UNSEEN_WEIGHT] * len(unseen))
 
     def pick(count: int, among: NDArray[np.float64]) -> NDArray[np.int64]:
         return random.choice(len(among), count, p=among / among.sum())
@@ -72,13 +75,15 @@ def _draw(known: Split, exam: Exam, random: np.random.Generator) -> float:
         return Split(confidence[rows], wrong[rows], labels[rows])
 
     own = [pick(size, weights * (labels == option)) for option, size in exam.own_samples.items()]
-    trial = find_threshold(
-        part(pick(len(known), weights)),
-        part(pick(exam.held_out, weights)),
-        exam.max_error,
-        exam.max_miss,
+    fit, held = (math.ceil(size / exam.design_effect) for size in (len(known), exam.held_out))
+    search = Search(
+        part(pick(fit, weights)),
+        part(pick(held, weights)),
+        exam.limits,
         own=part(np.concatenate(own)) if own else None,
         delta=exam.delta,
         candidates=exam.candidates,
     )
-    return trial.automated.cases / exam.held_out if trial.passes else 0.0
+    if search.chance() < WORTH_A_LOOK or not (trial := search.best()).passes:
+        return 0.0
+    return trial.automated.cases / held

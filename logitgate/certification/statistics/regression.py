@@ -15,7 +15,7 @@ from logitgate_adapter.threads import default_threads
 
 FOLDS = 5
 MIN_CASES_PER_OPTION = 3
-"""An option with fewer cases learns no weights, as they would be one state's features."""
+"""An option with fewer groups of cases learns no weights, as they would be one state's features."""
 
 Labels = NDArray[np.intp]
 one_blas_thread = partial(threadpool_limits, 1, user_api="blas")
@@ -31,16 +31,24 @@ class Lessons:
     offsets: NDArray[np.float32]
     """The logits that each case starts from, and to which a strong penalty falls back."""
     labels: Labels
+    groups: NDArray[np.intp]
+    """A number for each case, which related cases share."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: NDArray[Any]) -> "Lessons":
-        return Lessons(self.inputs[rows], self.offsets[rows], self.labels[rows])
+        return Lessons(self.inputs[rows], self.offsets[rows], self.labels[rows], self.groups[rows])
 
     def logits(self, weights: NDArray[Any]) -> NDArray[np.float32]:
         """Applies weights that have a column for each option, and the biases as their last row."""
         return np.asarray(self.inputs @ weights[:-1] + weights[-1] + self.offsets)
+
+
+def learnable(labels: Labels, groups: NDArray[np.intp], options: int) -> NDArray[np.bool_]:
+    """Marks the options that enough separate groups have."""
+    once = np.unique(groups * options + labels) % options
+    return np.bincount(once, minlength=options) >= MIN_CASES_PER_OPTION
 
 
 def fit(
@@ -52,7 +60,7 @@ def fit(
     """
     count, options = lessons.offsets.shape
     shape, rows = (lessons.inputs.shape[1] + 1, options), np.arange(count)
-    too_rare = np.bincount(lessons.labels, minlength=options) < MIN_CASES_PER_OPTION
+    too_rare = ~learnable(lessons.labels, lessons.groups, options)
 
     def loss(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         log_shares = log_softmax(lessons.logits(flat.reshape(shape).astype(np.float32)), axis=1)
@@ -77,9 +85,11 @@ class CrossValidation:
 
     def __init__(self, lessons: Lessons) -> None:
         self._lessons = lessons
-        self.folds = np.empty(len(lessons), np.intp)
-        """Each case's fold. The cases of an option are dealt out in turn."""
-        self.folds[np.argsort(lessons.labels, kind="stable")] = np.arange(len(lessons)) % FOLDS
+        _, firsts, groups = np.unique(lessons.groups, return_index=True, return_inverse=True)
+        dealt = np.empty(len(firsts), np.intp)
+        dealt[np.argsort(lessons.labels[firsts], kind="stable")] = np.arange(len(firsts)) % FOLDS
+        self.folds = dealt[groups]
+        """Each case's fold. The groups of an option are dealt out in turn."""
         self.latest: dict[int, NDArray[np.float32]] = {}
         """Each fold's newest weights, from which its next fit starts."""
 

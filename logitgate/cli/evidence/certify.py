@@ -61,6 +61,7 @@ def certify(
     label_column: options.LabelColumn = None,
     id_column: options.IdColumn = None,
     group_column: options.GroupColumn = None,
+    time_column: options.TimeColumn = None,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
     threads: options.Threads = None,
@@ -84,6 +85,7 @@ def certify(
             "name one DECISION, or add --each-pool",
         )
     columns = {"state": state_column, "label": label_column, "id": id_column, "group": group_column}
+    columns["time"] = time_column
     reading = {
         "columns": {key: it for key, it in columns.items() if it},
         "sheet": sheet,
@@ -141,7 +143,7 @@ def certify(
             manifests,
             name,
             decision,
-            **vars(machines),
+            machines,
             concurrency=concurrency,
             flip_cases=flip_cases,
             cases=cases,

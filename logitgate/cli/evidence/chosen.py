@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from logitgate.cases.read import CaseSet, read_cases, row_fields
+from logitgate.cases.case import CaseSet
+from logitgate.cases.groups import grouped
+from logitgate.cases.read import read_cases, row_fields
 from logitgate.cases.sets import case_files
 from logitgate.cli.display import warn
 from logitgate.errors import InputError
@@ -62,7 +64,8 @@ def choose_cases(
         "encoding": encoding or spec.encoding,
     }
     spec = spec.model_copy(update=changes)
-    cases = read_cases(spec, fields, base=base, folded=folded, like=like)
+    cases = read_cases(spec, fields, base=base, folded=folded, like=like, dated=bool(owner))
+    cases = replace(cases, cases=grouped(cases.cases))
     for warning in cases.warnings:
         warn(warning)
     return Chosen(name or Path(source).name, cases, files, learned)

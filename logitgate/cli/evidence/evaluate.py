@@ -83,6 +83,6 @@ def eval(
         instance_type=instance_type,
         hourly_price=hourly_price,
     )
-    output.write(of_run(scoring.run, chosen.cases.repeats))
+    output.write(of_run(scoring.run, chosen.cases))
     scoring.require_settled()
     raise typer.Exit(0 if any(case.answered for case in scoring.run.cases) else 1)

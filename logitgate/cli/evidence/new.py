@@ -31,6 +31,11 @@ def new(
     question: options.Question = None,
     id_column: options.IdColumn = None,
     group_column: options.GroupColumn = None,
+    time_column: options.TimeColumn = None,
+    max_miss: Annotated[
+        list[str] | None,
+        Option(metavar="OPTION=SHARE", help="The share of an option's cases that may be missed."),
+    ] = None,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
     report: Annotated[
@@ -46,6 +51,7 @@ def new(
     from logitgate.certification.certify import certify
     from logitgate.certification.draft import draft
     from logitgate.certification.report.findings import of_certification
+    from logitgate.certification.scoring import Machines
     from logitgate.cli.evidence.output import Output
     from logitgate.cli.targets import CommandTarget
     from logitgate.manifest import Cases, Columns, load_decision, load_model
@@ -59,6 +65,7 @@ def new(
     if not file.strip():
         raise InputError("give a file of labelled cases")
     named = {"state": state_column, "label": label_column, "id": id_column, "group": group_column}
+    named["time"] = time_column
     source = Cases(
         source=file,
         columns=Columns(**{key: text for key, text in named.items() if text and text.strip()}),
@@ -66,7 +73,7 @@ def new(
         encoding=encoding or None,
     )
     settings = {"max_error": max_error.strip()} | ({"question": question} if question else {})
-    drafted = draft(manifests, name, source, settings)
+    drafted = draft(manifests, name, source, settings, max_miss or ())
     name = name.rpartition("/")[2]
     report = report or manifests.parent / "reports" / f"{name}.html"
     output = Output(report=report, no_text=no_text, as_json=as_json)
@@ -87,6 +94,7 @@ def new(
                 manifests,
                 name,
                 decision,
+                Machines(),
                 cases=cases,
                 progress=progress,
                 with_study=True,

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from logitgate.cases.read import Case, read_cases, row_fields
+from logitgate.cases.case import Case
+from logitgate.cases.read import read_cases, row_fields
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Scored, UnreadableRunError, read_run
 from logitgate.manifest.decision import DECISIONS_FOLDER

@@ -1,0 +1,92 @@
+"""A labelled case, and a set of them with what was found while reading it."""
+
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from logitgate_adapter.decisions import short_hash
+from logitgate_adapter.prompts import state_text
+from logitgate_adapter.wire import Row, State
+
+_MARKS = ("hash", "label", "must_pass", "own_sample", "group", "frequent", "recency")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Case:
+    """One labelled case: the row to send, the hash of its state, and the right option's id."""
+
+    row: Row
+    hash: str
+    label: str
+    must_pass: bool = False
+    own_sample: bool = False
+    example: bool = False
+    private: bool = False
+    """Whether its features must stay off the disk, as those of a file in S3 do by default."""
+    tickets: tuple[str, ...] = ()
+    """The ids of its ticket, thread or conversation, or of the group that the user named."""
+    time: float | None = None
+    """When it came, in seconds since 1970."""
+    group: str = ""
+    """The hash that names its group, unless that is its own."""
+    frequent: bool = False
+    """Whether its state is a frequent one, which may lie on both sides of the split."""
+    recency: int = 0
+    """How many of the windows of newest rows it is in."""
+
+    @property
+    def drawn(self) -> bool:
+        """Whether it is from the random sample of all traffic."""
+        return not (self.must_pass or self.own_sample or self.example)
+
+    @property
+    def group_id(self) -> str:
+        return self.group or self.hash
+
+    @property
+    def marks(self) -> dict[str, Any]:
+        """The fields that its scores carry into a run."""
+        return {name: getattr(self, name) for name in _MARKS}
+
+    @property
+    def text(self) -> str:
+        return state_text(self.row.state)
+
+
+@dataclass(frozen=True)
+class CaseSet:
+    cases: Sequence[Case]
+    blanks: int = 0
+    """How many rows were left out, as they have no state or no label."""
+    ticket_columns: Sequence[str] = ()
+    time_column: str | None = None
+    examples: Sequence[Case] = ()
+    dropped: int = 0
+    """How many examples and rows of options' own samples were left out, as they match cases."""
+    warnings: Sequence[str] = ()
+    checksums: Sequence[str] = ()
+    """Those of the bytes that were read, one for each file, in the order of `Decision.files`."""
+
+    @property
+    def drawn(self) -> list[Case]:
+        return [case for case in self.cases if case.drawn]
+
+    @property
+    def repeats(self) -> int:
+        """How many rows have the state of an earlier one."""
+        return len(drawn := self.drawn) - len({case.hash for case in drawn})
+
+    @property
+    def conflicts(self) -> int:
+        """How many states have more than one label."""
+        labelled = {(case.hash, case.row.question, case.label) for case in self.drawn}
+        return sum(count > 1 for count in Counter(it[:2] for it in labelled).values())
+
+
+def state_hash(state: State) -> str:
+    """Hashes a state, ignoring its spacing, the order of its keys and its Unicode normal form."""
+    text = state if isinstance(state, str) else json.dumps(state, sort_keys=True)
+    return short_hash(" ".join(unicodedata.normalize("NFC", text).split()))

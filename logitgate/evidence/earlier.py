@@ -1,0 +1,68 @@
+"""Finds the evidence in formats 1 and 2 whose certificate may be false, and so is stale.
+
+Those formats took every row to be distinct, independent and timeless, and bounded no rare option.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from logitgate.cases.sets import decision_cases
+from logitgate.errors import InputError
+from logitgate.evidence.bounds import late_change, own_limits, rare_limit
+from logitgate.evidence.heads import read_head
+from logitgate.evidence.runs import RunHeader, Scored, read_run
+from logitgate.evidence.taught import HASH_DIGITS, taught
+from logitgate.manifest import Decision
+
+_NEGLIGIBLE = 0.01
+"""So small a share of rows may be related to another, since any large file has a few by chance."""
+_flaws: dict[tuple[Path, int, str], str | None] = {}
+"""Synthesis asks about a file once for each endpoint, and the answer takes reading the cases."""
+
+
+def flaw_of(
+    folder: Path, name: str, decision: Decision, path: Path, header: RunHeader
+) -> str | None:
+    """Says what is wrong with passing evidence that is otherwise current, or returns None."""
+    key = (path.resolve(), path.stat().st_mtime_ns, header.model_dump_json())
+    if key not in _flaws:
+        _flaws[key] = _flaw(folder, name, decision, path, header)
+    return _flaws[key]
+
+
+def _flaw(folder: Path, name: str, decision: Decision, path: Path, header: RunHeader) -> str | None:
+    assert header.terms
+    try:
+        scored = read_run(path).sample
+        head = read_head(folder, name, decision, header.origin.sha256, header.origin.prompt)
+    except InputError:
+        return None  # The gate reports the damage.
+    scored += [case for case in taught(head, header.option_ids) if not case.example] if head else []
+    if rare := rare_limit(header.terms, header.option_ids, (case.label for case in scored)):
+        return f"the decision is lopsided, and nothing bounded its misses of {rare.options[0]}"
+    if not decision.cases or decision.cases.remote:
+        return None
+    return _flaw_in_cases(folder, name, decision, header, scored)
+
+
+def _flaw_in_cases(
+    folder: Path, name: str, decision: Decision, header: RunHeader, scored: Sequence[Scored]
+) -> str | None:
+    assert header.terms and header.policy
+    options = tuple(option.model_copy(update={"cases": None}) for option in decision.options)
+    try:
+        alone = decision.model_copy(update={"options": options, "examples": ()})
+        cases = decision_cases(folder, name, alone)
+    except InputError as error:
+        return f"its cases cannot be checked for a late change ({error})"
+    drawn = cases.drawn
+    if cases.repeats > _NEGLIGIBLE * len(drawn):
+        return f"it left out {cases.repeats:,} rows that repeat a state"
+    if (related := sum(bool(case.group) for case in drawn)) > _NEGLIGIBLE * len(drawn):
+        return f"it ignored that {related:,} rows share a ticket or nearly a text with another"
+    recency = {case.hash[:HASH_DIGITS]: case.recency for case in drawn}
+    dated = [replace(case, recency=recency.get(case.hash[:HASH_DIGITS], 0)) for case in scored]
+    if late_change(dated, header.policy, header.terms.abstain, own_limits(header.terms)):
+        return f'the newest rows, by the column "{cases.time_column}", refute its bound'
+    return None

@@ -1,0 +1,105 @@
+"""The part of a head's file that says which cases taught it, and how each fared out of fold.
+
+From it, the gate checks that no held-out case taught, and orders the thresholds for any error rate.
+"""
+
+import struct
+from collections.abc import Mapping, Sequence
+
+from logitgate.cases.case import Case
+from logitgate.evidence.runs import Scored
+from logitgate_adapter.head_file import Array, HeadFile
+
+HASH_DIGITS = 16
+"""How much of a state's or a group's hash is kept."""
+_CONFIDENCE_UNIT, _FAMILIARITY_UNIT = 32767, 1e4
+_TYPES = {
+    "hashes": "<u8",
+    "labels": "|u1",
+    "choices": "|u1",
+    "confidence": "<i2",
+    "familiarity": "<i2",
+    "drawn": "|u1",
+    "groups": "<u8",
+    "frequent": "|u1",
+    "recency": "|u1",
+}
+"""A head leaves out each of the last three if it would hold only zeros."""
+_OPTIONAL = ("groups", "frequent", "recency")
+_CODES = {"<u8": "Q", "|u1": "B", "<i2": "h"}
+
+
+def taught_arrays(
+    cases: Sequence[Case],
+    labels: Sequence[int],
+    choices: Sequence[int],
+    confidence: Sequence[float],
+    familiarity: Sequence[float],
+) -> dict[str, Array]:
+    """Returns the arrays that record these cases. Labels and choices are places of options."""
+    columns: Mapping[str, Sequence[int]] = {
+        "hashes": [_number(case.hash) for case in cases],
+        "labels": labels,
+        "choices": choices,
+        "confidence": [int(it * _CONFIDENCE_UNIT) for it in confidence],
+        "familiarity": [round(it * _FAMILIARITY_UNIT) for it in familiarity],
+        "drawn": [case.drawn for case in cases],
+        "groups": [_number(case.group) for case in cases],
+        "frequent": [case.frequent for case in cases],
+        "recency": [case.recency for case in cases],
+    }
+    return {
+        f"taught.{name}": Array(
+            _TYPES[name],
+            (len(cases),),
+            struct.pack(f"<{len(cases)}{_CODES[_TYPES[name]]}", *values),
+        )
+        for name, values in columns.items()
+        if name not in _OPTIONAL or any(values)
+    }
+
+
+def taught(head: HeadFile, option_ids: tuple[str, ...]) -> list[Scored]:
+    """Returns the teaching cases as the other folds scored them. Their hashes are cut short."""
+    rows = zip(*(_column(head, name) for name in _TYPES), strict=True)
+    return [
+        Scored(
+            hash=_digits(row["hashes"]),
+            label=option_ids[row["labels"]],
+            option_ids=option_ids,
+            chosen=option_ids[row["choices"]],
+            confidence=row["confidence"] / _CONFIDENCE_UNIT,
+            familiarity=row["familiarity"] / _FAMILIARITY_UNIT,
+            example=not row["drawn"],
+            group=_digits(row["groups"]) if row["groups"] else "",
+            frequent=bool(row["frequent"]),
+            recency=row["recency"],
+        )
+        for row in (dict(zip(_TYPES, values, strict=True)) for values in rows)
+    ]
+
+
+def seen_by(head: HeadFile, cases: Sequence[Case | Scored]) -> list[bool]:
+    """Says of each case whether the head learned from its group, or its state if that is rare."""
+    states = _column(head, "hashes")
+    groups = {group or state for group, state in zip(_column(head, "groups"), states, strict=True)}
+    known = set(states)
+    return [
+        _number(case.group_id) in groups or (not case.frequent and _number(case.hash) in known)
+        for case in cases
+    ]
+
+
+def _column(head: HeadFile, name: str) -> Sequence[int]:
+    count = head.arrays["taught.hashes"].shape[0]
+    if name in _OPTIONAL and f"taught.{name}" not in head.arrays:
+        return [0] * count
+    return struct.unpack(f"<{count}{_CODES[_TYPES[name]]}", head.arrays[f"taught.{name}"].data)
+
+
+def _number(digits: str) -> int:
+    return int(digits[:HASH_DIGITS] or "0", 16)
+
+
+def _digits(number: int) -> str:
+    return f"{number:0{HASH_DIGITS}x}"
