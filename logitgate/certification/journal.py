@@ -9,8 +9,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from logitgate.files.writing import naming
+from logitgate_adapter.decisions import short_hash
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PROBES = "probes"
 _PROBE_NOISE = 0.05
 
@@ -37,7 +38,10 @@ class JournalEntry:
 
 
 class Journal:
-    """An append-only file of answers, each under the key of its row."""
+    """An append-only file of answers, each under the key of its row.
+
+    A line that fails its checksum is passed over, so that its row is scored again.
+    """
 
     def __init__(self, folder: Path, name: str) -> None:
         self._path = folder / f"{name}.v{FORMAT_VERSION}.jsonl"
@@ -46,9 +50,12 @@ class Journal:
         self._file = self._path.open("a+", encoding="ascii", errors="replace", buffering=1)
         self._file.seek(0)
         for line in self._file:
-            with suppress(ValueError, TypeError, KeyError):  # A kill can cut the last line short.
-                key, fields = json.loads(line)
-                self.answers[key] = JournalEntry(**{**fields, "logits": tuple(fields["logits"])})
+            # A kill can cut the last line short.
+            with suppress(ValueError, TypeError, KeyError, RecursionError):
+                key, fields, checksum = json.loads(line)
+                if checksum == self._checksum(key, fields):
+                    logits = tuple(fields["logits"])
+                    self.answers[key] = JournalEntry(**{**fields, "logits": logits})
         self._file.write("\n")
         self._lock = threading.Lock()
         self._last = time.monotonic()
@@ -67,7 +74,8 @@ class Journal:
             now = time.monotonic()
             self.answers[key] = answer = answer.taking(now - self._last)
             self._last = now
-            self._file.write(json.dumps([key, asdict(answer)]) + "\n")
+            fields = asdict(answer)
+            self._file.write(json.dumps([key, fields, self._checksum(key, fields)]) + "\n")
 
     def close(self) -> None:
         with naming(self._path):
@@ -75,3 +83,7 @@ class Journal:
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)
+
+    def _checksum(self, key: str, fields: object) -> str:
+        """Covers the file's name and the key too, so that no answer passes for another."""
+        return short_hash(json.dumps([self._path.name, key, fields]))

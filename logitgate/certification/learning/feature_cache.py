@@ -1,22 +1,28 @@
 """Keeps features on this machine, so that a state is read once for each fingerprint and hardware.
 
 Features can be turned back into text, so only the user can read the file.
+A row that fails its checksum is absent, and a file that SQLite cannot read is started afresh.
 """
 
+import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from logitgate.errors import LogitgateError
 from logitgate_adapter.features import Features
 
-FORMAT_VERSION = 1
-_TABLE = "CREATE TABLE IF NOT EXISTS rows (key TEXT PRIMARY KEY, features, letters, unknown_share)"
+FORMAT_VERSION = 2
+_TABLE = "CREATE TABLE IF NOT EXISTS rows (key TEXT PRIMARY KEY, record BLOB)"
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "PERM", "NOMEM", "INTERRUPT")
+"""SQLite's errors that are the machine's. Damage can cause nearly any other."""
+_T = TypeVar("_T")
 
 
 class Sensed(NamedTuple):
@@ -35,31 +41,57 @@ class FeatureCache:
     def get(self, keys: Iterable[str]) -> dict[str, Sensed]:
         if not self._path.exists():
             return {}
-        with self._open() as rows:
-            found = (rows.execute("SELECT * FROM rows WHERE key = ?", [k]).fetchone() for k in keys)
-            return {
-                key: Sensed(np.frombuffer(features, "<i2"), tuple(json.loads(letters)), unknown)
-                for key, features, letters, unknown in filter(None, found)
-            }
+        wanted, query = list(keys), "SELECT CAST(record AS BLOB) FROM rows WHERE key = ?"
+
+        def read(rows: sqlite3.Connection) -> dict[str, Sensed]:
+            found = ((key, rows.execute(query, [key]).fetchone()) for key in wanted)
+            return {key: it for key, row in found if row and (it := self._unpack(key, row[0]))}
+
+        return self._using(read)
 
     def put(self, sensed: Mapping[str, Sensed]) -> None:
         if not sensed:
             return
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._path.touch(0o600)
-        values = [
-            (key, item.features.tobytes(), json.dumps(item.letters), item.unknown_share)
-            for key, item in sensed.items()
-        ]
-        with self._open() as rows:
-            rows.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?)", values)
+        values = [(key, self._pack(key, item)) for key, item in sensed.items()]
+        query = "INSERT OR REPLACE INTO rows (key, record) VALUES (?, ?)"
+        self._using(lambda rows: rows.executemany(query, values))
 
-    @contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
+    def _pack(self, key: str, item: Sensed) -> bytes:
+        head = json.dumps([item.letters, item.unknown_share]).encode()
+        body = head + b"\n" + item.features.tobytes()
+        return self._checksum(key, body) + body
+
+    def _unpack(self, key: str, record: bytes | None) -> Sensed | None:
+        body = (record or b"")[_CHECKSUM_BYTES:]
+        if record != self._checksum(key, body) + body:
+            return None
+        head, _, features = body.partition(b"\n")
+        letters, unknown_share = json.loads(head)
+        return Sensed(np.frombuffer(features, "<i2"), tuple(letters), unknown_share)
+
+    def _checksum(self, key: str, body: bytes) -> bytes:
+        """Covers the file's name and the key too, so that no record passes for another."""
+        return hashlib.sha256(json.dumps([self._path.name, key]).encode() + body).digest()
+
+    def _using(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
         try:
-            with closing(sqlite3.connect(self._path, timeout=60)) as rows, rows:
-                rows.execute(_TABLE)
-                yield rows
-        except sqlite3.Error as error:
+            try:
+                return self._transact(work)
+            # SQLite quotes a damaged schema in its message, which Python may fail to decode.
+            except (sqlite3.Error, UnicodeDecodeError) as error:
+                name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+                if name.startswith(_NOT_DAMAGE):
+                    raise
+                self._path.unlink(missing_ok=True)
+                return self._transact(work)
+        except (sqlite3.Error, OSError) as error:
             cause = f"cannot use the cache of features in {self._path} ({error})"
             raise LogitgateError(cause, "check the disk's space, or delete that file") from None
+
+    def _transact(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
+        if not self._path.exists():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.touch(0o600)
+        with closing(sqlite3.connect(self._path, timeout=60)) as rows, rows:
+            rows.execute(_TABLE)
+            return work(rows)
