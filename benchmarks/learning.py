@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tests.support.persistent_user import false_certificates
+
 from benchmarks.verdicts import Verdicts
 from logitgate.cases.case import state_hash
 from logitgate.cases.split import holds_out
@@ -26,7 +28,6 @@ from logitgate_adapter.features import UNIT, from_base64
 from logitgate_adapter.wire import MAX_ROWS
 from tests.support.datasets import DATA, TWELVE_INTENTS, Labelled, all_of_banking77
 from tests.support.onnx import OnnxMiniLm
-from tests.support.persistent_user import false_certificates
 from tests.support.processes import LOGITGATE, ROOT, logitgate
 
 MODEL = "minilm-l6"

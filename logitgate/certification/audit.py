@@ -1,32 +1,85 @@
-"""Checks a decision's logged answers against its evidence and against their known outcomes.
-
-Reviewed cases lie below the threshold and complaints are not drawn at random, so only spot checks
-give an unbiased error rate for the automated answers (Lakkaraju et al. 2017).
-"""
+"""Checks a decision's logged answers against its evidence and against their known outcomes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
+from operator import attrgetter
 from pathlib import Path
 
 from logitgate.certification.decision_log import EXPORT, Logged
+from logitgate.certification.outcomes import option_of
+from logitgate.certification.spot_checks import NO_OPTION, BoundCheck, check_bounds
 from logitgate.certification.statistics.drift import Shift, mix_shift, value_shift
 from logitgate.certification.statistics.metrics import Rate
-from logitgate.certification.statistics.tally import Tally
+from logitgate.certification.statistics.tally import fewest_cases
 from logitgate.errors import InputError
 from logitgate.evidence.runs import read_run
 from logitgate.evidence.store import Evidence, read_evidence
-from logitgate.evidence.verdict import Conclusion, percent
+from logitgate.evidence.verdict import Conclusion
 from logitgate.manifest import Decision
 from logitgate_adapter.decisions import Action
+
+_Key = tuple[str, str | None]
+"""The versions of a wording and of a policy. Two wordings may have the same policy."""
 
 
 @dataclass(frozen=True)
 class Stratum:
-    """The answers that had one action, and how often a known outcome overturned them."""
+    """Some answers, and the outcomes of those among them that stand for all."""
 
     answers: int
     overturned: Rate
+    missing: int
+
+
+@dataclass(frozen=True)
+class Overturned:
+    """The share of answers that is overturned, with each stratum weighted by its answers."""
+
+    strata: Sequence[Stratum]
+
+    @property
+    def answers(self) -> int:
+        return sum(it.answers for it in self.strata)
+
+    @property
+    def known(self) -> Rate:
+        rates = [it.overturned for it in self.strata]
+        return Rate(sum(it.count for it in rates), sum(it.total for it in rates))
+
+    @property
+    def missing(self) -> int:
+        return sum(it.missing for it in self.strata)
+
+    @property
+    def share(self) -> float | None:
+        """The estimate, or None if it depends on outcomes that are missing."""
+        least, most = self.range
+        return least if least == most else None
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """The estimates if no missing outcome overturns its answer, and if every one does."""
+        return self._mean(
+            [(a.share or 0, b.share or 0) if a.total else (0, 1) for a, b in self._ends]
+        )
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The confidence interval that holds whatever the missing outcomes are."""
+        return self._mean([(least.interval[0], most.interval[1]) for least, most in self._ends])
+
+    @property
+    def _ends(self) -> list[tuple[Rate, Rate]]:
+        counts = [(it.overturned.count, it.overturned.total, it.missing) for it in self.strata]
+        return [(Rate(k, n + gap), Rate(k + gap, n + gap)) for k, n, gap in counts]
+
+    def _mean(self, pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
+        if not self.answers:
+            return 0.0, 1.0
+        weighted = list(zip((it.answers / self.answers for it in self.strata), pairs, strict=True))
+        return sum(w * it[0] for w, it in weighted), sum(w * it[1] for w, it in weighted)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,116 +95,189 @@ class Drift:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Audit:
-    """Whether the certificate still holds on live traffic, and the figures behind that verdict."""
+class PolicyAudit:
+    """The test of one policy's automated answers against the bounds in its own evidence."""
 
-    verdict: Conclusion
-    sentence: str
-    strata: Mapping[Action, Stratum]
+    evidence: Evidence
+    earlier_wording: bool
+    automated: int
+    replaced_at: datetime | None
+    """The time of its last answer, if another policy has since taken over its hardware."""
+    checks: Sequence[tuple[BoundCheck, Conclusion]]
+
+    @property
+    def verdict(self) -> Conclusion:
+        return Conclusion.worst(verdict for _, verdict in self.checks)
+
+    @property
+    def counts(self) -> bool:
+        """False if it neither fails nor can ever pass, as it was replaced after a few answers."""
+        too_few = self.automated < fewest_cases(self.evidence.terms.max_error)
+        return self.verdict is Conclusion.FAIL or not (self.replaced_at and too_few)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """Whether the certificates still hold on live traffic, and the figures behind that verdict."""
+
+    policies: Sequence[PolicyAudit]
+    untested: int
+    """The automated answers of policies that are still in use, and have no evidence here."""
+    actions: Mapping[Action, Overturned]
     drift: Sequence[Drift]
+    new_labels: Counter[str]
+    """The outcomes' labels that are no option, with how many answers each one overturns."""
+    shared_ids: int
+    """How many outcomes were left out, as they cannot be joined to one answer."""
     notes: Sequence[str]
 
     @property
-    def overturn_rate(self) -> float | None:
-        """Estimates the share of all answers that are overturned, or returns None if it cannot.
+    def verdict(self) -> Conclusion:
+        verdicts = [it.verdict for it in self.policies if it.counts]
+        if self.untested or not verdicts:
+            verdicts.append(Conclusion.INCONCLUSIVE)
+        return Conclusion.worst(verdicts)
 
-        Each action's rate is weighted by its number of answers, not by its number of outcomes.
-        """
-        used = [item for item in self.strata.values() if item.answers]
-        if not all(item.overturned.total for item in used):
-            return None
-        expected = sum(item.answers * (item.overturned.share or 0) for item in used)
-        return expected / sum(item.answers for item in used)
+    @property
+    def overall(self) -> Overturned:
+        return Overturned([part for it in self.actions.values() for part in it.strata])
 
 
 def audit(
     folder: Path, name: str, decision: Decision, log: Iterable[Logged], outcomes: Mapping[str, str]
 ) -> Audit:
-    """Tests the certificate on the logged answers. `outcomes` gives the right label by id."""
-    version = decision.named(name).version
-    evidence = {
-        item.policy.version: item
-        for item in read_evidence(folder, name)[0]
-        if item.terms.decision_version == version
-    }
-    logged = _without_retries(log)
-    if not logged:
+    """Tests each certificate on the answers logged under it. `outcomes` gives the labels by id."""
+    version, evidence = decision.named(name).version, _evidence(folder, name)
+    wordings = {key[0]: it.header.option_ids for key, it in evidence.items()} | {version: ()}
+    if not (logged := _without_retries(log)):
         raise InputError(f"the log holds no answer of {name}", EXPORT)
-    own = [
-        item
-        for item in logged
-        if item.decision_version == version and item.policy_version in (None, *evidence)
-    ]
+    served: dict[_Key, list[Logged]] = defaultdict(list)
+    for item in logged:
+        served[item.decision_version, item.policy_version].append(item)
+    own = {
+        key: items
+        for key, items in served.items()
+        if key in evidence or (key[0] in wordings and key[1] is None)
+    }
     if not own:
         raise InputError(
             f"the log's {len(logged):,} answers are of another wording or policy of {name} than "
             f"{folder} holds",
             "check out the commit that is deployed",
         )
-    uses = Counter(item.id for item in logged)
-    # A data frame writes the id 12 as 12.0 if its column has an empty cell.
-    outcomes = {key if uses[key] else key.removesuffix(".0"): outcomes[key] for key in outcomes}
-    known = {key: label for key, label in outcomes.items() if uses[key] == 1}
-    groups = {action: [item for item in own if item.action is action] for action in Action}
-    automated = groups[Action.AUTOMATE]
-    census = all(item.id in known for item in automated)
-    drawn = [item for item in automated if census or item.spot_check]
-    strata = {
-        action: Stratum(len(items), _overturned(drawn if items is automated else items, known))
-        for action, items in groups.items()
-    }
-    by_policy = defaultdict(list)
-    for item in own:
-        if item.policy_version:
-            by_policy[item.policy_version].append(item)
-    bound = max((evidence[key].terms.max_error for key in by_policy), default=decision.max_error)
-    checked, every = strata[Action.AUTOMATE].overturned, _overturned(automated, known)
+    answers = [item for items in own.values() for item in items]
+    labels, absent, shared = _join(logged, outcomes)
+    given = {it.id: (labels[it.id], it.decision_version) for it in answers if it.id in labels}
+    options = {it: option_of(it[0], decision, wordings[it[1]]) for it in set(given.values())}
+    known = {id: options[it] or NO_OPTION for id, it in given.items()}
+
+    certified = {key: items for key, items in own.items() if key in evidence}
+    policies = _test(certified, evidence, known, version)
+    untested = sum(
+        len(_with(Action.AUTOMATE, items))
+        for key, items in served.items()
+        if key not in evidence and not any(_replaces(it, items) for it in certified.values())
+    )
+    actions = {it: Overturned([_stratum(_with(it, answers), known)]) for it in Action}
+    settled = actions[Action.AUTOMATE].known.total
+    errors = [(it.automated, it.checks[0][0]) for it in policies]
+    actions[Action.AUTOMATE] = Overturned(
+        [Stratum(n, Rate(it.errors, it.known), len(it.missing)) for n, it in errors]
+    )
     counts = {
-        "Answers left out, as they are of another wording or policy": len(logged) - len(own),
-        "Outcomes whose id is not in the log": sum(not uses[key] for key in outcomes),
-        "Outcomes left out, as several states share their id": sum(uses[k] > 1 for k in outcomes),
-        "Spot checks that lack an outcome, which may bias the rate": len(drawn) - checked.total,
+        "Answers left out, as they are of another wording or policy": len(logged) - len(answers),
+        "Outcomes whose id is not in the log": absent,
+        "Outcomes left out, as several states share their id": shared,
         "Outcomes of automated answers left out, as they are not spot checks": (
-            every.total - checked.total
+            settled - actions[Action.AUTOMATE].known.total
         ),
     }
-    notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
-    if any(option.max_miss for option in decision.options):
-        notes.append("This tests max_error. To test max_miss, certify on newly drawn cases.")
-    verdict, sentence = _conclude(Tally(checked.count, checked.total, bound), bool(automated))
-    drift = [_drift(evidence[key], items) for key, items in by_policy.items()]
-    return Audit(verdict=verdict, sentence=sentence, strata=strata, drift=drift, notes=notes)
+    return Audit(
+        policies=policies,
+        untested=untested,
+        actions=actions,
+        drift=[_drift(evidence[key], items) for key, items in certified.items()],
+        new_labels=Counter(it[0] for it in given.values() if not options[it]),
+        shared_ids=shared,
+        notes=[f"{what}: {count:,}." for what, count in counts.items() if count],
+    )
+
+
+def _evidence(folder: Path, name: str) -> dict[_Key, Evidence]:
+    """Different bounds may give the same policy, which then answers for the strictest of each."""
+    found: dict[_Key, Evidence] = {}
+    for item in read_evidence(folder, name)[0]:
+        key = item.terms.decision_version, item.policy.version
+        both = item.terms, found.get(key, item).terms
+        misses = sorted((pair for it in both for pair in it.max_miss.items()), reverse=True)
+        bounds = {"max_error": min(it.max_error for it in both), "max_miss": dict(misses)}
+        found[key] = replace(item, terms=item.terms.model_copy(update=bounds))
+    return found
 
 
 def _without_retries(log: Iterable[Logged]) -> list[Logged]:
-    """Keeps only the last answer to each id and prompt, since the caller acted on that one."""
-    ordered = sorted(log, key=lambda item: item.time)
-    return list({(item.id, item.prompt_sha256): item for item in ordered}.values())
+    """Keeps only the last answer to each id and prompt, since the caller acted on that one.
+
+    They are returned in order of time.
+    """
+    by_time = attrgetter("time")
+    last = {(item.id, item.prompt_sha256): item for item in sorted(log, key=by_time)}
+    return sorted(last.values(), key=by_time)
 
 
-def _overturned(answers: Sequence[Logged], outcomes: Mapping[str, str]) -> Rate:
-    wrong = [item.choice != outcomes[item.id] for item in answers if item.id in outcomes]
-    return Rate(sum(wrong), len(wrong))
+def _join(logged: Sequence[Logged], outcomes: Mapping[str, str]) -> tuple[dict[str, str], int, int]:
+    """Returns the labels that belong to one answer each, and how many have none or several."""
+    uses, labels = Counter(item.id for item in logged), defaultdict(set)
+    for id, label in outcomes.items():
+        if label:  # A data frame writes the id 12 as 12.0 if its column has an empty cell.
+            labels[id if uses[id] else id.removesuffix(".0")].add(label)
+    joined = {id: min(it) for id, it in labels.items() if uses[id] == len(it) == 1}
+    absent = sum(not uses[id] for id in labels)
+    return joined, absent, len(labels) - len(joined) - absent
 
 
-def _conclude(tally: Tally, any_automated: bool) -> tuple[Conclusion, str]:
-    if not any_automated:
-        return (
-            Conclusion.INCONCLUSIVE,
-            "No answer was automated, so there is no certificate to test.",
+def _test(
+    served: Mapping[_Key, Sequence[Logged]],
+    evidence: Mapping[_Key, Evidence],
+    outcomes: Mapping[str, str],
+    version: str,
+) -> list[PolicyAudit]:
+    checks = {
+        key: check_bounds(evidence[key].terms, items, outcomes)
+        for key, items in served.items()
+        if _with(Action.AUTOMATE, items)
+    }
+    tests = max(sum(it.can_fail for own in checks.values() for it in own), 1)
+
+    def replaced_at(key: _Key) -> datetime | None:
+        hardware = evidence[key].policy.hardware
+        rivals = (it for other, it in served.items() if evidence[other].policy.hardware == hardware)
+        return served[key][-1].time if any(_replaces(it, served[key]) for it in rivals) else None
+
+    return [
+        PolicyAudit(
+            evidence=evidence[key],
+            earlier_wording=key[0] != version,
+            automated=len(_with(Action.AUTOMATE, served[key])),
+            replaced_at=replaced_at(key),
+            checks=[(it, it.verdict(tests)) for it in own],
         )
-    counted = (
-        f"{tally.errors:,} of {tally.cases:,} checked automated answers were overturned, with "
-        f"max_error {percent(tally.bound)}"
-    )
-    if tally.refuted:
-        fix = "Label cases from today's traffic, and certify again."
-        return Conclusion.FAIL, f"The certificate no longer holds: {counted}. {fix}"
-    if tally.passes:
-        limit = f"With 95% confidence, the error is under {tally.upper_limit:.1%}."
-        return Conclusion.PASS, f"The certificate holds: {counted}. {limit}"
-    more = f"It takes at least {tally.cases_needed() - tally.cases:,} more spot checks."
-    return Conclusion.INCONCLUSIVE, f"Too few outcomes to tell: {counted}. {more}"
+        for key, own in checks.items()
+    ]
+
+
+def _replaces(new: Sequence[Logged], old: Sequence[Logged]) -> bool:
+    """Says whether most of `new` came after all of `old`. The two overlap while a release rolls."""
+    return new[(len(new) - 1) // 2].time > old[-1].time
+
+
+def _with(action: Action, answers: Sequence[Logged]) -> list[Logged]:
+    return [item for item in answers if item.action is action]
+
+
+def _stratum(answers: Sequence[Logged], outcomes: Mapping[str, str]) -> Stratum:
+    wrong = [item.choice != outcomes[item.id] for item in answers if item.id in outcomes]
+    return Stratum(len(answers), Rate(sum(wrong), len(wrong)), len(answers) - len(wrong))
 
 
 def _drift(evidence: Evidence, answers: Sequence[Logged]) -> Drift:

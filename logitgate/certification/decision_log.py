@@ -1,6 +1,7 @@
 """Reads a server's log, in files or in an endpoint's log group, and one decision's answers."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 from pydantic import AwareDatetime, Field, TypeAdapter
 
 from logitgate.aws.names import endpoint_log_group
+from logitgate.certification.probes import PROBES
 from logitgate.files.text import as_text, open_bytes
 from logitgate_adapter.decisions import Action
 from logitgate_adapter.telemetry import Variant
@@ -21,6 +23,8 @@ EXPORT = (
     "check the time span. A saved log has one JSON object on each line, as from "
     "aws logs tail LOG_GROUP --since 7d"
 )
+OWN_ID = re.compile("|".join([*(row["id"] for row in PROBES), "smoke-[0-9a-f]{32}"]))
+"""The ids of the rows that promote and smoke send. They are no traffic, and get no outcome."""
 
 
 class Logged(NamedTuple):
@@ -51,7 +55,9 @@ def answers(lines: Iterable[str], name: str) -> Iterator[Logged]:
             event = json.loads(json_part(line))
             is_served = event.get("variant", Variant.PRODUCTION) == Variant.PRODUCTION
             if is_served and (event.get("event"), event.get("name")) == ("decision", name):
-                yield adapter.validate_python([event.get(key) for key in Logged._fields])
+                answer = adapter.validate_python([event.get(key) for key in Logged._fields])
+                if not OWN_ID.fullmatch(answer.id):
+                    yield answer
 
 
 def file_lines(path: Path) -> Iterator[str]:

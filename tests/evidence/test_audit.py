@@ -1,14 +1,19 @@
 import gzip
 import json
+import re
 import time
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 from logitgate.certification.certify import certify
 from logitgate.certification.statistics.drift import count_shift, mix_shift, value_shift
+from logitgate.evidence.runs import Run, read_run, write_run
+from logitgate.evidence.store import read_evidence
 from logitgate.manifest import load_decision
+from logitgate.manifest.edit import apply_changes
 from logitgate_adapter.decider import Decider
 from logitgate_adapter.decisions import short_hash
 from logitgate_adapter.wire import NamedRow
@@ -73,7 +78,7 @@ def test_harder_traffic_drifts_and_breaks_the_certificate(traffic, audit):
 def test_another_mix_of_options_drifts_without_any_outcome(traffic, audit):
     status, found = audit([event for event, _ in traffic(600, options=OPTIONS[:2])], [])
     assert (status, found["overturn_rate"]) == (3, None)
-    assert "choices" in found["drift"][0]["drifted"] and "29 more spot" in found["sentence"]
+    assert "choices" in found["drift"][0]["drifted"] and "Add the outcomes" in found["sentence"]
 
 
 def test_outcomes_are_weighted_by_the_traffic_they_stand_for(traffic, audit):
@@ -134,6 +139,238 @@ def test_logs_are_read_as_tools_save_them(traffic, audit, run):
     assert json.loads(ran.stdout) == clean
 
 
+class Desk:
+    """A log and its outcomes, in which a test says how many answers are right, wrong or unknown."""
+
+    def __init__(self, folder, sample, audit):
+        self.folder, self.sample, self._audit = folder, sample, audit
+        self.events, self.outcomes, self._ids = [], [], count()
+        [self.evidence] = read_evidence(folder, "route")[0]
+
+    def policy(self, file, *, hardware="L4", threshold=None, **terms):
+        """Saves more evidence with other terms, and returns the fields of its answers."""
+        run = read_run(self.evidence.path)
+        header = run.header
+        threshold = threshold or header.policy.threshold
+        changes = {
+            "policy": replace(header.policy, hardware=hardware, threshold=threshold),
+            "origin": header.origin.model_copy(update={"hardware": hardware}),
+            "terms": header.terms.model_copy(update=terms),
+        }
+        path = self.evidence.path.with_stem(file)
+        write_run(path, Run(header.model_copy(update=changes), run.cases))
+        return {"policy_version": changes["policy"].version}
+
+    def answer(self, right=0, wrong=0, unknown=0, *, label="access", day=2, **fields):
+        """The model chooses billing, and each answer is an automated spot check."""
+        usual = {"choice": "billing", "action": "automate", "spot_check": True}
+        usual["time"] = f"2026-03-{day:02}T12:00:00+00:00"
+        for outcome in ["billing"] * right + [label] * wrong + [""] * unknown:
+            id = f"a{next(self._ids)}"
+            self.events.append(self.sample | usual | {"id": id, "prompt_sha256": id} | fields)
+            self.outcomes.append((self.events[-1]["id"], outcome))
+
+    def reword(self, *options):
+        listed = [it if isinstance(it, dict) else {"id": it} for it in options]
+        changes = {"options": [it | {"description": it["id"]} for it in listed]}
+        apply_changes(self.folder / "decisions/route.yaml", changes)
+
+    def audit(self, *flags):
+        return self._audit(self.events, self.outcomes, *flags)
+
+
+@pytest.fixture
+def desk(folder, traffic, audit):
+    [(sample, _)] = traffic(1)
+    return Desk(folder, sample, audit)
+
+
+def verdicts(found):
+    return [(it["bounds"][0]["bound"], it["verdict"]) for it in found["policies"]]
+
+
+def test_an_earlier_release_does_not_loosen_todays_bound(desk):
+    desk.answer(1, day=1, **desk.policy("old", threshold=0.3, max_error=0.25))
+    desk.answer(330, 70)
+    status, found = desk.audit()
+    assert (status, verdicts(found)) == (1, [(0.25, "inconclusive"), (0.1, "fail")])
+
+
+def test_an_earlier_release_is_not_held_to_todays_bound(desk):
+    desk.answer(330, 70, day=1, **desk.policy("old", threshold=0.3, max_error=0.25))
+    desk.answer(100)
+    status, found = desk.audit()
+    assert (status, verdicts(found)) == (0, [(0.25, "pass"), (0.1, "pass")])
+
+
+@pytest.mark.parametrize("file", ["a", "z"])
+def test_a_policy_that_two_bounds_gave_answers_for_the_stricter(desk, file):
+    desk.policy(file, max_error=0.25)
+    desk.answer(330, 70)
+    assert verdicts(desk.audit()[1]) == [(0.1, "fail")]
+
+
+@pytest.mark.parametrize(("right", "wrong", "status"), [(20, 10, 1), (1, 0, 3), (40, 0, 0)])
+def test_a_good_pool_does_not_vouch_for_another(desk, run, right, wrong, status):
+    desk.answer(right, wrong, day=1, **desk.policy("pool", hardware="A10G"))
+    desk.answer(1000)
+    code, found = desk.audit()
+    assert code == status and "on A10G" in found["sentence"]
+    text = run("audit", "route", "outcomes", "--log", "log").stdout
+    assert "on L4: pass: The certificate holds: 0 of 1,000" in text
+
+
+def test_pools_share_the_chance_of_a_wrong_fail(desk):
+    desk.answer(84, 16)  # At the bound, so many errors have a chance of 4%.
+    assert desk.audit()[0] == 1
+    desk.answer(1, **desk.policy("single", hardware="T4"))
+    assert desk.audit()[0] == 1
+    desk.answer(100, **desk.policy("pool", hardware="A10G"))
+    assert desk.audit()[0] == 3
+
+
+@pytest.mark.parametrize(
+    ("answers", "day", "status"),
+    [((0, 0, 1), 1, 0), ((1,), 3, 3), ((0, 0, 40), 1, 3), ((0, 9), 1, 1)],
+    ids=["a few answers", "the newest", "enough to test", "refuted"],
+)
+def test_only_a_replaced_policy_that_can_never_be_tested_is_passed_over(desk, answers, day, status):
+    desk.answer(*answers, day=day, **desk.policy("other", threshold=0.3))
+    desk.answer(100)
+    code, found = desk.audit()
+    assert code == status and ("too few to test" in found["sentence"]) == (status == 0)
+    if status and day == 1:
+        assert desk.audit(*re.search(r"--since \S+", found["sentence"])[0].split())[0] == 0
+
+
+@pytest.mark.parametrize(("day", "status"), [(1, 0), (2, 3), (3, 3)])
+def test_a_policy_in_use_whose_evidence_is_absent_prevents_a_pass(desk, day, status):
+    desk.answer(100)
+    desk.answer(0, 50, day=day, policy_version="absent")
+    code, found = desk.audit()
+    assert code == status and ("commit that is deployed" in found["sentence"]) == bool(status)
+
+
+@pytest.mark.parametrize("blank", [True, False])
+def test_no_verdict_or_figure_ignores_missing_outcomes(desk, run, blank):
+    desk.answer(160, 0, 40)
+    desk.outcomes = [it for it in desk.outcomes if blank or it[1]]
+    status, found = desk.audit()
+    rate = found["actions"]["automate"]["overturned"]
+    assert (status, found["overturn_rate"], found["overturn_range"]) == (3, None, [0, 0.2])
+    assert (rate["share"], rate["missing"]) == (None, 40) and rate["interval"][1] > 0.2
+    assert len(found["policies"][0]["bounds"][0]["missing_ids"]) == 40
+    text = run("audit", "route", "outcomes", "--log", "log").stdout
+    assert "0.0% to 20.0% (0 of 160, and 40 without an outcome; 0.0% to 26.2%)" in text
+    assert "spot checks that lack one, such as 'a160'" in text and "under" not in text
+
+
+def test_a_pass_that_survives_the_missing_outcomes_counts_them_in_its_limit(desk):
+    desk.answer(190, 0, 10)
+    status, found = desk.audit()
+    assert status == 0 and "under 8.3% even if" in found["sentence"]
+
+
+@pytest.mark.parametrize(("wrong", "status"), [(8, 3), (40, 1)])
+def test_a_fail_holds_whatever_the_missing_outcomes_are(desk, wrong, status):
+    desk.answer(0, wrong, 200 - wrong)
+    assert desk.audit()[0] == status
+
+
+def test_a_spot_check_whose_id_is_shared_has_no_outcome(desk):
+    desk.answer(100)
+    desk.answer(30, id="same")
+    status, found = desk.audit()
+    assert status == 3 and "give each row its own" in found["sentence"]
+
+
+def test_two_spellings_of_an_id_do_not_hide_an_overturn(desk):
+    desk.answer(0, 1, id="12")
+    desk.outcomes.append(("12.0", "billing"))
+    assert desk.audit()[1]["overturn_range"] == [0, 1]
+
+
+def test_the_rows_of_smoke_need_no_outcome(desk):
+    desk.answer(30)
+    desk.answer(unknown=1, id=f"smoke-{'0' * 32}")
+    assert desk.audit()[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("drawn", "others", "status", "census"),
+    [
+        ((10,), (780, 9, 1), 0, True),
+        ((10,), (700, 0, 90), 3, False),
+        ((40,), (0, 20, 740), 0, False),
+        ((40,), (0, 85, 675), 3, True),
+        ((40,), (0, 200, 560), 1, True),
+        ((20, 20), (0, 70, 690), 1, False),
+    ],
+    ids=["one gap", "many gaps", "few complaints", "over the bound", "far over", "both over"],
+)
+def test_all_automated_answers_are_tested_if_they_say_more(desk, drawn, others, status, census):
+    desk.answer(*drawn)
+    desk.answer(*others, spot_check=False)
+    code, found = desk.audit()
+    assert (code, found["policies"][0]["bounds"][0]["census"]) == (status, census)
+
+
+@pytest.mark.parametrize(
+    ("missed", "label", "unknown", "unchecked", "status"),
+    [
+        (0, "access", 0, 0, 0),
+        (30, "access", 0, 0, 1),
+        (0, "access", 30, 0, 3),
+        (30, "acess", 0, 0, 3),
+        (0, "access", 0, 3000, 3),
+    ],
+    ids=["caught", "missed", "unknown", "misspelt", "few are checked"],
+)
+def test_max_miss_is_tested_too(desk, missed, label, unknown, unchecked, status):
+    desk.policy(desk.evidence.path.stem, max_miss={"access": 0.1})
+    desk.answer(600, missed, unknown, label=label)
+    desk.answer(unknown=unchecked, spot_check=False)
+    desk.answer(0, 60, action="review", spot_check=False)
+    code, found = desk.audit()
+    assert code == status and "cases of access were missed" in found["sentence"]
+    assert found["policies"][0]["bounds"][0]["verdict"] == "pass"
+
+
+def test_a_new_label_overturns_and_is_listed_until_it_is_an_option(desk, run):
+    desk.answer(70, 29, label="crypto")
+    desk.answer(0, 1, label="\x1b[2Jodd")
+    status, found = desk.audit()
+    assert (status, found["new_labels"]) == (1, {"crypto": 29, "\x1b[2Jodd": 1})
+    text = run("audit", "route", "outcomes", "--log", "log").stdout
+    assert "overturned: 'crypto' (29), " in text and "\x1b" not in text
+    desk.reword(*OPTIONS, "crypto")
+    status, found = desk.audit()
+    assert (status, list(found["new_labels"])) == (1, ["\x1b[2Jodd"])
+    assert "of an earlier wording: 30 of 100" in found["sentence"]
+    desk.evidence.path.unlink()
+    assert desk.audit()[0] == 2
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["access", "shipping"], [{"id": "billing", "labels": ["access"]}, "shipping"]],
+    ids=["removed", "merged"],
+)
+def test_an_earlier_wording_is_judged_by_its_own_options(desk, options):
+    desk.answer(70, 30)
+    desk.reword(*options)
+    _, found = desk.audit()
+    assert (found["overturn_rate"], found["new_labels"]) == (0.3, {})
+
+
+@pytest.mark.parametrize(("label", "status"), [("acess", 1), ("refunds", 0)])
+def test_the_option_for_all_other_labels_takes_no_misspelling(desk, label, status):
+    file = desk.folder / "decisions/route.yaml"
+    file.write_text(file.read_text().replace("Charges", "Charges, labels: ['*']"))
+    desk.answer(70, 30, label=label)
+    assert desk.audit()[0] == status
+
+
 @pytest.mark.parametrize("kind", ["Endpoints", "InferenceComponents"])
 def test_an_endpoints_log_comes_from_cloudwatch(traffic, audit, run, aws, kind):
     events, outcomes = settled(list(traffic(90)))
@@ -152,7 +389,6 @@ def test_an_endpoints_log_comes_from_cloudwatch(traffic, audit, run, aws, kind):
 @pytest.mark.parametrize(
     ("outcomes", "flags", "message"),
     [
-        ([("r0", "acess")], [], "outcomes:2: the label 'acess' is not an option"),
         ([("r0", "none"), ("r0", "access")], [], "outcomes:3: line 2 gives this id another"),
         ([("", "none")], [], "outcomes:2: this has no id"),
         ([], ["--since", "2026-03-02"], "holds no answer of route"),

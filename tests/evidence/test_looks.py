@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from tests.support.persistent_user import false_certificates
 
 from logitgate.cases.case import state_hash
 from logitgate.cases.split import holds_out
@@ -16,7 +17,6 @@ from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import Run
 from logitgate.evidence.verdict import DELTA, Conclusion
 from logitgate.manifest import load_decision
-from tests.support.persistent_user import false_certificates
 from tests.support.scripted import DECISION, ScriptedScorer, write_decision
 from tests.support.word_counter import write_rows
 

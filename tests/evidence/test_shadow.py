@@ -160,6 +160,22 @@ def test_a_random_sample_of_outcomes_is_tested_alone_and_says_so(log, compare):
     assert "only if the outcomes were drawn at random" in found["sentence"]
 
 
+@pytest.mark.parametrize("flags", [[], ["--sampled"]])
+@pytest.mark.parametrize("label", ["", "biling"])
+def test_a_blank_or_new_label_settles_no_disagreement(log, compare, label, flags):
+    agreed, lost = log.ask(150), log.ask(30, theirs=WRONG)
+    status, found = compare(agreed + [(id, label, name) for id, _, name in lost], *flags)
+    assert (status, accuracy(found, "requests", "unsettled")) == (3, (180, 30))
+    assert len(found["notes"]) == sum("'biling' (30)" in it for it in found["notes"]) == bool(label)
+
+
+@pytest.mark.parametrize(("theirs", "ambiguous", "status"), [(RIGHT, 0, 0), (WRONG, 30, 3)])
+def test_repeated_ids_hide_no_disagreements(log, compare, theirs, ambiguous, status):
+    outcomes = log.ask(150) + log.ask(30, theirs=theirs, id="same")
+    code, found = compare(outcomes)
+    assert (code, accuracy(found, "ambiguous")) == (status, (ambiguous,))
+
+
 def test_a_few_complaints_do_not_fail_an_equal_shadow(log, compare):
     log.ask(200)
     log.ask(30, ours=WRONG)

@@ -8,8 +8,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from logitgate.cases.sets import decision_cases
 from logitgate.certification import kept
-from logitgate.certification.case_sets import decision_cases
 from logitgate.certification.certify import certify
 from logitgate.certification.journal import Journal, JournalEntry
 from logitgate.certification.learning.feature_cache import FeatureCache, Sensed

@@ -14,10 +14,10 @@ import pytest
 from logitgate.bulk.rows import BadRow, RowFile
 from logitgate.cases.labels import match_label
 from logitgate.cases.read import read_cases
-from logitgate.certification.outcomes import read_outcomes
+from logitgate.certification.outcomes import read_outcomes_by_decision
 from logitgate.errors import FileError, InputError
 from logitgate.files.columns import FileOptions
-from logitgate.manifest import Cases
+from logitgate.manifest import Cases, Decision
 
 TICKETS = [("7", "My parcel is late.", "post"), ("8", "I paid twice.", "money")]
 OPTIONS = ["post", "money"]
@@ -105,6 +105,11 @@ def states(path):
     return [it.problem.line if isinstance(it, BadRow) else it["state"] for it in rows(path)]
 
 
+def outcomes(path, **columns):
+    decision = Decision(version=1, question="?", options=FIELDS["options"], cases="cases.csv")
+    return read_outcomes_by_decision(path, {"route": decision}, **columns)["route"]
+
+
 def cases(path, **columns):
     found = read_cases(Cases(source=str(path), columns=columns), FIELDS)
     return [(it.row.id, it.row.state, it.label) for it in found.cases]
@@ -118,7 +123,7 @@ def test_an_export_reads_the_same_as_rows_as_cases_and_as_outcomes(saved, kind):
         lambda id, text, _: {"id": id, "name": "n", "state": text}
     )
     assert cases(path, state=state, label=label) == TICKETS
-    assert read_outcomes(path, OPTIONS, label_column=label) == {"7": "post", "8": "money"}
+    assert outcomes(path, label_column=label) == {"7": "post", "8": "money"}
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ import pytest
 
 from logitgate.bulk.rows import BadRow, RowFile
 from logitgate.cases.read import read_cases
-from logitgate.certification.outcomes import read_outcomes
+from logitgate.certification.outcomes import read_outcomes_by_decision
 from logitgate.errors import FileError, InputError
 from logitgate.files import tables
-from logitgate.manifest import Cases
+from logitgate.manifest import Cases, Decision
 
 TABLE = [("id", "state", "label"), ("a", "Où, donc?", "yes"), ("b", "{braces}", "no")]
 OBJECTS = [dict(zip(TABLE[0], row, strict=True)) for row in TABLE[1:]]
@@ -40,6 +40,11 @@ FILES = {
 }
 
 
+def outcomes(path, **columns):
+    decision = Decision(version=1, question="?", options=FIELDS["options"], cases="cases.csv")
+    return read_outcomes_by_decision(path, {"route": decision}, **columns)["route"]
+
+
 def cases(path):
     return [
         (it.row.id, it.row.state, it.label)
@@ -58,7 +63,7 @@ def test_the_content_says_what_a_file_is_whatever_its_name(tmp_path, name, kind,
     (path := tmp_path / name).write_bytes(pack(FILES[kind]))
     assert [(it["id"], it["state"]) for it in rows(path)] == [row[:2] for row in TABLE[1:]]
     assert cases(path) == TABLE[1:]
-    assert read_outcomes(path, ["yes", "no"]) == {"a": "yes", "b": "no"}
+    assert outcomes(path) == {"a": "yes", "b": "no"}
 
 
 def test_a_broken_first_line_does_not_turn_json_lines_into_a_table(tmp_path):
@@ -81,12 +86,12 @@ def test_a_json_row_keeps_its_keys_and_a_case_matches_them_in_any_letter_case(tm
 def test_an_export_that_failed_is_not_taken_for_one_without_outcomes(tmp_path, content):
     (path := tmp_path / "export").write_bytes(content)
     with pytest.raises(FileError):
-        read_outcomes(path, ["yes", "no"])
+        outcomes(path)
 
 
 def test_an_outcome_with_a_decision_key_is_not_taken_for_a_request(tmp_path):
     (path := tmp_path / "export").write_text('{"id": "a", "decision": "route", "label": "no"}')
-    assert read_outcomes(path, ["yes", "no"]) == {"a": "no"}
+    assert outcomes(path) == {"a": "no"}
 
 
 @pytest.mark.parametrize(("read", "content"), [(cases, LINES), (cases, TSV), (rows, TSV)])

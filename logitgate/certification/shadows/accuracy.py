@@ -30,6 +30,8 @@ class RequestKind(NamedTuple):
     agreed: bool = False
     lost: bool = False
     gained: bool = False
+    listed: bool = False
+    """Whether the file of outcomes has its id, even with a label that is blank or no option."""
 
 
 def count(kinds: Mapping[RequestKind, int], **wanted: bool) -> int:
@@ -65,12 +67,14 @@ class ShadowAccuracy:
     verdict: Conclusion
     margin: float
     sampled: bool
-    """Whether only the requests with an outcome were tested, as a random sample of all."""
+    """Whether only the requests in the file of outcomes were tested, as a random sample of all."""
     requests: int
     lost: int
     gained: int
     unsettled: int
     """The disagreements that lack an outcome."""
+    ambiguous: int
+    """The shadow's answers that may be disagreements, but whose ids are repeated."""
     unanswered: int
     p_pass: float
     p_fail: float
@@ -83,7 +87,7 @@ class ShadowAccuracy:
             Conclusion.FAIL: f"The shadow is worse than production by over {margin}",
             Conclusion.INCONCLUSIVE: f"These requests cannot tell if the shadow is {margin} worse",
         }[self.verdict]
-        which = "requests with an outcome" if self.sampled else "requests"
+        which = "sampled requests" if self.sampled else "requests"
         counted = f"of {self.requests:,} {which} it loses {self.lost:,} and gains {self.gained:,}"
         return " ".join(filter(None, [f"{finding}: {counted}.", self._caveat()]))
 
@@ -93,10 +97,20 @@ class ShadowAccuracy:
                 return "That holds only if the outcomes were drawn at random."
             unsettled = f"No outcome of the {self.unsettled:,} other disagreements can change that."
             return unsettled if self.unsettled else ""
+        if self.unsettled and self.sampled:
+            return (
+                f"Settle the {self.unsettled:,} disagreements in the sample whose label is blank "
+                "or no option. The file must list only the requests that were drawn."
+            )
         if self.unsettled:
             return (
                 f"Settle the {self.unsettled:,} disagreements that have no outcome, or pass "
                 "--sampled if the outcomes were drawn at random."
+            )
+        if self.ambiguous:
+            return (
+                f"The {self.ambiguous:,} answers to repeated ids count against it, so give each "
+                "row an id of its own."
             )
         if self.unanswered:
             return f"The {self.unanswered:,} that it left unanswered count against it."
@@ -104,25 +118,36 @@ class ShadowAccuracy:
 
 
 def judge_accuracy(
-    kinds: Mapping[RequestKind, int], copying: Copying, margin: float, *, sampled: bool = False
+    kinds: Mapping[RequestKind, int],
+    copying: Copying,
+    margin: float,
+    *,
+    ambiguous: int = 0,
+    sampled: bool = False,
 ) -> ShadowAccuracy:
     if not sampled:
-        return _test(kinds, copying.unanswered(kinds), margin, sampled=False)
-    known = {it: n for it, n in kinds.items() if it.known}
+        return _test(kinds, copying.unanswered(kinds), ambiguous, margin, sampled=False)
+    sample = {it: n for it, n in kinds.items() if it.known or it.listed}
     # Outcomes may have been sought only where the shadow answered, which would hide its gaps.
-    drawn = count(known, paired=True) / max(count(kinds, paired=True), 1)
-    unanswered = max(copying.unanswered(known), math.ceil(copying.unanswered(kinds) * drawn))
-    return _test(known, unanswered, margin, sampled=True)
+    drawn = count(sample, paired=True) / max(count(kinds, paired=True), 1)
+    unanswered = max(copying.unanswered(sample), math.ceil(copying.unanswered(kinds) * drawn))
+    return _test(sample, unanswered, math.ceil(ambiguous * drawn), margin, sampled=True)
 
 
 def _test(
-    kinds: Mapping[RequestKind, int], unanswered: int, margin: float, *, sampled: bool
+    kinds: Mapping[RequestKind, int],
+    unanswered: int,
+    ambiguous: int,
+    margin: float,
+    *,
+    sampled: bool,
 ) -> ShadowAccuracy:
     """An unanswered request may prevent a pass. It never causes a fail, as it may be load."""
     requests, lost, gained = (count(kinds, **{key: True}) for key in ("paired", "lost", "gained"))
     unsettled = _unsettled(kinds)
-    p_pass = p_value(requests + unanswered, lost + unsettled + unanswered, gained, -margin)
-    p_fail = p_value(requests, gained + unsettled, lost, margin)
+    cases, doubtful = requests + ambiguous, unsettled + ambiguous
+    p_pass = p_value(cases + unanswered, lost + doubtful + unanswered, gained, -margin)
+    p_fail = p_value(cases, gained + doubtful, lost, margin)
     return ShadowAccuracy(
         verdict=conclude(p_pass, p_fail),
         margin=margin,
@@ -131,6 +156,7 @@ def _test(
         lost=lost,
         gained=gained,
         unsettled=unsettled,
+        ambiguous=ambiguous,
         unanswered=unanswered,
         p_pass=p_pass,
         p_fail=p_fail,

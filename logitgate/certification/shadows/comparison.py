@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from logitgate.certification.outcomes import listed, option_of
 from logitgate.certification.shadows.accuracy import (
     Copying,
     RequestKind,
@@ -61,6 +63,8 @@ class SideBySide:
     advisory: bool = False
     unanswered: int = 0
     disagreements: list[Disagreement] = field(default_factory=list)
+    new_labels: Counter[str] = field(default_factory=Counter)
+    """The labels that are no option. They settle nothing, since they may be misspelt."""
     accuracy: ShadowAccuracy | None = None
 
     @property
@@ -81,15 +85,18 @@ class SideBySide:
         seconds = self.seconds[variant]
         return round(1000 * float(np.percentile(seconds, percentile)), 1) if seconds else None
 
-    def add(self, request: JoinedRequest, outcome: str | None) -> None:
+    def add(self, request: JoinedRequest, label: str | None, outcome: str | None) -> None:
+        """Counts a request, with its `label` in the file of outcomes and the option that means."""
         _, id, ours, theirs = request
-        known = outcome is not None
+        known, in_file = outcome is not None, label is not None
+        if label and not known:
+            self.new_labels[label] += 1
         if not theirs:
-            self.kinds[RequestKind(known)] += 1
+            self.kinds[RequestKind(known, listed=in_file)] += 1
             return
         agreed = ours.choice == theirs.choice
         lost, gained = (not agreed and it.choice == outcome for it in (ours, theirs))
-        self.kinds[RequestKind(known, True, agreed, lost, gained)] += 1
+        self.kinds[RequestKind(known, True, agreed, lost, gained, in_file)] += 1
         self.lacks_evidence |= not (theirs.has_policy or self.advisory)
         for variant, answer in ((Variant.PRODUCTION, ours), (Variant.SHADOW, theirs)):
             self.seconds[variant].append(answer.seconds)
@@ -163,7 +170,7 @@ def compare_shadow(
     *,
     sampled: bool = False,
 ) -> ShadowComparison:
-    """Compares the variants in a log. `outcomes` gives the right options, by decision and id.
+    """Compares the variants in a log. `outcomes` gives the labels, by decision and id.
 
     Without a `margin`, each decision is judged by its own `max_regression`. `sampled` says that
     the outcomes are of requests that were drawn at random.
@@ -186,9 +193,12 @@ def compare_shadow(
         it.unanswered = copying.unanswered(it.kinds)
         if outcomes is not None:
             own = target.decisions[name].max_regression
-            it.accuracy = judge_accuracy(it.kinds, copying, margin or own, sampled=sampled)
+            it.accuracy = judge_accuracy(
+                it.kinds, copying, margin or own, ambiguous=log.ambiguous[name], sampled=sampled
+            )
         overall.absorb(it)
-    given = sum(map(len, (outcomes or {}).values()))
+    given = sum(bool(label) for it in (outcomes or {}).values() for label in it.values())
+    given -= sum(it.new_labels.total() for it in decisions.values())
     log.left_out[LeftOut.OUTCOMES] = max(given - count(overall.kinds, known=True), 0)
     return ShadowComparison(
         endpoint=target.reference,
@@ -207,13 +217,16 @@ def _tally(
     target: Shadowed, log: JoinedLog, outcomes: Mapping[str, Mapping[str, str]]
 ) -> dict[str, SideBySide]:
     found = {name: SideBySide(advisory=it.advisory) for name, it in target.decisions.items()}
+    option = cache(lambda name, label: option_of(label, target.decisions[name]))
     for request in log.requests():
         if request.decision not in found:
             log.left_out[LeftOut.OTHER_DECISIONS] += 1
             continue
         labels = outcomes.get(request.decision, {})
         # A data frame writes the id 12 as 12.0 if its column has an empty cell.
-        found[request.decision].add(request, labels.get(request.id, labels.get(f"{request.id}.0")))
+        label = labels.get(request.id) or labels.get(f"{request.id}.0", labels.get(request.id))
+        outcome = option(request.decision, label) if label else None
+        found[request.decision].add(request, label, outcome)
     return {name: it for name, it in sorted(found.items()) if it.kinds}
 
 
@@ -244,6 +257,10 @@ def _notes(
                 f"The manifest has another release for the {variant} variant, {release.id}, whose "
                 "answers may differ."
             )
+    for name, it in decisions.items():
+        if it.new_labels:
+            labels = listed(it.new_labels)
+            yield f"Labels that are no option of {name}, and so settle nothing: {labels}."
     if idle := target.decisions.keys() - decisions.keys():
         yield f"Nothing is known of {', '.join(sorted(idle))}, which had no request to compare."
     if unproven := [name for name, it in decisions.items() if it.lacks_evidence]:

@@ -5,7 +5,6 @@ than a short one. Nothing of a caller's text is kept, even if the server logs it
 """
 
 import math
-import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -17,15 +16,13 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AwareDatetime, BaseModel, Field, PositiveInt, TypeAdapter
 
-from logitgate.certification.decision_log import EXPORT, json_part
-from logitgate.certification.probes import PROBES
+from logitgate.certification.decision_log import EXPORT, OWN_ID, json_part
 from logitgate.errors import InputError, LogitgateError
 from logitgate_adapter.decisions import Action
 from logitgate_adapter.telemetry import Variant
 
 COPY_SECONDS = 5
 """How much later than production the shadow may get a request."""
-_OWN_ID = re.compile("|".join([*(row["id"] for row in PROBES), "smoke-[0-9a-f]{32}"]))
 
 
 class LeftOut(StrEnum):
@@ -91,6 +88,8 @@ class JoinedLog:
     def __init__(self, database: sqlite3.Connection, lines: Iterable[str], since: datetime) -> None:
         self._database = database
         self.left_out: Counter[LeftOut] = Counter()
+        self.ambiguous: Counter[str] = Counter()
+        """For each decision, the shadow's answers to repeated ids that may be disagreements."""
         self._last: dict[tuple[Variant, str], tuple[float, LoggedModel]] = {}
         self._request_sizes: Counter[int] = Counter()
         database.execute(
@@ -130,11 +129,14 @@ class JoinedLog:
         """Yields each request that production answered, and adds the rest to `left_out`."""
         query = "SELECT * FROM answers WHERE arrived > ? ORDER BY name, id"
         for (name, id), rows in groupby(self._database.execute(query, (self._from,)), _key):
-            found, repeated, latest = {}, False, 0.0
+            found, repeated, latest, choices, copies = {}, False, 0.0, set(), 0
             for _, _, variant, arrived, *answer in rows:
                 repeated |= variant in found
                 found[variant], latest = VariantAnswer(*answer), max(latest, arrived)
+                choices.add(found[variant].choice)
+                copies += variant == Variant.SHADOW
             if repeated:
+                self.ambiguous[name] += copies if len(choices) > 1 else 0
                 self.left_out[LeftOut.REPEATED_IDS] += 1
             elif latest < self.start:
                 self.left_out[LeftOut.EARLIER] += 1
@@ -153,7 +155,7 @@ class JoinedLog:
             arrived, key = it.time.timestamp() - it.total_seconds, (it.variant, it.model.release)
             if key not in self._last or self._last[key][0] < arrived:
                 self._last[key] = arrived, it.model
-            if _OWN_ID.fullmatch(it.id):
+            if OWN_ID.fullmatch(it.id):
                 self.left_out[LeftOut.PROBES] += 1
             elif it.name is None:
                 self.left_out[LeftOut.UNNAMED] += 1
