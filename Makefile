@@ -26,7 +26,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test rehearse check setup setup-deploy lock schemas test-oldest gpu-check
 .PHONY: $(STORIES:%=rehearse-%) rehearse-rest rehearse-long plug-ins base-system
 .PHONY: accuracy bench bench-clients bench-embedding bench-evidence bench-learning bench-synthesis
-.PHONY: bench-sizing bench-strain
+.PHONY: bench-exports bench-sizing bench-strain
 
 demo: setup
 	@$(BIN)/python scripts/demo.py '$(MODEL)'
@@ -110,6 +110,9 @@ accuracy: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks.engine $(ARGS)
+
+bench-exports: setup
+	$(BIN)/python -m benchmarks.exports $(ARGS)
 
 bench-evidence: setup
 	$(BIN)/python -m benchmarks.evidence $(ARGS)

@@ -34,7 +34,7 @@ from tests.support.simulation import WORLDS, simulate
 RUNS = 4000
 SIZES = (100, 200, 500, 2000)
 MAX_GROWTH = 12
-MIN_COVERAGE = 0.85
+MIN_COVERAGE = 0.9
 OPTIONS = tuple("abcdef")
 TERMS = CertificationTerms(
     decision_version="", cases="", must_pass="", abstain=(), max_error=0.05, max_miss={}

@@ -16,8 +16,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tests.support.persistent_user import false_certificates
-
 from benchmarks.verdicts import Verdicts
 from logitgate.cases.case import state_hash
 from logitgate.cases.split import holds_out
@@ -31,7 +29,6 @@ from tests.support.onnx import OnnxMiniLm
 from tests.support.processes import LOGITGATE, ROOT, logitgate
 
 MODEL = "minilm-l6"
-USERS = 400
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ def new(folder: Path, rows: Sequence[Labelled], model: str = MODEL) -> Made:
 
 def banking(verdicts: Verdicts, folder: Path) -> None:
     made = new(folder, all_of_banking77())
-    _coverage(verdicts, "all of Banking77", made, 0.85)
+    _coverage(verdicts, "all of Banking77", made, 0.87)
     verdicts.check("new", f"{made.seconds:.0f} s", "under 180", met=made.seconds < 180)
     verdicts.check(
         "its memory", f"{made.megabytes:.0f} MB", "under 1000", met=made.megabytes < 1000
@@ -130,15 +127,6 @@ def agreement(verdicts: Verdicts, _: Path) -> None:
     verdicts.check("least cosine with ONNX", figure, "at least 0.998", met=min(cosines) >= 0.998)
 
 
-def looks(verdicts: Verdicts, _: Path) -> None:
-    for kind in ("prompted", "learned"):
-        share = false_certificates(USERS, learned=kind == "learned")
-        label, figure = f"false certificates in eight tries, {kind}", f"{share:.1%}  (of {USERS})"
-        verdicts.check(label, figure, "at most 5%", met=share <= 0.05)
-    uncounted = false_certificates(USERS, learned=False, counting=False)
-    print(f"    prompted, if looks were not counted: {uncounted:.1%}")
-
-
 def _coverage(verdicts: Verdicts, label: str, made: Made, target: float) -> None:
     report, baseline = made.report, made.report["tfidf"]
     figure = f"{report['coverage']:.1%}  (TF-IDF {baseline['coverage']:.1%})"
@@ -155,11 +143,11 @@ def _write(path: Path, rows: Sequence[Labelled]) -> Path:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (banking, fewer, prompted, agreement, looks, scale)}
+    parts = {part.__name__: part for part in (banking, fewer, prompted, agreement, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     chosen, verdicts = parser.parse_args().only or list(parts), Verdicts()
-    if set(chosen) != {"looks"} and not DATA.is_dir():
+    if not DATA.is_dir():
         parser.error(f"the public labelled data is not in {DATA}; see docs/performance.md")
     with tempfile.TemporaryDirectory() as folder:
         for name in chosen:

@@ -88,6 +88,8 @@ def without_boilerplate(shapes: Sequence[Shape], labels: Sequence[str]) -> list[
     }
 
     def stripped(shape: Shape) -> Shape:
+        if not stock or stock.isdisjoint(_passages(shape)):
+            return shape
         starts = [start for start, passage in enumerate(_passages(shape)) if passage in stock]
         covered = {start + step for start in starts for step in range(_PASSAGE_WORDS)}
         return tuple(word for place, word in enumerate(shape) if place not in covered)
@@ -131,10 +133,10 @@ def _alike_pairs(shapes: Sequence[Shape]) -> Iterator[tuple[float, int, int]]:
             candidates += others
         shared = Counter(candidates)
         del shared[number]
+        mine = set(own)
         for other, _ in shared.most_common(_COMPARISONS):
             # Most candidates share a chance phrase, which the keys show at a tenth of the cost.
-            fewest = min(len(own), len(keys[other]))
-            if 3 * len(set(own).intersection(keys[other])) < fewest:
+            if 3 * len(mine.intersection(keys[other])) < min(len(own), len(keys[other])):
                 continue
             if likeness := _likeness(grams(number), grams(other)):
                 yield likeness, number, other

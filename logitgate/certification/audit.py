@@ -14,7 +14,8 @@ from logitgate.certification.statistics.drift import Shift, mix_shift, value_shi
 from logitgate.certification.statistics.metrics import Rate
 from logitgate.certification.statistics.tally import fewest_cases
 from logitgate.errors import InputError
-from logitgate.evidence.runs import read_run
+from logitgate.evidence.bounds import DEFAULT_MAX_RARE_MISS, promised
+from logitgate.evidence.runs import CertificationTerms, read_run
 from logitgate.evidence.store import Evidence, read_evidence
 from logitgate.evidence.verdict import Conclusion
 from logitgate.manifest import Decision
@@ -210,9 +211,17 @@ def _evidence(folder: Path, name: str) -> dict[_Key, Evidence]:
         key = item.terms.decision_version, item.policy.version
         both = item.terms, found.get(key, item).terms
         misses = sorted((pair for it in both for pair in it.max_miss.items()), reverse=True)
-        bounds = {"max_error": min(it.max_error for it in both), "max_miss": dict(misses)}
+        bounds: dict[str, object] = {
+            "max_error": min(it.max_error for it in both),
+            "max_miss": dict(misses),
+        }
+        bounds["max_rare_miss"] = min(both, key=_rare_bound).max_rare_miss
         found[key] = replace(item, terms=item.terms.model_copy(update=bounds))
     return found
+
+
+def _rare_bound(terms: CertificationTerms) -> float:
+    return terms.max_rare_miss or DEFAULT_MAX_RARE_MISS
 
 
 def _without_retries(log: Iterable[Logged]) -> list[Logged]:
@@ -243,7 +252,7 @@ def _test(
     version: str,
 ) -> list[PolicyAudit]:
     checks = {
-        key: check_bounds(evidence[key].terms, items, outcomes)
+        key: check_bounds(promised(evidence[key].header, evidence[key].terms), items, outcomes)
         for key, items in served.items()
         if _with(Action.AUTOMATE, items)
     }

@@ -21,7 +21,7 @@ from logitgate.certification.statistics.threshold import (
     Split,
     Trial,
 )
-from logitgate.evidence.bounds import late_change, own_limits, rare_limit
+from logitgate.evidence.bounds import late_change, promised
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored
 from logitgate.evidence.taught import taught
@@ -114,11 +114,10 @@ def assess(
         )
         anything, separable = _prompted_policy(header, fit, stored_temperature)
     drawn = [case for case in fit if not case.example]
-    rare = facts and rare_limit(terms, header.option_ids, (it.label for it in (*drawn, *held)))
     search = Search(
         split_of(drawn, anything, abstain),
         split_of(held, anything, abstain),
-        [*own_limits(terms), *([rare] if rare else [])],
+        promised(header, terms),
         own=split_of([case for case in run.cases if case.own_sample], anything, abstain),
         delta=delta_of(header.look.number) if header.look else DELTA,
         candidates=LEARNED_CANDIDATES if head else CANDIDATES,

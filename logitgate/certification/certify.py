@@ -45,6 +45,8 @@ from logitgate_adapter.decisions import short_hash
 from logitgate_adapter.head import Head
 from logitgate_build.progress import Progress, silent
 
+_UNKNOWN = Machines()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Certification:
@@ -137,8 +139,8 @@ def certify(
     folder: Path,
     name: str,
     decision: Decision,
-    machines: Machines,
     *,
+    machines: Machines = _UNKNOWN,
     concurrency: int = 1,
     flip_cases: int = 0,
     cases: CaseSet | None = None,

@@ -1,5 +1,6 @@
 """Adds to a scored run what its files of cases show, so that the gate can do without them."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ def with_facts(run: Run, scored: Sequence[Case], cases: CaseSet, added: Collecti
     known = {*added, *(case.label for case in cases.examples)}
     known -= {case.label for case in cases.cases if not case.must_pass}
     facts = SampleFacts(
+        labels=dict(sorted(Counter(case.label for case in cases.drawn).items())),
         profile=profile,
         newest=window_dates(cases.drawn),
         unsampled=tuple(option for option in run.header.option_ids if option in known),

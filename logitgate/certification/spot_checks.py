@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from logitgate.certification.decision_log import Logged
 from logitgate.certification.statistics.tally import Tally
-from logitgate.evidence.runs import CertificationTerms
+from logitgate.evidence.bounds import Limit
 from logitgate.evidence.verdict import DELTA, Conclusion
 from logitgate_adapter.decisions import Action
 
@@ -23,9 +23,7 @@ NO_OPTION = ""
 class BoundCheck:
     """The outcomes that bear on one bound."""
 
-    option: str | None
-    """The option whose `max_miss` this is, or None for `max_error`."""
-    bound: float
+    limit: Limit
     census: bool
     """Whether all automated answers are tested, and not only the spot checks."""
     errors: int
@@ -34,6 +32,10 @@ class BoundCheck:
     """The ids of the tested answers that lack an outcome, and may be errors."""
     possible: int
     """The most cases that there can be, once every outcome is known."""
+
+    @property
+    def bound(self) -> float:
+        return self.limit.bound
 
     @property
     def worst(self) -> Tally:
@@ -65,13 +67,12 @@ class BoundCheck:
 
 
 def check_bounds(
-    terms: CertificationTerms, answers: Sequence[Logged], outcomes: Mapping[str, str]
+    limits: Sequence[Limit], answers: Sequence[Logged], outcomes: Mapping[str, str]
 ) -> list[BoundCheck]:
-    """Returns the check of `max_error` and then those of `max_miss`. Some answer is automated."""
-    bounds = [(None, terms.max_error), *terms.max_miss.items()]
+    """Returns the check of each limit. Some answer must be automated."""
     return [
-        _choose(*(_count(answers, outcomes, option, bound, census=it) for it in (False, True)))
-        for option, bound in bounds
+        _choose(*(_count(answers, outcomes, limit, census=it) for it in (False, True)))
+        for limit in limits
     ]
 
 
@@ -94,30 +95,30 @@ def _choose(drawn: BoundCheck, every: BoundCheck) -> BoundCheck:
 def _count(
     answers: Sequence[Logged],
     outcomes: Mapping[str, str],
-    option: str | None,
-    bound: float,
+    limit: Limit,
     *,
     census: bool,
 ) -> BoundCheck:
-    if option is not None:  # A label that is no option may be this one, misspelt.
+    if options := limit.options:  # A label that is no option may be one of these, misspelt.
         outcomes = {id: label for id, label in outcomes.items() if label != NO_OPTION}
     automated = [it for it in answers if it.action is Action.AUTOMATE]
     tested = [it for it in automated if census or it.spot_check]
     unknown = [it for it in tested if it.id not in outcomes]
-    cases = [it for it in tested if it.id in outcomes and option in (None, outcomes[it.id])]
+    cases = [
+        it for it in tested if it.id in outcomes and (not options or outcomes[it.id] in options)
+    ]
     known, possible = len(cases), len(cases) + len(unknown)
-    if option is not None:
+    if options:
         # An answer that a person saw is no miss. Those count at the rate of the automated ones.
         seen = [outcomes.get(it.id) for it in answers if it.action is not Action.AUTOMATE]
-        known += seen.count(option) * len(tested) // len(automated)
-        caught = seen.count(option) + seen.count(None)
+        known += (caught := sum(it in options for it in seen)) * len(tested) // len(automated)
+        caught += seen.count(None)
         possible += math.ceil(caught * len(tested) / len(automated))
     return BoundCheck(
-        option=option,
-        bound=bound,
+        limit=limit,
         census=census,
         errors=sum(it.choice != outcomes[it.id] for it in cases),
         known=known,
-        missing=[it.id for it in unknown if it.choice != option],
+        missing=[it.id for it in unknown if (it.choice,) != options],
         possible=possible,
     )

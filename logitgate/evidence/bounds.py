@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from logitgate.cases.split import WINDOWS
 from logitgate.errors import listed
-from logitgate.evidence.runs import CertificationTerms, Scored
+from logitgate.evidence.runs import CertificationTerms, RunHeader, Scored
 from logitgate.evidence.verdict import DELTA, percent
 from logitgate_adapter.decisions import DecisionPolicy, Reason
 
@@ -47,17 +47,25 @@ class LateChange(NamedTuple):
     """The share of errors in the older rows."""
 
 
-def own_limits(terms: CertificationTerms) -> list[Limit]:
-    """Returns `max_error`, which is always the first limit, and each option's `max_miss`."""
+def limits_of(
+    terms: CertificationTerms, option_ids: Sequence[str], labels: Mapping[str, int]
+) -> list[Limit]:
+    """Returns every bound, with `max_error` first. `labels` counts each option's drawn rows."""
     misses = (Limit("max_miss", bound, (option,)) for option, bound in terms.max_miss.items())
-    return [Limit("max_error", terms.max_error), *misses]
+    rare = rare_limit(terms, option_ids, labels)
+    return [Limit("max_error", terms.max_error), *misses, *([rare] if rare else [])]
+
+
+def promised(header: RunHeader, terms: CertificationTerms) -> list[Limit]:
+    """Returns the bounds of a run. Evidence in formats 1 and 2 has none on rare options."""
+    return limits_of(terms, header.option_ids, header.facts.labels if header.facts else {})
 
 
 def rare_limit(
-    terms: CertificationTerms, option_ids: Sequence[str], labels: Iterable[str]
+    terms: CertificationTerms, option_ids: Sequence[str], labels: Mapping[str, int]
 ) -> Limit | None:
     """Returns the bound that the rarer options share, if these labels or the terms call for one."""
-    counts = Counter(label for label in labels if label not in terms.abstain)
+    counts = Counter({label: n for label, n in labels.items() if label not in terms.abstain})
     if not counts or terms.max_rare_miss == 1:
         return None
     commonest = max(option_ids, key=counts.__getitem__)

@@ -3,13 +3,14 @@
 Those formats took every row to be distinct, independent and timeless, and bounded no rare option.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from logitgate.cases.sets import decision_cases
 from logitgate.errors import InputError
-from logitgate.evidence.bounds import late_change, own_limits, rare_limit
+from logitgate.evidence.bounds import late_change, promised, rare_limit
 from logitgate.evidence.heads import read_head
 from logitgate.evidence.runs import RunHeader, Scored, read_run
 from logitgate.evidence.taught import HASH_DIGITS, taught
@@ -39,7 +40,7 @@ def _flaw(folder: Path, name: str, decision: Decision, path: Path, header: RunHe
     except InputError:
         return None  # The gate reports the damage.
     scored += [case for case in taught(head, header.option_ids) if not case.example] if head else []
-    if rare := rare_limit(header.terms, header.option_ids, (case.label for case in scored)):
+    if rare := rare_limit(header.terms, header.option_ids, Counter(case.label for case in scored)):
         return f"the decision is lopsided, and nothing bounded its misses of {rare.options[0]}"
     if not decision.cases or decision.cases.remote:
         return None
@@ -63,6 +64,6 @@ def _flaw_in_cases(
         return f"it ignored that {related:,} rows share a ticket or nearly a text with another"
     recency = {case.hash[:HASH_DIGITS]: case.recency for case in drawn}
     dated = [replace(case, recency=recency.get(case.hash[:HASH_DIGITS], 0)) for case in scored]
-    if late_change(dated, header.policy, header.terms.abstain, own_limits(header.terms)):
+    if late_change(dated, header.policy, header.terms.abstain, promised(header, header.terms)):
         return f'the newest rows, by the column "{cases.time_column}", refute its bound'
     return None

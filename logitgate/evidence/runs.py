@@ -96,6 +96,8 @@ class CertificationTerms(_Record):
 class SampleFacts(_Record):
     """What the files of cases showed that their scores do not."""
 
+    labels: dict[str, int]
+    """How many drawn rows each option has, on both sides of the split."""
     profile: TextProfile | None = None
     newest: tuple[str, ...] = ()
     """The day on which each window of newest rows starts, from the widest. See `cases.split`."""

@@ -136,7 +136,7 @@ def certify_each_pool(
                 folder,
                 name,
                 manifest.decisions[name],
-                Machines(instance_type=pool.instance_type),
+                machines=Machines(instance_type=pool.instance_type),
                 concurrency=concurrency,
                 cases=cases[name],
                 progress=progress,

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 
 from logitgate.certification.statistics.forecast import NOTHING, Exam, forecast
-from logitgate.certification.statistics.threshold import NEVER, Split, find_threshold
+from logitgate.certification.statistics.threshold import NEVER, WORTH_A_LOOK, Search, Split
+from logitgate.evidence.bounds import Limit
 
 
-def exam(held_out, max_error=0.1, **keys):
-    usual = {"own_samples": {}, "max_miss": {}, "min_coverage": 0, "delta": 0.04, "candidates": 20}
-    return Exam(held_out=held_out, max_error=max_error, **usual | keys)
+def exam(held_out, max_error=0.1, max_miss=None, **keys):
+    usual = {"own_samples": {}, "min_coverage": 0, "delta": 0.04, "candidates": 20}
+    misses = [Limit("max_miss", bound, (option,)) for option, bound in (max_miss or {}).items()]
+    return Exam(held_out=held_out, limits=[Limit("max_error", max_error), *misses], **usual | keys)
 
 
 def flawless(count, rare=0):
@@ -29,9 +31,10 @@ def simulate(fit, held_out, runs):
     for _ in range(runs):
         skill = random.uniform(0.05, 1.2), random.uniform(0, 0.05)
         known, held = draw(fit, *skill), draw(held_out, *skill)
-        trial = find_threshold(known, held, terms.max_error, {}, delta=terms.delta)
+        search = Search(known, held, terms.limits, delta=terms.delta)
+        passes = (trial := search.best()).passes and search.chance() >= WORTH_A_LOOK
         forecasts.append(forecast(known, terms, draws=100))
-        shares.append(trial.automated.cases / held_out if trial.passes else 0)
+        shares.append(trial.automated.cases / held_out if passes else 0)
     return forecasts, np.array(shares)
 
 

@@ -8,6 +8,7 @@ import pytest
 from logitgate.certification.certify import certify
 from logitgate.certification.gate import gate
 from logitgate.certification.probes import expected_probes
+from logitgate.certification.scoring import Machines
 from logitgate.errors import LogitgateError
 from logitgate.evidence.runs import Run, read_run, write_run
 from logitgate.manifest import load_manifest
@@ -28,7 +29,9 @@ def certified(folder, pool="ml.g6.xlarge", skill=5, **identity):
     fingerprint = release_of(manifest, "live", "gpu").fingerprint("")
     identity = {"fingerprint": fingerprint, "hardware": POOLS.get(pool, "M3"), **identity}
     scorer = ScriptedScorer(skill, **identity)
-    return certify(scorer, folder, "route", manifest.decisions["route"], instance_type=pool)
+    return certify(
+        scorer, folder, "route", manifest.decisions["route"], machines=Machines(instance_type=pool)
+    )
 
 
 def certify_pools(folder, skill=5):

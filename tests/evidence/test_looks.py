@@ -4,15 +4,16 @@ import json
 
 import numpy as np
 import pytest
-from tests.support.persistent_user import false_certificates
 
 from logitgate.cases.case import state_hash
 from logitgate.cases.split import holds_out
 from logitgate.certification.certificate import assess
 from logitgate.certification.certify import certification_of, certify
 from logitgate.certification.report.findings import of_certification
-from logitgate.certification.statistics.threshold import Split, find_threshold
+from logitgate.certification.scoring import Machines
+from logitgate.certification.statistics.threshold import Search, Split
 from logitgate.errors import FileError
+from logitgate.evidence.bounds import Limit
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import Run
 from logitgate.evidence.verdict import DELTA, Conclusion
@@ -30,7 +31,13 @@ cases: route.csv
 
 
 def certified(folder, scorer, pool=None):
-    found = certify(scorer, folder, "route", load_decision(folder, "route"), instance_type=pool)
+    found = certify(
+        scorer,
+        folder,
+        "route",
+        load_decision(folder, "route"),
+        machines=Machines(instance_type=pool),
+    )
     found.save(folder)
     return found
 
@@ -52,7 +59,7 @@ def test_eight_tries_forge_a_certificate_unless_they_share_the_risk():
                 Split(*(column[start : start + size * number] for column in cases))
                 for start, size in ((0, 100), (800, 200))
             )
-            if find_threshold(fit, held, 0.05, {}, delta=delta_for(number)).passes:
+            if Search(fit, held, [Limit("max_error", 0.05)], delta=delta_for(number)).best().passes:
                 return True
         return False
 
@@ -60,10 +67,6 @@ def test_eight_tries_forge_a_certificate_unless_they_share_the_risk():
         sum(forged(n, it) for n in range(300)) / 300 for it in (delta_of, lambda _: DELTA)
     )
     assert shared <= 0.05 < each
-
-
-def test_a_user_who_keeps_learning_from_noisy_labels_gets_no_certificate():
-    assert false_certificates(1, learned=True) == 0
 
 
 def test_looks_count_up_until_a_pass_and_pools_and_reruns_share_one(folder):

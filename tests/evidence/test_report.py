@@ -64,8 +64,8 @@ def test_a_certificates_report_shows_what_was_measured(show, folder):
     order = ["#verdict", "#reliability", "#risk", "#confusion", "#mistakes"]
     assert order == sorted(order, key=lambda selector: top_left(page, selector))
     counts = page.locator("#confusion tbody td:not(:last-child)").all_inner_texts()
-    assert sum(map(int, counts)) == len(certificate.held_out)
-    assert sum(map(int, counts[::5])) == sum(case.right for case in certificate.held_out)
+    assert sum(map(int, counts)) == len(certificate.shown)
+    assert sum(map(int, counts[::5])) == sum(case.right for case in certificate.shown)
     dot, frame = page.locator("#risk circle"), page.locator("#risk .guide").bounding_box()
     box = dot.bounding_box()
     across = (box["x"] + box["width"] / 2 - frame["x"]) / frame["width"]

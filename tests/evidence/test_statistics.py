@@ -11,13 +11,9 @@ from logitgate.certification.comparison import compare
 from logitgate.certification.statistics.calibration import fit_temperature
 from logitgate.certification.statistics.metrics import Rate, measure, reliability, risk_curve
 from logitgate.certification.statistics.noninferiority import p_value, tango_score
-from logitgate.certification.statistics.threshold import (
-    NEVER,
-    Split,
-    Tally,
-    fewest_cases,
-    find_threshold,
-)
+from logitgate.certification.statistics.tally import Tally, fewest_cases
+from logitgate.certification.statistics.threshold import NEVER, Search, Split
+from logitgate.evidence.bounds import Limit
 from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity, Throughput
 from tests.support.simulation import simulate
 
@@ -25,6 +21,11 @@ from tests.support.simulation import simulate
 def scored(logits, label, number=0):
     ids = tuple("abc"[: len(logits) or 2])
     return Scored(hash=f"{number:032x}", label=ids[label], option_ids=ids, logits=tuple(logits))
+
+
+def find_threshold(fit, held, max_error, max_miss):
+    misses = [Limit("max_miss", bound, (option,)) for option, bound in max_miss.items()]
+    return Search(fit, held, [Limit("max_error", max_error), *misses]).best()
 
 
 def part(*groups, label="a"):

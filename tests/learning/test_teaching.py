@@ -53,7 +53,8 @@ def counter(manifests):
 def test_the_fit_is_the_minimum_of_the_penalised_loss():
     draw = np.random.default_rng(0)
     inputs, offsets = (draw.normal(size=(200, width)).astype(np.float32) for width in (5, 3))
-    lessons = Lessons(inputs, offsets, (inputs[:, :3] + draw.normal(size=(200, 3))).argmax(axis=1))
+    labels = (inputs[:, :3] + draw.normal(size=(200, 3))).argmax(axis=1)
+    lessons = Lessons(inputs, offsets, labels, np.arange(200))
     weights = fit(lessons, 2)
     surplus = softmax(lessons.logits(weights), axis=1) - np.eye(3)[lessons.labels]
     slope = np.column_stack([inputs, np.ones(200)]).T @ surplus + 2 * weights
@@ -66,7 +67,7 @@ def test_a_head_passes_the_gate_and_its_evidence_holds_no_logits_text_or_feature
     found = counter.certify()
     lines = found.save(manifests).read_text().splitlines()[1:]
     assert found.verdict is Conclusion.PASS and found.certificate.coverage > 0.9
-    assert len(lines) == sum(map(is_held, ROWS)) == 360 - found.certificate.fit
+    assert len(lines) == sum(map(is_held, ROWS)) == 360 - len(found.certificate.fit_cases)
     assert {*json.loads(lines[0])} == {"hash", "label", "chosen", "confidence", "familiarity"}
     assert gated(manifests) == (["pass"], "")
 
@@ -144,8 +145,8 @@ def test_examples_teach_and_never_certify(manifests):
     write_rows(manifests / "decisions/more.csv", ROWS[12:], ("state", "outcome"))
     found = WordCounter(manifests).certify()
     assert found.verdict is Conclusion.INCONCLUSIVE
-    assert all(case.right for case in found.certificate.held_out)
-    assert 348 < found.certificate.fit == 360 - len(found.certificate.held_out)
+    assert all(case.right for case in found.certificate.shown)
+    assert 348 < len(found.certificate.fit_cases) == 360 - len(found.certificate.shown)
 
 
 def test_the_gate_catches_a_head_that_saw_held_out_cases(counter, manifests, monkeypatch):
@@ -202,7 +203,7 @@ def test_a_prompted_model_gets_a_head_only_if_that_beats_its_letters(
     apply_changes(manifests / "environments/live.yaml", model)
     found = WordCounter(manifests, letters=letters).certify()
     assert bool(found.head.arrays["weights"].any()) == has_head == bool(found.head.info.penalty)
-    assert np.mean([case.right for case in found.certificate.held_out]) > 0.9
+    assert np.mean([case.right for case in found.certificate.shown]) > 0.9
 
 
 def agreeing(count):

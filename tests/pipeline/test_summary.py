@@ -15,6 +15,7 @@ from logitgate import releases
 from logitgate.aws.cdk import stack_templates
 from logitgate.certification import cases
 from logitgate.certification.certify import certify
+from logitgate.certification.scoring import Machines
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.pipeline.diff import diff_json, summary_markdown
@@ -62,7 +63,11 @@ def certify_on(manifests, endpoint, name, skill, scorer=ScriptedScorer):
     fingerprint = releases.release_without_decisions(manifest, entry).fingerprint("")
     target = scorer(skill, fingerprint=fingerprint, hardware=entry.runtime)
     found = certify(
-        target, manifests, name, manifest.decisions[name], instance_type=entry.instances[0]
+        target,
+        manifests,
+        name,
+        manifest.decisions[name],
+        machines=Machines(instance_type=entry.instances[0]),
     )
     found.save(manifests)
     return found

@@ -55,7 +55,7 @@ class Project:
     def add_door(self):
         """Adds a decision whose every case is right for a model that picks the first option."""
         (folder := self.manifests / "decisions").mkdir()
-        options = "[{id: open, description: Open}, {id: shut, description: Shut}]"
+        options = "[{id: open, description: Open}, {id: shut, description: Shut, abstain: true}]"
         keys = f"version: 1\nquestion: Door?\noptions: {options}\ncases: door.csv\nmax_error: 0.1\n"
         (folder / "door.yaml").write_text(keys)
         cases = "".join(f"d{n},open\n" for n in range(120))

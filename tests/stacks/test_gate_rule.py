@@ -3,6 +3,7 @@
 import pytest
 
 from logitgate.certification.certify import certify
+from logitgate.certification.scoring import Machines
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_of
@@ -38,6 +39,8 @@ def test_only_passing_evidence_for_every_pool_lifts_the_rule(synth, manifests, s
     manifest = load_manifest(manifests)
     scorer = ScriptedScorer(skill, fingerprint=release_of(manifest, "dev", "cpu").fingerprint(""))
     decision = manifest.decisions["route"]
-    certify(scorer, manifests, "route", decision, instance_type="ml.c6i.2xlarge").save(manifests)
+    certify(
+        scorer, manifests, "route", decision, machines=Machines(instance_type="ml.c6i.2xlarge")
+    ).save(manifests)
     apply_changes(manifests / "environments/dev.yaml", {"gate": "true", "endpoints": {"cpu": edit}})
     assert (not broken_rules(synth(manifests).templates["dev/Endpoints"], {})) is open_

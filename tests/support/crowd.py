@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from logitgate.certification.certify import certify
+from logitgate.certification.scoring import Machines
 from logitgate.manifest import load_manifest
 from logitgate.releases import release_without_decisions
 from tests.support.processes import ROOT
@@ -48,4 +49,4 @@ def certify_crowd(folder: Path, skill=5):
     fingerprint = release_without_decisions(manifest, entry).fingerprint("")
     for name, decision in manifest.decisions.items():
         scorer = ScriptedScorer(skill, fingerprint=fingerprint, hardware="x86-avx512")
-        certify(scorer, folder, name, decision, instance_type=POOL).save(folder)
+        certify(scorer, folder, name, decision, machines=Machines(instance_type=POOL)).save(folder)

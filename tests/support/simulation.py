@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainc
 
-from logitgate.certification.statistics.threshold import Split, find_threshold
+from logitgate.certification.statistics.threshold import Search, Split
+from logitgate.evidence.bounds import Limit
 
 MAX_ERROR = 0.05
+_LIMITS = [Limit("max_error", MAX_ERROR)]
 _A, _B = 0.3, 1.4
 """A case's doubt, which is 1 less its confidence, is half of a draw from this beta distribution."""
 
@@ -37,7 +39,7 @@ def simulate(world: str, held_out: int, runs: int) -> Simulated:
 
     false, covered = 0, 0.0
     for _ in range(runs):
-        if (step := find_threshold(draw(held_out // 2), draw(held_out), MAX_ERROR, {})).passes:
+        if (step := Search(draw(held_out // 2), draw(held_out), _LIMITS).best()).passes:
             limit = min(1, 2 * (1 - step.threshold))
             coverage = float(betainc(_A, _B, limit))
             mean_doubt = 0.5 * _A / (_A + _B) * float(betainc(_A + 1, _B, limit)) / coverage

@@ -3,10 +3,12 @@
 import csv
 import json
 import random
+import string
 
 import numpy as np
 
 from logitgate.certification.certify import certify
+from logitgate.certification.scoring import Machines
 from logitgate.client.transports import Reply
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
@@ -36,13 +38,19 @@ _FILLER = [
 ]
 
 
+def own_word(number):
+    """A long word that makes a text unlike every other, so that it is in a group of its own."""
+    return "".join(random.Random(f"word {number}").choices(string.ascii_lowercase, k=30))
+
+
 def labelled(count, labels=LABELS, *, start=0, clues=3):
     """Rows of a text and its label. The text holds `clues` words that only its label has."""
     rows = []
     for number in range(start, start + count):
         draw, label = random.Random(number), labels[number % len(labels)]
         words = [f"{label}{draw.choice('abc')}" for _ in range(clues)] + draw.choices(_FILLER, k=8)
-        rows.append((" ".join(draw.sample(words, len(words))), label))
+        words = [*draw.sample(words, len(words)), own_word(number)]
+        rows.append((" ".join(words), label))
     return rows
 
 
@@ -96,7 +104,8 @@ class WordCounter:
         return Reply.of({"features": list(map(self._features, rows)), **identity})
 
     def features_of(self, state):
-        places = [random.Random(word).randrange(_WIDTH) for word in str(state).split()]
+        words = [word for word in str(state).split() if len(word) < 30] or [state]
+        places = [random.Random(word).randrange(_WIDTH) for word in words]
         return to_features(np.bincount(places, minlength=_WIDTH))
 
     def _features(self, row):
@@ -109,7 +118,14 @@ class WordCounter:
 
     def certify(self, pool=POOL, **options):
         decision = load_manifest(self.manifests).decisions["intent"]
-        return certify(self, self.manifests, "intent", decision, instance_type=pool, **options)
+        return certify(
+            self,
+            self.manifests,
+            "intent",
+            decision,
+            machines=Machines(instance_type=pool),
+            **options,
+        )
 
     def close(self):
         pass

@@ -12,7 +12,7 @@ from logitgate.cases.split import holds_out
 from logitgate.certification.statistics.forecast import Exam
 from logitgate.certification.statistics.threshold import CANDIDATES, LEARNED_CANDIDATES
 from logitgate.errors import InputError
-from logitgate.evidence.bounds import design_effect, own_limits, rare_limit
+from logitgate.evidence.bounds import design_effect, limits_of
 from logitgate.evidence.looks import Looks, delta_of
 from logitgate.evidence.store import terms_of
 from logitgate.manifest import Decision
@@ -51,7 +51,7 @@ def plan_for(folder: Path, name: str, decision: Decision, cases: CaseSet) -> Pla
         raise InputError(f"every case of {name} is held out", "add more labelled cases")
     look = Looks.at(folder, name, {case.hash for case in held}).look("", terms).number
     aside = {case.hash for case in (*held, *own)}
-    rare = rare_limit(terms, [it.id for it in decision.options], (it.label for it in cases.drawn))
+    labels = Counter(case.label for case in cases.drawn)
     return Plan(
         folder=folder,
         name=name,
@@ -64,7 +64,7 @@ def plan_for(folder: Path, name: str, decision: Decision, cases: CaseSet) -> Pla
             held_out=len(held),
             own_samples=Counter(case.label for case in own),
             design_effect=design_effect(case.group_id for case in cases.drawn),
-            limits=[*own_limits(terms), *([rare] if rare else [])],
+            limits=limits_of(terms, [it.id for it in decision.options], labels),
             min_coverage=decision.min_coverage,
             delta=delta_of(look),
             candidates=LEARNED_CANDIDATES if learned else CANDIDATES,

@@ -31,7 +31,7 @@ from logitgate.certification.statistics.threshold import (
     Search,
     Split,
 )
-from logitgate.evidence.bounds import own_limits
+from logitgate.evidence.bounds import Limit
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import CertificationTerms
 from logitgate.evidence.taught import taught
@@ -127,7 +127,7 @@ def _baseline(course: Course, held_out: Sequence[Case], terms: CertificationTerm
     trial = Search(
         _related(known, list(compress(course.cases, scored))),
         _related(part, held_out),
-        own_limits(terms)[:1],
+        [Limit("max_error", terms.max_error)],
         delta=delta_of(1),
         candidates=LEARNED_CANDIDATES,
     ).best()

@@ -73,7 +73,8 @@ def _policy_fields(policy: PolicyAudit) -> dict[str, Any]:
         "verdict": policy.verdict,
         "sentence": _finding(policy),
         "bounds": [
-            {key: getattr(it, key) for key in ("option", "bound", "census", "errors", "known")}
+            it.limit._asdict()
+            | {key: getattr(it, key) for key in ("census", "errors", "known")}
             | {"missing_ids": it.missing, "verdict": verdict}
             for it, verdict in policy.checks
         ],
@@ -144,9 +145,9 @@ def _finding(policy: PolicyAudit, *, named: bool = False) -> str:
 def _counted(it: BoundCheck) -> str:
     share, bound = f"{it.errors:,} of {it.known:,} checked", percent(it.bound)
     missing = f", and {len(it.missing):,} more lack an outcome" if it.missing else ""
-    if it.option is None:
+    if not it.limit.options:
         return f"{share} automated answers were overturned, with max_error {bound}{missing}"
-    return f"{share} cases of {it.option} were missed, with max_miss {bound}{missing}"
+    return f"{share} {it.limit.cases} were missed, with {it.limit}{missing}"
 
 
 def _to_supply(it: BoundCheck) -> list[str]:
@@ -156,7 +157,7 @@ def _to_supply(it: BoundCheck) -> list[str]:
         ids = ", ".join(map(quoted, it.missing[:_IDS_SHOWN]))
         steps.append(f"Add the outcomes of the {which} that lack one, such as {ids}.")
     if not it.best.passes:
-        kind = "spot checks" if it.option is None else f"checked cases of {it.option}"
+        kind = f"checked {it.limit.cases}" if it.limit.options else "spot checks"
         steps.append(f"It takes at least {it.best.cases_needed() - it.possible:,} more {kind}.")
     elif not it.missing:
         steps.append("Add the outcomes of the other answers, such as those that went to review.")

@@ -143,7 +143,7 @@ def certify(
             manifests,
             name,
             decision,
-            machines,
+            machines=machines,
             concurrency=concurrency,
             flip_cases=flip_cases,
             cases=cases,

@@ -51,7 +51,6 @@ def new(
     from logitgate.certification.certify import certify
     from logitgate.certification.draft import draft
     from logitgate.certification.report.findings import of_certification
-    from logitgate.certification.scoring import Machines
     from logitgate.cli.evidence.output import Output
     from logitgate.cli.targets import CommandTarget
     from logitgate.manifest import Cases, Columns, load_decision, load_model
@@ -94,7 +93,6 @@ def new(
                 manifests,
                 name,
                 decision,
-                Machines(),
                 cases=cases,
                 progress=progress,
                 with_study=True,
