@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitgate.cases.split import WINDOWS
 from logitgate.certification.statistics.tally import Tally, fewest_cases
 from logitgate.certification.statistics.threshold import Search, Trial, chance_to_pass
 from logitgate.errors import listed
@@ -115,9 +114,8 @@ class Judge:
         taken = ", ".join(f"{label} is taken for {choice} ({n:,})" for (label, choice), n in pairs)
         counted = _count(change.limit, Tally(len(change.wrong), change.cases, change.limit.bound))
         return (
-            f"the traffic or its labels changed. In the newest {percent(WINDOWS[change.window])} "
-            f"of the rows, from {since} on, {counted}. There, {taken}. Certify on a sample of the "
-            "traffic since the change."
+            f"the traffic or its labels changed. In the newest rows, from {since} on, {counted}. "
+            f"There, {taken}. Certify on a sample of the traffic since the change."
         )
 
     def _refuted(self) -> Outcome | None:
@@ -128,7 +126,7 @@ class Judge:
             doubt = "finds the state unfamiliar" if self._learned else _LOW_MASS
             return _fail(
                 f"in every {where} case, the model abstains, fails, cannot read the state, picks "
-                f"an untested option or {doubt}."
+                f"an untested option, {doubt} or is less confident than {step.threshold:.3f}."
             )
         counts = [
             (it, _count(it, tally, where)) for it, tally in step.tallies.items() if tally.refuted
@@ -149,10 +147,15 @@ class Judge:
         if look and self.opened:  # This look is spent, so the next test is stricter.
             search = replace(search, delta=delta_of(look.number + 1))
         growth = {limit: _growth(search, limit) for limit in search.limits}
+        limit = search.limits[0]
         if short := shortfalls(self.search):
             limit, test = next(iter(short.items()))
             what = limit.cases if limit.options else "answers to automate"
             cause = f"{limit} takes {test.fewest:,} held-out {what}, not {test.cases:,}"
+        elif (
+            not self.opened and (test := search.expected(search.thresholds[-1])[limit]).allowed < 0
+        ):
+            cause = f"{limit} takes {test.fewest:,} held-out answers to automate, not about {test.cases:,}"
         else:
             failing = [it for it, tally in self.step.tallies.items() if not tally.passes]
             limit = failing[0] if self.opened else max(growth, key=growth.__getitem__)

@@ -332,8 +332,19 @@ def test_max_miss_is_tested_too(desk, missed, label, unknown, unchecked, status)
     desk.answer(unknown=unchecked, spot_check=False)
     desk.answer(0, 60, action="review", spot_check=False)
     code, found = desk.audit()
-    assert code == status and "cases of access were missed" in found["sentence"]
+    assert code == status and "access cases were missed" in found["sentence"]
     assert found["policies"][0]["bounds"][0]["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(("missed", "status"), [(0, 0), (30, 1)])
+def test_the_rare_options_shared_bound_is_tested_too(desk, missed, status):
+    desk.policy(desk.evidence.path.stem, max_rare_miss=0.1)
+    desk.answer(600, missed, label="access")
+    desk.answer(0, 60, action="review", spot_check=False)
+    code, found = desk.audit()
+    error, rare = found["policies"][0]["bounds"]
+    assert (code, error["verdict"]) == (status, "pass")
+    assert (rare["key"], rare["errors"]) == ("max_rare_miss", missed)
 
 
 def test_a_new_label_overturns_and_is_listed_until_it_is_an_option(desk, run):

@@ -87,9 +87,7 @@ def test_a_workbook_gives_its_one_sheet_of_cases(read, tmp_path):
             CLEAN + "d,y,biling\n",
             "cases:6: the label 'biling' is not an option; the nearest is 'bi",
         ),
-        (CLEAN + "d,y,\n", "cases:6: this has no label"),
-        (CLEAN + "d, ,1\n", "cases:6: this has no state"),
-        (CLEAN + "d,x,billing\n", "cases:6: this repeats line 5, but with the label"),
+        ("state,label\nx,\n,1\n", "holds no cases"),
         (CLEAN + "d,Hello, you,1\n", "cases:6: this has 4 cells"),
         (CLEAN + 'd,"open,1\ne,z,1\n', "cases:6: a quote is not closed"),
         ("text,label\nx,1\n", "no column \"state\" .the header has 'text', 'label'"),
@@ -120,18 +118,16 @@ def test_a_long_state_is_read_whole(read):
     assert len(read("state,label\n" + "x" * 200_000 + ",1\n").cases[0].row.state) == 200_000
 
 
-def test_a_repeated_state_counts_once(read):
-    found = read(CLEAN + "d,Two  lines,None\n")
-    assert (rows(found), found.repeats) == (ROWS, 1)
+def test_repeats_and_conflicts_are_kept_and_blanks_are_counted(read):
+    more = [("d", "Two  lines", "None"), ("e", "x", "billing")]
+    found = read(CLEAN + "d,Two  lines,None\ne,x,billing\nf,y,\ng, ,1\n")
+    assert rows(found) == ROWS + more
+    assert (found.repeats, found.conflicts, found.blanks) == (2, 1, 2)
 
 
-def test_a_group_counts_once_whatever_the_order_of_its_rows(read):
-    lines = ["one,1,kim", "two,None,kim", "three,1,kim", "four,1,", "five,1,"]
-    kept = [
-        {case.row.state for case in read(content, columns={"group": "who"}).cases}
-        for content in ("\n".join(["state,label,who", *order]) for order in (lines, lines[::-1]))
-    ]
-    assert kept[0] == kept[1] > {"four", "five"} and len(kept[0]) == 3
+def test_a_status_is_not_taken_for_a_state_whose_labels_disagree(read):
+    with pytest.raises(InputError, match=r"Every state in .* is 'open'"):
+        read("state,label\nopen,1\nopen,None\n", FIELDS | {"layout": "state-first"})
 
 
 def test_a_semif_row_gives_its_label_as_a_position(read):

@@ -176,7 +176,7 @@ def test_kept_scores_are_dropped_if_the_target_no_longer_repeats_them(here, choo
         (CASES, "", 0, 1, "No model is forecast to meet"),
         (CASES, "min_coverage: 95%", 9, 1, "min_coverage 95%"),
         (CASES, "must_pass: [{state: billing, label: access}]", 9, 1, "gets must_pass[1] wrong"),
-        (30, "", 9, 3, "max_error 10% takes 31 held-out cases"),
+        (44, "", 9, 3, "max_error 10% takes 31 held-out cases"),
         (CASES, "", 2.5, 3, "risk a look with: logitgate certify route --model qwen3.5-2b"),
     ],
 )

@@ -160,21 +160,16 @@ def test_evidence_has_no_text_and_the_same_bytes_in_any_order_of_scoring(ask, fo
     assert evidence(folder).read_bytes() == first
 
 
-def test_repeating_and_shuffling_cases_changes_no_result(ask, folder):
-    write_decision(folder, 40)
-    first = ask(ScriptedScorer(9), "certify", "route", "--json")
-    cases = read_run(evidence(folder)).cases
+def test_shuffling_cases_and_their_repeats_changes_no_result(ask, folder):
+    write_decision(folder, 200)
     header, *lines = (path := folder / "decisions/route.csv").read_text().splitlines()
-    path.write_text("\n".join([header, *random.Random(0).sample(lines * 10, 400)]))
-    again = ask(ScriptedScorer(9), "certify", "route", "--json")
-    assert (first.returncode, again.returncode) == (3, 3) and read_run(
-        evidence(folder)
-    ).cases == cases
-    found = json.loads(again.stdout)
-    assert (found["repeats"], found["threshold"]) == (360, None)
-    assert f"needs at least {found['labels_needed']} more labelled cases" in found["sentence"]
-    write_decision(folder, 40 + 2 * found["labels_needed"])
-    assert ask(ScriptedScorer(9), "certify", "route").returncode == 0
+    lines, results = lines + lines[:9] * 3 + lines[:1] * 20, []
+    for seed in range(2):
+        path.write_text("\n".join([header, *random.Random(seed).sample(lines, len(lines))]))
+        assert ask(ScriptedScorer(9), "certify", "route").returncode == 0
+        run = read_run(evidence(folder))
+        results.append((run.cases, run.header.policy, run.header.look))
+    assert results[0] == results[1] and len(results[0][0]) == 247
 
 
 def test_only_accept_and_only_a_pass_replace_the_baseline(ask, folder):

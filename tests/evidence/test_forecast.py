@@ -51,7 +51,7 @@ def test_the_range_and_the_chance_hold(fit, held_out):
 
 def test_the_forecast_is_for_the_size_of_the_held_out_part():
     assert forecast(flawless(100), exam(30), 20) == NOTHING
-    assert forecast(flawless(100), exam(300), 20).share == 1
+    assert forecast(flawless(100), exam(300), 20).share == pytest.approx(0.98, abs=0.01)
 
 
 def test_a_few_flawless_cases_promise_little():

@@ -121,7 +121,8 @@ def lower_threshold(path):
 
 def count_twice(path):
     run = read_run(path)
-    write_run(path, Run(run.header, [*run.cases, run.cases[0]]))
+    twice = [replace(run.cases[0], frequent=False, group=group) for group in ("a1", "b2")]
+    write_run(path, Run(run.header, [*run.cases, *twice]))
 
 
 @pytest.mark.parametrize(
@@ -131,7 +132,7 @@ def count_twice(path):
         (count_twice, "holds a case twice"),
         (lambda path: path.write_bytes(path.read_bytes()[:-300]), "edited, added or lost"),
         (lambda path: path.write_text("<<<<<<< HEAD\n" + path.read_text()), "not a saved run"),
-        (lambda path: edit(path, '"version": 2', '"version": 9'), "needs a newer logitgate"),
+        (lambda path: edit(path, '"version": 3', '"version": 9'), "needs a newer logitgate"),
     ],
 )
 def test_damaged_evidence_is_inconsistent(folder, damage, cause):

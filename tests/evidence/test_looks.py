@@ -1,49 +1,41 @@
-"""A certificate stays true when its own advice is followed, and says where it is weak."""
-
-import json
+"""A certificate stays true when its own advice is followed."""
 
 import numpy as np
 import pytest
 
 from logitgate.cases.case import state_hash
 from logitgate.cases.split import holds_out
-from logitgate.certification.certificate import assess
-from logitgate.certification.certify import certification_of, certify
+from logitgate.certification.certify import certify
+from logitgate.certification.report.figures import as_json
 from logitgate.certification.report.findings import of_certification
 from logitgate.certification.scoring import Machines
 from logitgate.certification.statistics.threshold import Search, Split
 from logitgate.errors import FileError
 from logitgate.evidence.bounds import Limit
 from logitgate.evidence.looks import delta_of
-from logitgate.evidence.runs import Run
 from logitgate.evidence.verdict import DELTA, Conclusion
 from logitgate.manifest import load_decision
-from tests.support.scripted import DECISION, ScriptedScorer, write_decision
+from tests.support.scripted import DECISION, OPTIONS, ScriptedScorer, write_decision
 from tests.support.word_counter import write_rows
 
-GUARD = """\
-question: Allow it?
-options:
-  - {id: allow, description: Harmless}
-  - {id: deny, description: Dangerous%s}
-cases: route.csv
-"""
+
+class Unlucky(ScriptedScorer):
+    """It is right on the fitting cases, and says billing to all that are held out."""
+
+    def result(self, row):
+        if holds_out(state_hash(row["state"]), learned=False):
+            row = row | {"state": f"billing {row['state']}"}
+        return super().result(row)
 
 
-def certified(folder, scorer, pool=None):
+def certified(folder, scorer, pool=None, name="route", **keys):
+    decision = load_decision(folder, name).model_copy(update=keys)
+    machines = Machines(instance_type=pool)
     found = certify(
-        scorer,
-        folder,
-        "route",
-        load_decision(folder, "route"),
-        machines=Machines(instance_type=pool),
+        scorer, folder, name, decision, machines=machines, rescore=isinstance(scorer, Unlucky)
     )
     found.save(folder)
     return found
-
-
-def word(number):
-    return "".join(chr(97 + int(digit)) for digit in str(number))
 
 
 def test_all_looks_together_risk_five_percent():
@@ -70,55 +62,49 @@ def test_eight_tries_forge_a_certificate_unless_they_share_the_risk():
 
 
 def test_looks_count_up_until_a_pass_and_pools_and_reruns_share_one(folder):
-    def look(cases, skill, pool=None):
+    def look(cases, scorer, pool=None):
         write_decision(folder, cases)
-        return certified(folder, ScriptedScorer(skill), pool).run.header.look.number
+        return certified(folder, scorer, pool).run.header.look.number
 
-    assert [look(20, 0), look(24, 0)] == [1, 1]  # These are too few to pass, and so are free.
-    assert [look(120, 0), look(120, 0), look(120, 0, "ml.g5.xlarge")] == [1, 1, 1]
-    assert [look(124, 0), look(120, 0), look(400, 9), look(404, 9)] == [2, 1, 3, 1]
-    assert [look(404, 0, "ml.g5.xlarge"), look(408, 9)] == [1, 2]
+    bad, good = Unlucky(9), ScriptedScorer(9)
+    assert [look(120, bad), look(120, bad), look(120, bad, "ml.g5.xlarge")] == [1, 1, 1]
+    assert [look(160, bad), look(120, bad), look(400, good), look(404, good)] == [2, 1, 3, 1]
+    assert [look(404, ScriptedScorer(0), "ml.g5.xlarge"), look(408, good)] == [1, 2]
 
 
 def test_a_pass_at_a_looser_bound_does_not_end_the_count_of_a_stricter_one(folder):
     def look(cases, bound):
         write_decision(folder, cases)
-        decision = load_decision(folder, "route").model_copy(update={"max_error": bound})
-        (found := certify(ScriptedScorer(2), folder, "route", decision)).save(folder)
+        found = certified(folder, Unlucky(9), max_error=bound)
         return found.run.header.look.number, found.verdict is Conclusion.PASS
 
-    assert [look(600, 0.02), look(600, 0.5)] == [(1, False), (1, True)]
-    assert [look(604, 0.5), look(604, 0.02), look(608, 0.02)] == [(1, True), (2, False), (3, False)]
+    assert [look(600, 0.05), look(600, 0.9)] == [(1, False), (1, True)]
+    assert [look(604, 0.9), look(604, 0.05), look(608, 0.05)] == [(1, True), (2, False), (3, False)]
 
 
-def test_a_free_look_advises_the_same_whatever_its_held_out_errors(folder):
-    (folder / "decisions/route.yaml").write_text(GUARD % ", max_miss: 5%, cases: rare.csv")
-    write_rows(
-        folder / "decisions/rare.csv", [(f"deny x{word(n)}",) for n in range(20)], ("state",)
-    )
-    sentences = set()
-    for wrong in (0, 9):
-        rows = [(f"{'deny' if n < wrong else 'allow'} {word(n)}", "allow") for n in range(150)]
-        write_rows(folder / "decisions/route.csv", [*rows, ("deny", "deny"), ("deny b!", "deny")])
-        sentences.add(certified(folder, ScriptedScorer(9)).sentence)
-    [sentence] = sentences
-    assert "max_miss 5% takes 63 held-out deny cases" in sentence
-    assert not list(folder.glob("evidence/route/looks.json"))
-
-
-def test_certifying_evidence_of_format_1_again_keeps_its_verdict(folder):
-    (folder / "decisions/route.yaml").write_text(GUARD % "")
-    texts = [f"allow {word(number)}" for number in range(200)]
-    held, fit = (
-        [it for it in texts if holds_out(state_hash(it), learned=False) == part] for part in (1, 0)
-    )
-    write_rows(folder / "decisions/route.csv", [(it, "allow") for it in held[:60] + fit[:30]])
-    found = certified(folder, ScriptedScorer(9))
-    assert found.verdict is Conclusion.INCONCLUSIVE  # 60 cases pass at a risk of 5%, and not of 4%.
-    decision, terms = load_decision(folder, "route"), found.run.header.terms
-    path = certification_of(found.run, decision, terms, None, None).save(folder)
-    assert json.loads(path.read_text().splitlines()[0])["version"] == 1
-    assert certified(folder, ScriptedScorer(9)).verdict is Conclusion.PASS
+@pytest.mark.parametrize(("cases", "skill", "verdict"), [(44, 9, 3), (120, 0, 1), (120, 1.6, 3)])
+def test_a_hopeless_try_spends_no_look_and_shows_no_held_out_case(folder, cases, skill, verdict):
+    shown = []
+    for relabelled in (False, True):
+        write_decision(folder, cases)
+        _, *rows = (
+            line.split(",")[1:]
+            for line in (folder / "decisions/route.csv").read_text().splitlines()
+        )
+        held = [row for row in rows if holds_out(state_hash(row[0]), learned=False)]
+        for row, label in zip(
+            held, [it[1] for it in held[:: -1 if relabelled else 1]], strict=True
+        ):
+            row[1] = label
+        write_rows(folder / "decisions/route.csv", rows)
+        report = as_json(of_certification(certified(folder, ScriptedScorer(skill))))
+        shown.append(
+            {key: report[key] for key in ("sentence", "accuracy", "automated", "options", "nll")}
+        )
+        assert (report["verdict"].exit_status, report["opened"]) == (verdict, False)
+    assert shown[0] == shown[1] and not list(folder.glob("evidence/route/looks.json"))
+    write_decision(folder, 400)
+    assert certified(folder, ScriptedScorer(9)).run.header.look.number == 1
 
 
 def test_a_later_look_needs_more_evidence(folder):
@@ -127,27 +113,50 @@ def test_a_later_look_needs_more_evidence(folder):
         certify(ScriptedScorer(9), folder, "route", load_decision(folder, "route")).verdict
         == "pass"
     )
-    write_decision(folder, 80)
-    certified(folder, ScriptedScorer(0))
+    write_decision(folder, 120)
+    certified(folder, Unlucky(9))
     write_decision(folder, 76)
     found = certified(folder, ScriptedScorer(9))
     assert found.verdict is Conclusion.INCONCLUSIVE
     assert "This is look 2" in " ".join(of_certification(found).notes)
 
 
-def test_four_wrong_of_seven_is_a_fail_but_format_1_keeps_its_verdict(folder):
-    (folder / "decisions/route.yaml").write_text(GUARD % "")
-    texts = [f"allow {word(number)}" for number in range(40)]
-    held, fit = (
-        [it for it in texts if holds_out(state_hash(it), learned=False) == part] for part in (1, 0)
+def copy_decision(folder, name, rows):
+    (folder / f"decisions/{name}.yaml").write_text(DECISION.replace("route.csv", f"{name}.csv"))
+    write_rows(
+        folder / f"decisions/{name}.csv",
+        [(f"{it} ticket {n}", it) for n in rows for it in [OPTIONS[n % 4]]],
     )
-    labels = ["deny"] * 4 + ["allow"] * 6
-    write_rows(folder / "decisions/route.csv", zip(held[:7] + fit[:3], labels, strict=True))
-    found = certified(folder, ScriptedScorer(9))
-    assert found.verdict is Conclusion.FAIL and "4 of 7" in found.sentence
-    assert "Try learn: true" in found.sentence
-    earlier = Run(found.run.header.model_copy(update={"look": None}), found.run.cases)
-    assert assess(earlier, found.run.header.terms).verdict is Conclusion.INCONCLUSIVE
+
+
+def test_looks_follow_the_held_out_cases_to_another_name(folder):
+    write_decision(folder, 200)
+    certified(folder, Unlucky(9))
+    for name, rows in {"more": range(800), "fewer": range(120), "apart": range(500, 900)}.items():
+        copy_decision(folder, name, rows)
+    looks = {
+        name: certify(
+            ScriptedScorer(9), folder, name, load_decision(folder, name)
+        ).run.header.look.number
+        for name in ("more", "fewer", "apart")
+    }
+    assert looks == {"more": 2, "fewer": 2, "apart": 1}
+    assert certified(folder, ScriptedScorer(9), name="more").verdict is Conclusion.PASS
+    copy_decision(folder, "more", range(900))
+    assert certified(folder, ScriptedScorer(9), name="more").run.header.look.number == 1
+
+
+@pytest.mark.parametrize("unopened_since", [False, True])
+def test_deleting_the_file_of_looks_does_not_start_the_count_again(folder, unopened_since):
+    for cases in (200, 240):
+        write_decision(folder, cases)
+        certified(folder, Unlucky(9))
+    if unopened_since:
+        write_decision(folder, 260)
+        assert not certified(folder, ScriptedScorer(0)).certificate.opened
+    (folder / "evidence/route/looks.json").unlink()
+    write_decision(folder, 400)
+    assert certified(folder, ScriptedScorer(9)).run.header.look.number == 3
 
 
 def test_more_cases_rescore_only_the_new_ones_from_the_evidence_alone(folder):
@@ -161,47 +170,6 @@ def test_more_cases_rescore_only_the_new_ones_from_the_evidence_alone(folder):
     certify(scorer, folder, "route", load_decision(folder, "route"), rescore=True).save(folder)
     assert path.read_bytes() == reused and len(scorer.rows) == 16 + 3 + 130
     assert certified(folder, ScriptedScorer(4)).reused == 0
-
-
-@pytest.mark.parametrize(
-    ("rows", "remedy"),
-    [
-        ([(f"allow {word(n)}", "allow", "one") for n in range(150)], "cases.columns.group"),
-        ([(f"allow ticket A-{n}", "allow", n) for n in range(150)], "only 1 different texts"),
-        ([(f"allow {word(n)}", "allow" if n % 200 else "deny", n) for n in range(600)], "max_miss"),
-    ],
-)
-def test_a_certificate_that_says_little_passes_with_a_warning(folder, rows, remedy):
-    (folder / "decisions/route.yaml").write_text(GUARD % "")
-    write_rows(folder / "decisions/route.csv", rows, ("state", "label", "group"))
-    found = certified(folder, ScriptedScorer(9))
-    first, second = of_certification(found).warnings
-    assert found.verdict is Conclusion.PASS and remedy in first and "abstain: true" in second
-
-
-@pytest.mark.parametrize(
-    ("own", "missed", "verdict", "sentence"),
-    [
-        (63, 0, "pass", "at most 5% of deny cases are missed"),
-        (50, 0, "inconclusive", "at least 13 more cases in the sample of deny"),
-        (63, 9, "fail", "of 63 held-out deny cases are missed"),
-    ],
-)
-def test_a_rare_options_own_sample_counts_toward_its_max_miss_alone(
-    folder, run, own, missed, verdict, sentence
-):
-    (folder / "decisions/route.yaml").write_text(GUARD % ", max_miss: 5%, cases: rare.csv")
-    write_rows(folder / "decisions/route.csv", [(f"allow {word(n)}", "allow") for n in range(150)])
-    texts = [(f"{'allow' if n < missed else 'deny'} x{word(n)}",) for n in range(own)]
-    write_rows(folder / "decisions/rare.csv", texts, ("state",))
-    found = certified(folder, ScriptedScorer(9))
-    assert (found.verdict, len(found.run.sample)) == (verdict, 150) and sentence in found.sentence
-    assert json.loads(run("certify", "route", "--json").stdout)["pools"][0]["verdict"] == verdict
-    write_rows(folder / "decisions/rare.csv", [("hello", "allow")])
-    with pytest.raises(
-        FileError, match=r"rare\.csv:2: this is labelled allow, in a sample of deny"
-    ):
-        certified(folder, ScriptedScorer(9))
 
 
 def test_labels_fold_a_files_other_labels_into_an_option(folder):

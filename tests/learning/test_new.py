@@ -47,6 +47,46 @@ def test_an_export_becomes_a_decision_with_the_lines_that_serve_it(run, manifest
     ]
 
 
+def test_an_untidy_export_is_taken_in_one_go(run, manifests, tmp_path):
+    rows = [(*row, f"T-{n // 2}", f"{n + 1}.03.2026") for n, row in enumerate(ROWS)]
+    rows += [(ROWS[0][0], "access", "", ""), ("", "spam", "", ""), ("No label", "", "", "")]
+    write_rows(tmp_path / "x.csv", rows, ("Message", "Team", "Ticket #", "Created at"))
+    ran = run("new", "team", "x.csv", "--max-miss", "Access=20%")
+    assert ran.returncode == 3
+    assert (
+        'by the column "Ticket #" and by their text, and dated by the column "Created at"'
+        in ran.stdout
+    )
+    for line in ("is blank: 2.", "count each time: 1.", "counts as error: 1."):
+        assert line in ran.stdout
+    options = load_decision(manifests, "team").options
+    assert {it.id: it.max_miss for it in options} == {
+        "access": 0.2,
+        "billing": None,
+        "shipping": None,
+    }
+
+
+def test_a_frequent_state_is_learned_and_a_state_of_another_form_is_reviewed(
+    run, manifests, tmp_path
+):
+    with (ROOT / "manifests/decisions/route-ticket.csv").open(encoding="utf-8") as file:
+        rows = [(row["state"], row["label"]) for row in csv.DictReader(file)]
+    alert = "Nightly check: the invoice and refund export did not finish."
+    write_rows(tmp_path / "x.csv", rows + [(alert, "technical")] * 150)
+    assert run("new", "team", "x.csv", "--max-error", "15%").returncode == 0
+    page = '<body style="margin:0; font-size:9pt;"><p class="a"><span id="b">%s</span></p></body>'
+    plain = "I was charged twice for my subscription."
+    states = [alert, plain, page % plain, " ".join([plain] * 20)]
+    write_rows(tmp_path / "y.csv", [(it,) for it in states], ("state",))
+    lines = run("decide", "y.csv", "--decision", "team", *MODEL, "--json").stdout.splitlines()
+    assert [(it["choice"], it["reason"]) for it in map(json.loads, lines[:2])] == [
+        ("technical", "certified"),
+        ("billing", "certified"),
+    ]
+    assert [it["reason"] for it in map(json.loads, lines[2:])] == ["unfamiliar_state"] * 2
+
+
 def test_the_next_step_works_on_another_manifest_folder(run, manifests, tmp_path):
     folder = manifests.rename(tmp_path / "my manifests")
     (tmp_path / "x.csv").write_text("".join(f"{a},{b}\n" for a, b in [("text", "label"), *ROWS]))
@@ -93,7 +133,10 @@ def test_a_misspelt_label_is_pointed_out(run, manifests, tmp_path):
         (("text", "team", "topic"), [(*row, "x") for row in ROWS], [], 'be "team" and "topic"'),
         (("text", "label"), [(text, "one") for text, _ in ROWS], [], "has 1 different labels"),
         (("text", "label"), [(f"t{n}", n) for n in range(256)], [], "takes 2 to 255"),
-        (("text", "label"), [*ROWS, ("more", "")], [], "x.csv:26: this has no label"),
+        (("text", "label"), ROWS, ["--max-miss", "biling=5%"], "the nearest is 'billing'"),
+        (("text", "label"), ROWS, ["--max-miss", "5%"], "write one like access=5%"),
+        (("text", "label"), ROWS, ["--time-column", "When"], 'no column "When"'),
+        (("text", "label", "date"), [(*it, "1/2/2026") for it in ROWS], [], "x.csv:2: the column"),
         (("text", "label"), ROWS, ["--max-error", "5"], "write one like 0.05"),
         (("text", "label"), ROWS, ["--model", "minilm"], 'did you mean "minilm-l6"'),
         (("text", "label"), ROWS, ["--report", "x.csv"], "write to another file"),

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from logitgate.cases import sets
 from logitgate.cases.case import state_hash
 from logitgate.cases.sets import decision_cases
 from logitgate.cases.split import holds_out
+from logitgate.certification import certify as certifying
 from logitgate.certification.gate import gate
-from logitgate.certification.learning import study, teaching
+from logitgate.certification.learning import study
 from logitgate.certification.learning.study import CurvePoint, Study
 from logitgate.certification.report.advice import Advice
 from logitgate.certification.report.findings import of_certification
@@ -28,6 +30,7 @@ from tests.support.word_counter import (
     WordCounter,
     edit_decision,
     labelled,
+    own_word,
     write_learned,
     write_rows,
 )
@@ -122,22 +125,76 @@ def test_shuffled_labels_never_certify_even_as_examples(manifests, seed):
     assert WordCounter(manifests).certify().verdict is not Conclusion.PASS
 
 
-def test_an_example_of_a_held_out_group_is_dropped(manifests):
-    source = {"source": "intent.csv", "columns": {"group": "who"}}
-    source["columns"] |= {"state": "Text"}
-    write_learned(manifests, [], cases=source, examples=["more.csv", "all.csv"])
-    grouped = [(*row, number // 2) for number, row in enumerate(ROWS)]
-    more = [(*row, number) for number, row in enumerate(labelled(180, start=360))]
+def test_an_example_of_a_held_out_group_is_dropped_and_another_joins_its_group(manifests):
+    source = {"source": "intent.csv", "columns": {"group": "who", "state": "Text"}}
+    write_learned(manifests, [], cases=source, examples=["more.csv"])
+    grouped = [(*row, number // 2 + 1) for number, row in enumerate(ROWS)]
+    more = [(*row, number) for number, row in enumerate(labelled(180, start=360), 1)]
     for name, rows in (("intent", grouped), ("more", more)):
         write_rows(manifests / f"decisions/{name}.csv", rows, ("text", "label", "who"))
-    write_rows(manifests / "decisions/all.csv", ROWS)
     cases = decision_cases(manifests, "intent", load_decision(manifests, "intent"))
-    held = {case.group for case in cases.cases if holds_out(case.hash, learned=True)}
-    group_of = {text: str(group) for text, _, group in (*grouped, *more)}
-    assert len(cases.examples) == 2 * (180 - len(held)) and held
-    assert not held & {group_of[case.row.state] for case in cases.examples}
-    [warning] = cases.warnings
-    assert 'all.csv has no column "who"' in warning
+    taught = {
+        it.tickets: it.group_id for it in cases.cases if not holds_out(it.group_id, learned=True)
+    }
+    assert {it.tickets: it.group_id for it in cases.examples} == taught
+    assert 0 < cases.dropped == 180 - len(taught)
+    write_rows(manifests / "decisions/more.csv", [row[:2] for row in more])
+    with pytest.raises(InputError, match=r'more\.csv has no column "who"'):
+        decision_cases(manifests, "intent", load_decision(manifests, "intent"))
+    edit_decision(manifests, examples=[{"source": "more.csv", "columns": {"group": "none"}}])
+    assert (
+        len(decision_cases(manifests, "intent", load_decision(manifests, "intent")).examples) == 180
+    )
+
+
+def test_threads_cannot_teach_their_own_test(manifests):
+    """The labels are random, so only a head that had seen a message's thread could get it right."""
+    draw = random.Random(0)
+    tickets = [
+        (" ".join(f"w{own_word(draw.random())[:8]}" for _ in range(8)), draw.choice(LABELS))
+        for _ in range(60)
+    ]
+    forms = ["{}", "Re: {}", "{} Any update?", "Following up: {}", "{} Thanks", "Hello, {}"]
+    write_learned(
+        manifests, [(form.format(a), b) for a, b in tickets for form in forms], max_error=0.3
+    )
+    found = WordCounter(manifests).certify()
+    assert found.verdict is not Conclusion.PASS
+    for cases in (found.run.cases, found.certificate.fit_cases):
+        assert np.mean([case.right for case in cases]) < 0.6
+
+
+def test_the_gate_allows_a_frequent_state_on_both_sides_but_no_group(manifests, monkeypatch):
+    rows = [(*row, f"T{number // 2}") for number, row in enumerate(ROWS)]
+    rows += [("the nightly job failed", "access", f"A{number}") for number in range(30)]
+    write_learned(manifests, [], max_error=0.1)
+    write_rows(manifests / "decisions/intent.csv", rows, ("state", "label", "ticket"))
+    (found := WordCounter(manifests).certify()).save(manifests)
+    for side in (found.run.cases, found.certificate.fit_cases):
+        assert {case.right for case in side if case.frequent} == {True}
+    assert gated(manifests) == (["pass"], "")
+    cases = decision_cases(manifests, "intent", load_decision(manifests, "intent"))
+    # One message of a held-out ticket teaches in place of being tested.
+    moved = next(
+        it for it in cases.cases if not it.frequent and holds_out(it.group_id, learned=True)
+    )
+    monkeypatch.setattr(certifying, "teaching_cases", lambda it: [*sets.teaching_cases(it), moved])
+    WordCounter(manifests).certify(
+        cases=replace(cases, cases=[it for it in cases.cases if it != moved])
+    ).save(manifests)
+    statuses, problems = gated(manifests)
+    assert statuses == ["inconsistent"] and "1 cases that its head learned from" in problems
+
+
+def test_an_option_that_only_examples_have_needs_a_new_sample(counter, manifests):
+    labels = (*LABELS, "crypto")
+    write_learned(manifests, ROWS, labels, examples=["new.csv"], max_error=0.1)
+    write_rows(manifests / "decisions/new.csv", labelled(40, ["crypto"], start=900))
+    found = counter.certify()
+    assert found.verdict is Conclusion.INCONCLUSIVE and not found.certificate.opened
+    assert "no case is labelled crypto" in found.sentence
+    write_rows(manifests / "decisions/intent.csv", labelled(360, labels))
+    assert counter.certify().verdict is Conclusion.PASS
 
 
 def test_examples_teach_and_never_certify(manifests):
@@ -145,13 +202,13 @@ def test_examples_teach_and_never_certify(manifests):
     write_rows(manifests / "decisions/more.csv", ROWS[12:], ("state", "outcome"))
     found = WordCounter(manifests).certify()
     assert found.verdict is Conclusion.INCONCLUSIVE
-    assert all(case.right for case in found.certificate.shown)
-    assert 348 < len(found.certificate.fit_cases) == 360 - len(found.certificate.shown)
+    assert all(case.right for case in found.run.cases)
+    assert 348 < len(found.certificate.fit_cases) == 360 - found.certificate.held_out
 
 
 def test_the_gate_catches_a_head_that_saw_held_out_cases(counter, manifests, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(teaching, "holds_out", lambda *_, **__: False)
+        patch.setattr(sets, "holds_out", lambda *_, **__: False)
         counter.certify().save(manifests)
     statuses, problems = gated(manifests)
     assert statuses == ["inconsistent"] and "cases that its head learned from" in problems
@@ -267,8 +324,15 @@ def test_an_option_with_two_cases_leaves_no_trace_of_their_features(manifests):
         assert arrays[name].any(axis=1).tolist() == [True, True, True, False]
 
 
+def test_one_tickets_repeats_leave_no_trace_of_its_features(manifests):
+    rare = next(row for row in labelled(9, ["rare"], start=999) if not is_held(row))
+    write_learned(manifests, ROWS + [rare] * 5, (*LABELS, "rare"))
+    arrays = WordCounter(manifests).certify().head.arrays
+    assert not arrays["weights"][-1].any() and not arrays["centroids"][-1].any()
+
+
 def test_a_refused_row_counts_as_wrong_or_does_not_teach(manifests):
-    long = [(f"unreadable {letter}", "access") for letter in "abcdefghi"]
+    long = [(f"unreadable {own_word(-n)}", "access") for n in range(1, 10)]
     write_learned(manifests, ROWS + long)
     found = WordCounter(manifests).certify()
     held = sum(map(is_held, long))

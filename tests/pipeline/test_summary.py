@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from logitgate import releases
 from logitgate.aws.cdk import stack_templates
-from logitgate.certification import cases
+from logitgate.cases import read
 from logitgate.certification.certify import certify
 from logitgate.certification.scoring import Machines
 from logitgate.manifest import load_manifest
@@ -247,7 +247,7 @@ def test_the_changed_cases_are_those_whose_scores_differ(route, tmp_path):
 
 def test_cases_from_s3_are_named_by_their_hash_alone(route, tmp_path, monkeypatch):
     data = (route / "decisions/route.csv").read_bytes()
-    monkeypatch.setattr(cases, "download", lambda _: data)
+    monkeypatch.setattr(read, "download", lambda _: data)
     pin = f"{{source: 's3://private/route.csv', sha256: {hashlib.sha256(data).hexdigest()}}}"
     replace_text(route / "decisions/route.yaml", "route.csv", pin)
     sides = []

@@ -14,6 +14,7 @@ from logitgate.certification.learning.study import Study
 from logitgate.certification.scoring import MAX_TEXT_CHARS
 from logitgate.certification.statistics.regression import MIN_CASES_PER_OPTION
 from logitgate.errors import nearest_name
+from logitgate.evidence.looks import held_out_states
 from logitgate.evidence.runs import Run, Scored
 from logitgate.evidence.taught import HASH_DIGITS
 from logitgate_adapter.decisions import MIN_LETTER_MASS
@@ -102,8 +103,11 @@ def advise(certification: Certification) -> Advice:
         if not case.right and (judged := case.judged(certificate.policy, ()))
     ]
     pairs = Counter(tuple(sorted([it.case.label, it.case.choice or ""])) for it in wrong)
-    # A frequent state is held out too, so relabelling it by the model's choice would hide errors.
-    wrong = list({it.case.hash: it for it in wrong if not it.case.frequent}.values())
+    # A frequent state may be held out too, and relabelling it as the model says would hide errors.
+    held = {state[:HASH_DIGITS] for state in held_out_states(certification.run)}
+    wrong = list(
+        {it.case.hash: it for it in wrong if it.case.hash[:HASH_DIGITS] not in held}.values()
+    )
     wrong.sort(key=lambda suspect: -suspect.confidence)
     return Advice(
         confusions=[
