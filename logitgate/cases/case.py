@@ -11,7 +11,7 @@ from logitgate_adapter.decisions import short_hash
 from logitgate_adapter.prompts import state_text
 from logitgate_adapter.wire import Row, State
 
-_MARKS = ("hash", "label", "must_pass", "own_sample", "group", "frequent", "recency")
+_MARKS = ("hash", "label", "must_pass", "own_sample", "group", "frequent", "burst", "recency")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -34,6 +34,8 @@ class Case:
     """The hash that names its group, unless that is its own."""
     frequent: bool = False
     """Whether its state is a frequent one, which may lie on both sides of the split."""
+    burst: bool = False
+    """Whether its frequent state came only within a short time, as in an outage."""
     recency: int = 0
     """How many of the windows of newest rows it is in."""
 

@@ -8,7 +8,7 @@ are dealt out one by one, so that it is both learned and counted.
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from logitgate.cases.case import Case
@@ -24,40 +24,103 @@ from logitgate.cases.likeness import (
 )
 from logitgate_adapter.decisions import short_hash
 
-_REFERENCE = re.compile(r"\d{4,}")
+_NUMBER = re.compile(r"\d{4,}")
+_TAG = re.compile(r"(?:#|\b[A-Z]{2,}-?|\b(?i:ticket|case|ref|reference):? )(\d{4,})")
+_REPLY = re.compile(r"\s*+(subject:\s*+)?((?:(?:re|fwd?|aw|wg):\s*+)*+)(.++)\n", re.IGNORECASE)
 _BURST = 0.25
-"""A few dozen repeats that all lie within this share of a file's time are one thread."""
+"""Repeats that all lie within this share of a file's time came in a burst."""
+_MOST_ROWS = FREQUENT * MAX_CLUSTER - 1
+"""No link makes a larger group. A ticket with an id counts as `MAX_CLUSTER` rows."""
+_MANY_THREADS = 15
+
+_Keys = Iterable[tuple[int, Hashable]]
+"""Rows, each with a key. Those with the same key are related."""
 
 
 def grouped(cases: Sequence[Case]) -> list[Case]:
-    """Returns the cases with their `group` and `frequent`. The order of the rows has no effect."""
+    """Returns the cases with their `group`, `frequent` and `burst`. Their order has no effect."""
     shapes = [shape_of(case.text) for case in cases]
-    tickets, sizes = _tickets(cases)
-    groups, frequent, burst = Clusters(sizes), set[int](), _BURST * _period(cases)
-
-    def link(keys: Iterable[tuple[int, Hashable]], *, may_recur: bool) -> None:
-        for rows in _sharing(keys):
-            separate = {groups.of(tickets[row]) for row in rows}
-            recurs = may_recur and len(separate) >= FREQUENT
-            if recurs and len(rows) <= MAX_CLUSTER:
-                times = [time for row in rows if (time := cases[row].time) is not None]
-                recurs = len(times) < len(rows) or max(times) - min(times) >= burst
-            if recurs or not groups.join(separate, FREQUENT - 1):
-                frequent.update(rows)
-
-    link(enumerate(case.hash for case in cases), may_recur=True)
-    link(enumerate(shapes), may_recur=True)
+    links = _Links(cases)
+    links.repeats(enumerate(case.hash for case in cases), thread_size=_longest_thread(cases))
+    links.repeats(enumerate(shapes))
     alike, forms = _alike(cases, shapes)
-    link(((row, key) for row, key in enumerate(alike) if row not in frequent), may_recur=False)
-    frequent.update(row for row, shape in enumerate(shapes) if shape in forms)
-    # Only their order numbers show which rows from a template belong together.
-    references = ((row, tuple(_REFERENCE.findall(cases[row].text))) for row in sorted(frequent))
-    link(((row, numbers) for row, numbers in references if numbers), may_recur=True)
-    names = _names(cases, [groups.of(ticket) for ticket in tickets])
+    for rows in _sharing(it for it in enumerate(alike) if it[0] not in links.frequent):
+        links.frequent.update(() if links.join(rows) else rows)
+    links.frequent.update(row for row, shape in enumerate(shapes) if shape in forms)
+    for keys in (_references(cases, links.frequent), _subjects(cases)):
+        for rows in _sharing(keys):
+            if len(rows) <= MAX_CLUSTER:
+                links.join(rows)
+    names = _names(cases, links.groups)
     return [
-        replace(case, group="" if name == case.hash else name, frequent=row in frequent)
+        replace(
+            case,
+            group="" if name == case.hash else name,
+            frequent=row in links.frequent,
+            burst=row in links.burst,
+        )
         for row, (case, name) in enumerate(zip(cases, names, strict=True))
     ]
+
+
+class _Links:
+    """The groups so far, which start as the tickets, and the rows that are found to be frequent."""
+
+    def __init__(self, cases: Sequence[Case]) -> None:
+        self._cases, self._short_time = cases, _BURST * _period(cases)
+        self._tickets, sizes = _tickets(cases)
+        self._clusters = Clusters(sizes)
+        self.frequent, self.burst = set[int](), set[int]()
+
+    @property
+    def groups(self) -> list[int]:
+        return list(map(self._clusters.of, self._tickets))
+
+    def join(self, rows: Sequence[int]) -> bool:
+        return self._clusters.join((self._tickets[row] for row in rows), _MOST_ROWS)
+
+    def repeats(self, keys: _Keys, thread_size: int = 0) -> None:
+        """Joins the rows of each key, or marks them as frequent if they are over `thread_size`."""
+        for rows in _sharing(keys):
+            cases = [self._cases[row] for row in rows]
+            times = [case.time for case in cases if case.time is not None]
+            burst = len(times) == len(rows) and max(times) - min(times) < self._short_time
+            separate = {self._clusters.of(self._tickets[row]) for row in rows}
+            most = MAX_CLUSTER if burst and not all(case.tickets for case in cases) else 0
+            is_thread = len(separate) < FREQUENT or len(rows) <= max(most, thread_size)
+            if not (is_thread and self.join(rows)):
+                self.frequent.update(rows)
+                self.burst.update(rows if burst else ())
+
+
+def _longest_thread(cases: Sequence[Case]) -> int:
+    """Returns up to how many repeats are one ticket, in a file that has a row for each event.
+
+    Traffic has a few states far more often than the rest, and many only once. Such a file instead
+    has many texts about equally often. For any other file, or one with ticket ids, it returns 0.
+    """
+    counts = sorted(Counter(case.hash for case in cases if not case.tickets).values())
+    often = [count for count in counts if count >= FREQUENT]
+    if len(often) < max(_MANY_THREADS, counts.count(1) / 4):
+        return 0
+    usual, high = often[len(often) // 2], often[len(often) * 9 // 10]
+    return 5 * usual if high <= 2.5 * usual else 0
+
+
+def _references(cases: Sequence[Case], frequent: Collection[int]) -> _Keys:
+    """Yields a ticket's tag, such as #4801, and the numbers that a template is filled in with."""
+    for row, case in enumerate(cases):
+        numbers = _NUMBER.findall(case.text) if row in frequent else _TAG.findall(case.text)[:1]
+        if numbers:
+            yield row, tuple(numbers)
+
+
+def _subjects(cases: Sequence[Case]) -> _Keys:
+    """Yields the first line of each mail, if some mail replies to that line."""
+    lines = {row: match for row, case in enumerate(cases) if (match := _REPLY.match(case.text))}
+    subjects = {row: match[3].strip().casefold() for row, match in lines.items()}
+    answered = {subjects[row] for row, match in lines.items() if match[2]}
+    return ((row, subject) for row, subject in subjects.items() if subject in answered)
 
 
 def relatives(cases: Sequence[Case], others: Sequence[Case]) -> list[list[Case]]:
@@ -77,21 +140,19 @@ def relatives(cases: Sequence[Case], others: Sequence[Case]) -> list[list[Case]]
 
 
 def _tickets(cases: Sequence[Case]) -> tuple[list[int], list[int]]:
-    """Returns the number of each row's ticket, and for each number whether an id stands for it.
+    """Returns the number of each row's ticket, and the size that each number counts as.
 
-    An id that differs in every row may be a message's, and so does not show that rows are separate.
+    An id that differs in every row may be a message's, so then a row counts as if it had none.
     """
     tickets = Clusters([0] * len(cases))
     threads = _sharing((row, id) for row, case in enumerate(cases) for id in case.tickets)
     for rows in threads:
         tickets.join(rows, 0)
-    numbers, sizes = list(map(tickets.of, range(len(cases)))), [0] * len(cases)
-    for number, case in zip(numbers, cases, strict=True):
-        sizes[number] |= bool(threads and case.tickets)
-    return numbers, sizes
+    sizes = [MAX_CLUSTER if threads and case.tickets else 1 for case in cases]
+    return list(map(tickets.of, range(len(cases)))), sizes
 
 
-def _sharing(keys: Iterable[tuple[int, Hashable]]) -> list[list[int]]:
+def _sharing(keys: _Keys) -> list[list[int]]:
     """Returns the rows of each key that several have, with the fewest first."""
     rows = defaultdict(list)
     for row, key in keys:

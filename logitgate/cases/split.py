@@ -36,5 +36,10 @@ def window_dates(cases: Sequence[Case]) -> tuple[str, ...]:
 
 
 def _window_starts(cases: Sequence[Case]) -> list[float]:
-    times = sorted(case.time for case in cases if case.time is not None)
-    return [times[-math.ceil(share * len(times))] for share in WINDOWS if times]
+    """Returns the windows of rows, and those of groups, which no burst of repeats can fill."""
+    dated = sorted(
+        (case.time, case.frequent, case.group_id) for case in cases if case.time is not None
+    )
+    latest = {group: time for time, frequent, group in dated if not frequent}
+    both = [time for time, *_ in dated], sorted(latest.values())
+    return sorted({times[-math.ceil(it * len(times))] for times in both if times for it in WINDOWS})

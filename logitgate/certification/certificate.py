@@ -114,11 +114,13 @@ def assess(
         )
         anything, separable = _prompted_policy(header, fit, stored_temperature)
     drawn = [case for case in fit if not case.example]
+    steady = [case for case in held if not case.burst]
     search = Search(
         split_of(drawn, anything, abstain),
         split_of(held, anything, abstain),
         promised(header, terms),
         own=split_of([case for case in run.cases if case.own_sample], anything, abstain),
+        steady=split_of(steady, anything, abstain) if len(steady) < len(held) else None,
         delta=delta_of(header.look.number) if header.look else DELTA,
         candidates=LEARNED_CANDIDATES if head else CANDIDATES,
         earlier_rules=not facts,

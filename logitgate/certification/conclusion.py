@@ -22,6 +22,7 @@ from logitgate.evidence.verdict import DELTA, Conclusion, percent
 _LIKELY = 0.8
 """More labels are advised until a pass is this likely."""
 _GROWTHS = (1.25, 1.5, 2, 3, 4, 6, 8)
+_VERY_RELATED = 8
 _LABELS_PER_HELD_OUT = {False: 1.5, True: 3}
 """For a prompted and for a learned decision."""
 _LOW_MASS = "gives too little probability to the option letters"
@@ -147,29 +148,36 @@ class Judge:
         if look and self.opened:  # This look is spent, so the next test is stricter.
             search = replace(search, delta=delta_of(look.number + 1))
         growth = {limit: _growth(search, limit) for limit in search.limits}
-        limit = search.limits[0]
-        if short := shortfalls(self.search):
+        short, limit = shortfalls(self.search), search.limits[0]
+        if short:
             limit, test = next(iter(short.items()))
             what = limit.cases if limit.options else "answers to automate"
             cause = f"{limit} takes {test.fewest:,} held-out {what}, not {test.cases:,}"
-        elif (
-            not self.opened and (test := search.expected(search.thresholds[-1])[limit]).allowed < 0
-        ):
-            cause = f"{limit} takes {test.fewest:,} held-out answers to automate, not about {test.cases:,}"
+        elif self.opened:
+            limit = next(it for it, tally in self.step.tallies.items() if not tally.passes)
+            cause = _count(limit, self.step.tallies[limit], "held-out")
+        elif (test := search.expected(search.thresholds[-1])[limit]).allowed < 0:
+            cause = f"{limit} takes {test.fewest:,} held-out answers to automate, not about "
+            cause += f"{test.cases:,}"
         else:
-            failing = [it for it, tally in self.step.tallies.items() if not tally.passes]
-            limit = failing[0] if self.opened else max(growth, key=growth.__getitem__)
-            cause = _count(
-                limit, self.step.tallies[limit], "held-out" if self.opened else self._fit
-            )
-            cause += "" if self.opened else ", so a pass is unlikely"
-            test = search.expected(search.thresholds[-1])[limit]
+            limit = max(growth, key=growth.__getitem__)
+            cause = f"{_count(limit, self.step.tallies[limit], self._fit)}, so a pass is unlikely"
+        test = short.get(limit) or search.expected(search.thresholds[-1])[limit]
         needed, advice = self._advice(limit, test, growth[limit], short=bool(short))
+        parts = [f"Too few labels to certify: {cause}.", advice]
+        if math.isinf(growth[limit]) and not (short or self._learned):
+            parts.append(f"That may not be enough. {_PROMPTED_REMEDY}")
+        if look and look.number > 1:
+            parts.append(
+                f"Earlier tries on these cases make this one stricter, as look {look.number}."
+            )
         if test.design_effect >= 2:
-            advice += f" As many rows are related, every {test.design_effect:.1f} count as one."
-        return Outcome(
-            Conclusion.INCONCLUSIVE, f"Too few labels to certify: {cause}. {advice}", needed
-        )
+            parts.append(f"As many rows are related, every {test.design_effect:.1f} count as one.")
+        if test.design_effect >= _VERY_RELATED:
+            parts.append(
+                "If they are separate tickets, name a column of their ids with --group-column."
+            )
+        return Outcome(Conclusion.INCONCLUSIVE, " ".join(parts), needed)
 
     def _advice(self, limit: Limit, test: Tally, growth: float, *, short: bool) -> tuple[int, str]:
         """Returns how many more labels a limit needs, and the sentence that asks for them."""

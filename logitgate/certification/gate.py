@@ -145,7 +145,7 @@ def _judge(folder: Path, name: str, decision: Decision, evidence: Evidence) -> G
             (Conclusion.FAIL, f"It automates {certificate.coverage:.1%} of cases, {least}.")
         )
     margin = decision.max_regression
-    comparison = compare(accepted, run, margin, shared_only=True) if accepted else None
+    comparison = compare(accepted, run, margin, shared_only=True) if accepted and opened else None
     if comparison and comparison.verdict is not Conclusion.PASS:
         fix = "If that is acceptable, certify --accept makes it the baseline."
         faults.append((comparison.verdict, f"{comparison.sentence} {fix}"))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from logitgate.cases.split import WINDOWS
@@ -40,7 +40,7 @@ class LateChange(NamedTuple):
 
     limit: Limit
     window: int
-    """Its place in `WINDOWS`."""
+    """Its place among the windows, from the widest."""
     wrong: list[Scored]
     cases: int
     wrong_before: float
@@ -91,9 +91,9 @@ def late_change(
 ) -> LateChange | None:
     """Returns the window of newest rows that most clearly refutes a limit, if any does.
 
-    The windows share `DELTA`. `cases` should hold the teaching cases too, as scored out of fold.
+    `cases` should hold the teaching cases too, as they were scored out of fold.
     """
-    if not any(case.recency for case in cases):
+    if not (windows := max((case.recency for case in cases), default=0)):
         return None
     rows = [(case, automated(case, policy, abstain)) for case in cases]
     found, least = None, DELTA / len(WINDOWS)
@@ -103,16 +103,25 @@ def late_change(
             for case, is_automated in rows
             if (case.label in limit.options if limit.options else is_automated)
         ]
-        for window in range(len(WINDOWS)):
-            newest = [pair for pair in counted if pair[0].recency > window]
-            wrong = [case for case, is_wrong in newest if is_wrong]
-            effect = design_effect(case.group_id for case, _ in newest)
-            chance = _at_least(round(len(wrong) / effect), round(len(newest) / effect), limit.bound)
-            if chance <= least:
-                older = sum(is_wrong for _, is_wrong in counted) - len(wrong)
-                before = older / max(len(counted) - len(newest), 1)
-                found, least = LateChange(limit, window, wrong, len(newest), before), chance
+        for window in range(windows):
+            older = [is_wrong for case, is_wrong in counted if case.recency <= window]
+            for newest in _views([row for row in counted if row[0].recency > window]):
+                wrong = [case for case, is_wrong in newest if is_wrong]
+                effect = design_effect(case.group_id for case, _ in newest)
+                chance = _at_least(
+                    round(len(wrong) / effect), round(len(newest) / effect), limit.bound
+                )
+                if chance < least:
+                    before = sum(older) / max(len(older), 1)
+                    found, least = LateChange(limit, window, wrong, len(newest), before), chance
     return found
+
+
+def _views(rows: list[tuple[Scored, bool]]) -> Iterator[list[tuple[Scored, bool]]]:
+    """One long ticket or one frequent state that is answered rightly must not hide the others."""
+    yield rows
+    yield (one_each := list({row[0].group_id: row for row in rows}.values()))
+    yield [row for row in one_each if not row[0].frequent]
 
 
 def _at_least(errors: int, cases: int, share: float) -> float:

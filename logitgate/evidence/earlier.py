@@ -9,15 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from logitgate.cases.sets import decision_cases
+from logitgate.cases.split import holds_out
 from logitgate.errors import InputError
-from logitgate.evidence.bounds import late_change, promised, rare_limit
+from logitgate.evidence.bounds import automated, design_effect, late_change, promised, rare_limit
 from logitgate.evidence.heads import read_head
 from logitgate.evidence.runs import RunHeader, Scored, read_run
 from logitgate.evidence.taught import HASH_DIGITS, taught
 from logitgate.manifest import Decision
 
 _NEGLIGIBLE = 0.01
-"""So small a share of rows may be related to another, since any large file has a few by chance."""
+"""So small a share of rows may repeat another, since any large file has a few by chance."""
+_CHANCE_LIKENESS, _CHANCE_EFFECT = 0.25, 2.5
+"""Separate questions are sometimes worded alike: a sixth of Banking77's, for an effect of 1.9."""
 _flaws: dict[tuple[Path, int, str], str | None] = {}
 """Synthesis asks about a file once for each endpoint, and the answer takes reading the cases."""
 
@@ -60,10 +63,37 @@ def _flaw_in_cases(
     drawn = cases.drawn
     if cases.repeats > _NEGLIGIBLE * len(drawn):
         return f"it left out {cases.repeats:,} rows that repeat a state"
-    if (related := sum(bool(case.group) for case in drawn)) > _NEGLIGIBLE * len(drawn):
-        return f"it ignored that {related:,} rows share a ticket or nearly a text with another"
-    recency = {case.hash[:HASH_DIGITS]: case.recency for case in drawn}
-    dated = [replace(case, recency=recency.get(case.hash[:HASH_DIGITS], 0)) for case in scored]
+    tickets = [case.tickets[0] for case in drawn if case.tickets]
+    if (shared := len(tickets) - len(set(tickets))) > _NEGLIGIBLE * len(drawn):
+        return f"it ignored that {shared:,} rows share a ticket with another"
+    marks = {case.hash[:HASH_DIGITS]: case for case in drawn}
+    dated = [
+        replace(row, group=case.group_id, frequent=case.frequent, recency=case.recency)
+        for row in scored
+        if (case := marks.get(row.hash[:HASH_DIGITS]))
+    ]
+    if _rests_on_likeness(header, dated, [case.group_id for case in drawn]):
+        related = sum(bool(case.group) for case in drawn)
+        return f"it ignored that {related:,} rows have nearly the text of another"
     if late_change(dated, header.policy, header.terms.abstain, promised(header, header.terms)):
         return f'the newest rows, by the column "{cases.time_column}", refute its bound'
     return None
+
+
+def _rests_on_likeness(header: RunHeader, rows: Sequence[Scored], groups: Sequence[str]) -> bool:
+    """Says whether rows are more alike than by chance, or the unrelated ones miss the bound."""
+    assert header.terms and header.policy
+    learned = bool(header.head)
+    if len(set(groups)) == len(groups):
+        return False
+    if (
+        len(set(groups)) < (1 - _CHANCE_LIKENESS) * len(groups)
+        or design_effect(groups) > _CHANCE_EFFECT
+    ):
+        return True
+    # Those formats split by the whole of each state's hash, of which a head keeps only the start.
+    held = [row for row in rows if row.hash[HASH_DIGITS:] and holds_out(row.hash, learned=learned)]
+    seen = {row.group_id for row in rows if not row.hash[HASH_DIGITS:]}
+    apart = {row.group_id: row for row in held if row.group_id not in seen}.values()
+    wrong = [not row.right for row in apart if automated(row, header.policy, header.terms.abstain)]
+    return sum(wrong) > header.terms.max_error * len(wrong)

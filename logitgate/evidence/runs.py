@@ -166,8 +166,9 @@ class Scored:
     example: bool = False
     group: str = ""
     frequent: bool = False
+    burst: bool = False
     recency: int = 0
-    """This and the two fields above it are those of its `Case`."""
+    """This and the three fields above it are those of its `Case`."""
     unlike_cases: bool = False
     """Whether the profile of the teaching cases does not admit its state."""
     familiarity: float | None = None

@@ -120,7 +120,7 @@ def test_a_rare_options_own_sample_counts_toward_its_max_miss_alone(
 def test_a_frequent_state_counts_as_often_as_it_occurs(folder):
     usual = rows(("allow", "allow", 300), ("deny", "deny", 300))
     assert judged(folder, usual + [("allow this", "deny")] * 70).verdict is Conclusion.FAIL
-    vague = [("allow this", "deny"), ("allow this", "allow")] * 70
+    vague = [("allow this", "deny"), ("allow this", "allow")] * 150
     assert judged(folder, usual + vague).verdict is Conclusion.FAIL
 
 
@@ -155,6 +155,26 @@ def test_a_late_change_stops_the_certificate_and_the_gate_sees_it_without_the_da
     assert result.causes == [found.sentence] and "2026-" not in path.read_text().partition("\n")[2]
     undated = (GUARD % "").replace("route.csv", "{source: route.csv, columns: {time: none}}")
     assert judged(folder, dated(16), undated, header).verdict is Conclusion.PASS
+
+
+@pytest.mark.parametrize("copies", [30, 400])
+def test_easy_repeats_on_the_last_day_do_not_hide_a_late_change(folder, copies):
+    burst = [("allow the outage", "allow", "31/12/2026")] * copies
+    found = judged(folder, dated(16) + burst, header=("state", "label", "Opened"))
+    assert found.verdict is Conclusion.FAIL and "from 2026-12-01 on" in found.sentence
+
+
+def test_a_past_outage_cannot_carry_the_rest(folder):
+    def verdict(wrong):
+        rest = rows(
+            ("allow", "allow", 300), ("deny", "deny", 300 - wrong), ("allow", "deny", wrong)
+        )
+        days = (date(2026, 1, 1) + timedelta(n * 7 % 360) for n in range(600))
+        outage = [(f"{it} the outage", it, "2026-03-01") for it in ("allow", "deny")] * 600
+        cases = [(*row, day) for row, day in zip(rest, days, strict=True)] + outage
+        return judged(folder, cases, header=("state", "label", "date")).verdict
+
+    assert verdict(3) is Conclusion.PASS and verdict(33) is not Conclusion.PASS
 
 
 def test_an_option_that_is_added_needs_a_sample_that_has_it(folder):

@@ -162,7 +162,8 @@ def test_evidence_has_no_text_and_the_same_bytes_in_any_order_of_scoring(ask, fo
 
 def test_shuffling_cases_and_their_repeats_changes_no_result(ask, folder):
     write_decision(folder, 200)
-    header, *lines = (path := folder / "decisions/route.csv").read_text().splitlines()
+    path = folder / "decisions/route.csv"
+    header, *lines = (line.partition(",")[2] for line in path.read_text().splitlines())
     lines, results = lines + lines[:9] * 3 + lines[:1] * 20, []
     for seed in range(2):
         path.write_text("\n".join([header, *random.Random(seed).sample(lines, len(lines))]))

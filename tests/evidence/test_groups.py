@@ -100,7 +100,7 @@ def test_ten_separate_tickets_make_a_state_frequent_and_nine_a_group(groups, tex
     cases = groups(rows)
     assert all(case.frequent for case in cases)
     assert 20 <= sum(holds_out(case.group_id, learned=True) for case in cases) <= 40
-    assert sizes(groups([(*row, "T1") for row in rows], "ticket")) == [90]
+    assert sizes(groups([(*row, "T01") for row in rows], "ticket")) == [90]
 
 
 def test_a_templates_rows_about_one_order_stay_together(groups):
@@ -158,6 +158,62 @@ def test_a_tickets_column_is_found_by_its_heading(read, heading, values, taken):
     assert sizes(grouped(found.cases))[0] == 1 + taken
 
 
+@pytest.mark.parametrize(
+    ("heading", "same_text", "same_label", "taken"),
+    [
+        ("zzz", True, True, True),
+        ("zzz", False, True, False),
+        ("element_id", False, True, True),
+        ("element_id", False, False, False),
+        ("Customer ID", False, True, False),
+    ],
+)
+def test_another_column_is_taken_if_its_rows_agree(read, heading, same_text, same_label, taken):
+    rows = [
+        (
+            sentence(n // 3 if same_text else n),
+            "abc"[(n // 3 if same_label else n) % 3],
+            100 + n // 3,
+        )
+        for n in range(60)
+    ]
+    assert read(rows, heading).ticket_columns == [heading] * taken
+
+
+def test_a_column_of_kinds_is_no_ticket(read):
+    rows = [(sentence(n), "a", ["Yes", "No"][n % 2], n % 2) for n in range(60)]
+    assert read(rows, "Chat", "Thread").ticket_columns == []
+
+
+def test_a_history_of_events_is_tickets_but_zipfs_repeats_are_frequent(groups):
+    history = [(sentence(n), "a") for n in range(40) for _ in range(9 + n % 9)]
+    assert len(sizes(groups(history))) == 40
+    separate = [(*row, f"T{n}") for n, row in enumerate(history) if row[0] != sentence(0)]
+    assert sum(it.frequent for it in groups(separate, "ticket")) > 0.9 * len(separate)
+    zipf = [(sentence(rank), "a") for rank in range(1, 99) for _ in range(250 // rank)]
+    assert max(sizes(groups(zipf))) == 9
+
+
+@pytest.mark.parametrize(
+    ("forms", "size"),
+    [
+        (["[#4801] {}", "About ticket 4801: {}"], 2),
+        (["Late parcel\n\n{}", "RE: Fwd: late parcel\n\n{}"], 2),
+        (["Hello,\n{}", "Hello,\n{}"], 1),
+        (["It cost 1500. {}", "In 1500, {}"], 1),
+    ],
+)
+def test_mails_are_related_by_their_tag_or_their_subject(groups, forms, size):
+    assert (
+        sizes(groups([(it.format(sentence(n, 20)), "a") for n, it in enumerate(forms)]))[0] == size
+    )
+
+
+def test_dates_whose_order_is_the_same_either_way_are_read(read):
+    times = [it.time for it in read([("x", "a", f"3/{day}/2026") for day in (2, 8)], "date").cases]
+    assert times[1] - times[0] == 6 * 86400
+
+
 def test_a_named_column_replaces_the_one_that_is_found_and_none_takes_none(groups):
     rows = [(sentence(n), "a", f"T{n // 2}", f"C{n // 4}") for n in range(8)]
     assert sizes(groups(rows, "Ticket", "Who", group="who")) == [4, 4]
@@ -170,6 +226,13 @@ def test_a_named_column_replaces_the_one_that_is_found_and_none_takes_none(group
         *("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S.000Z", "%Y-%m-%d %H:%M:%S +0000", "%Y/%m/%d", "%Y%m%d"),
         *("%d/%m/%Y", "%m/%d/%Y %I:%M %p", "%d.%m.%y %H:%M", "%d/%b/%y %I:%M %p", "%d-%b-%Y"),
         *("%B %d, %Y", "%a, %d %b %Y %H:%M:%S GMT", "%a %b %d %H:%M:%S +0000 %Y"),
+        *(
+            "%a %m/%d/%Y %I:%M %p",
+            "%d%b%Y",
+            "%Y%m%d%H%M%S",
+            "%y-%m-%d",
+            "%Y-%m-%d %H:%M America/New_York",
+        ),
         lambda moment: int(moment.timestamp()),
         lambda moment: int(moment.timestamp()) * 1000,
         lambda moment: moment.timestamp() / 86400 + 25569,
@@ -185,8 +248,9 @@ def test_dates_are_read_as_they_are_spelt(read, spelling):
 @pytest.mark.parametrize(
     ("texts", "message"),
     [
-        (["01/02/2026", "03/04/2026"], "x:2: .* whether the day or the month comes first"),
-        (["13/02/2026", "02/13/2026"], "x:3: .* whether the day or the month comes first"),
+        (["01/02/2026", "02/01/2026"], "x:2: .* whether the day or the month comes first"),
+        (["13/02/2026", "02/13/2026"], "x:2: .* whether the day or the month comes first"),
+        (["2026-W01", "2026-W02"], "x:2: '2026-W01' is not a date"),
         (["2026-01-05", "2026-01-06", "3. Dezember 2026"], "x:4: '3. Dezember 2026' is not a date"),
     ],
 )
@@ -202,6 +266,8 @@ def test_dates_that_cannot_be_told_are_named_with_the_way_out(read, texts, messa
     [
         (["Due date", "Updated", "Ticket created"], "Ticket created"),
         (["Closed", "timestamp"], "timestamp"),
+        (["Organization created at", "Start date", "Created at"], "Created at"),
+        (["Solved at", "Requested"], "Requested"),
         (["Eingang"], "Eingang"),
         (["Date of birth"], None),
     ],

@@ -28,12 +28,10 @@ class Unlucky(ScriptedScorer):
         return super().result(row)
 
 
-def certified(folder, scorer, pool=None, name="route", **keys):
+def certified(folder, scorer, pool=None, name="route", rescore=True, **keys):
     decision = load_decision(folder, name).model_copy(update=keys)
     machines = Machines(instance_type=pool)
-    found = certify(
-        scorer, folder, name, decision, machines=machines, rescore=isinstance(scorer, Unlucky)
-    )
+    found = certify(scorer, folder, name, decision, machines=machines, rescore=rescore)
     found.save(folder)
     return found
 
@@ -97,7 +95,8 @@ def test_a_hopeless_try_spends_no_look_and_shows_no_held_out_case(folder, cases,
         ):
             row[1] = label
         write_rows(folder / "decisions/route.csv", rows)
-        report = as_json(of_certification(certified(folder, ScriptedScorer(skill))))
+        report = as_json(found := of_certification(certified(folder, ScriptedScorer(skill))))
+        assert len(found.sides[0].run.cases) == len(rows) - len(held)  # This is what --out saves.
         shown.append(
             {key: report[key] for key in ("sentence", "accuracy", "automated", "options", "nll")}
         )
@@ -163,13 +162,13 @@ def test_more_cases_rescore_only_the_new_ones_from_the_evidence_alone(folder):
     write_decision(folder, 120)
     certified(folder, ScriptedScorer(5))
     write_decision(folder, 130)
-    found = certified(folder, scorer := ScriptedScorer(5))
+    found = certified(folder, scorer := ScriptedScorer(5), rescore=False)
     assert (found.reused, len(scorer.rows)) == (120, 3 + 3 + 10)  # Probes, spot checks, new cases.
     [path] = folder.glob("evidence/route/local-*")
     reused = path.read_bytes()
     certify(scorer, folder, "route", load_decision(folder, "route"), rescore=True).save(folder)
     assert path.read_bytes() == reused and len(scorer.rows) == 16 + 3 + 130
-    assert certified(folder, ScriptedScorer(4)).reused == 0
+    assert certified(folder, ScriptedScorer(4), rescore=False).reused == 0
 
 
 def test_labels_fold_a_files_other_labels_into_an_option(folder):

@@ -136,7 +136,12 @@ def test_a_misspelt_label_is_pointed_out(run, manifests, tmp_path):
         (("text", "label"), ROWS, ["--max-miss", "biling=5%"], "the nearest is 'billing'"),
         (("text", "label"), ROWS, ["--max-miss", "5%"], "write one like access=5%"),
         (("text", "label"), ROWS, ["--time-column", "When"], 'no column "When"'),
-        (("text", "label", "date"), [(*it, "1/2/2026") for it in ROWS], [], "x.csv:2: the column"),
+        (
+            ("text", "label", "date"),
+            [(*it, f"{n % 3 + 1}/{n % 2 + 1}/2026") for n, it in enumerate(ROWS)],
+            [],
+            "x.csv:2: the column",
+        ),
         (("text", "label"), ROWS, ["--max-error", "5"], "write one like 0.05"),
         (("text", "label"), ROWS, ["--model", "minilm"], 'did you mean "minilm-l6"'),
         (("text", "label"), ROWS, ["--report", "x.csv"], "write to another file"),

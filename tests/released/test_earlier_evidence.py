@@ -60,7 +60,7 @@ def assert_stale(folder, name, cause):
             "Ticket",
             "share a ticket",
         ),
-        (lambda rows: rows + [(f"Re: {a}", b) for a, b in rows[:9]], "note", "nearly a text"),
+        (lambda rows: rows + [(f"Re: {a}", b) for a, b in rows], "note", "nearly the text"),
     ],
 )
 def test_groups_and_repeats_make_it_stale(folder, name, change, heading, cause):
@@ -77,6 +77,12 @@ def test_ids_and_dates_that_show_nothing_leave_it_current(folder):
         folder, "route", lambda rows: [(*it, n) for n, it in enumerate(rows)], None, "ticket"
     )
     assert {it.status for name in ("route", "intent") for it in results(folder, name)} == {"pass"}
+
+
+@pytest.mark.parametrize("name", ["route", "intent"])
+def test_a_few_rows_that_are_worded_alike_leave_it_current(folder, name):
+    recertified_then(folder, name, lambda rows: rows + [(f"So {a}", b) for a, b in rows[:9]])
+    assert {it.status for it in results(folder, name)} == {"pass"}
 
 
 def test_a_late_change_makes_it_stale(folder):

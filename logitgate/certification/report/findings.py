@@ -159,8 +159,9 @@ def of_certification(certification: Certification) -> Report:
         notes.append(f"Scored earlier, and so not sent again: {certification.reused:,} cases.")
     if (look := run.header.look) and look.number > 1:
         notes.append(
-            f"This is look {look.number} at the held-out cases since the last pass, so it may take "
-            f"only {percent(certificate.step.automated.delta)} of the 5% risk, and is stricter."
+            f"This is look {look.number} at the held-out cases since the last pass, under any "
+            f"decision's name, so it may take only "
+            f"{percent(certificate.step.automated.delta)} of the 5% risk."
         )
     if certificate.separable:
         notes.append("No fitted case is wrong, so the temperature was fitted on soft targets.")
@@ -177,7 +178,7 @@ def of_certification(certification: Certification) -> Report:
         sides=[
             Side(
                 name=str(run.header.origin),
-                run=run,
+                run=certification.shown_run,
                 cases=certificate.shown,
                 certificate=certificate,
             )
@@ -211,7 +212,8 @@ def _own_certificate(run: Run) -> Certificate | None:
     header = run.header
     if not header.terms or (header.head and (not header.policy or header.policy.threshold is None)):
         return None
-    return assess(run, header.terms, opened=not header.look or header.look.opened)
+    opened = not header.look or header.look.opened
+    return assess(run, header.terms, opened=True) if opened else None
 
 
 def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Report:

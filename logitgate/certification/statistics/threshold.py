@@ -120,6 +120,8 @@ class Search:
     """`max_error` comes first."""
     own: Split | None = None
     """The options' own samples, which count only toward their `max_miss`."""
+    steady: Split | None = None
+    """The held-out cases without those that came in bursts, if any did. These must pass too."""
     delta: float = DELTA
     candidates: int = CANDIDATES
     earlier_rules: bool = False
@@ -144,7 +146,11 @@ class Search:
             limit: replace(part.tally(threshold, limit, self.delta), design_effect=effect)
             for limit, (part, effect) in self._tested.items()
         }
-        return Trial(threshold, tallies, _refuting(self._veto_parts, threshold))
+        vetoes, max_error = _refuting(self._veto_parts, threshold), self.limits[0]
+        if self.steady is not None and tallies[max_error].passes:
+            steady = self.steady.tally(threshold, max_error, self.delta)
+            tallies[max_error] = tallies[max_error] if steady.passes else steady
+        return Trial(threshold, tallies, vetoes)
 
     def on_fit(self, threshold: float) -> Trial:
         """Returns the trial of a threshold on the fitting cases."""
