@@ -68,22 +68,23 @@ def read_cases(
     if not filled:
         raise InputError(f"{name} holds no cases", "add a row for each, with its state and label")
     taken = ["state", "label", *wanted.names["state"], *wanted.names["label"]]
-    declined = source.columns.group == NONE or (
-        like and like.group == NONE and "group" not in chosen
-    )
+    declined = (source.columns.group or (like and like.group)) == NONE
     tickets = {} if declined else _tickets(records, wanted, taken)
-    heading = chosen.get("time")
-    if dated and not source.columns.time:
-        heading = time_column(records, taken)
-    values = (it.get("time") for _, it in records) if "time" in chosen else None
-    moments = times(records, values or column(records, heading), name) if heading else None
+    heading = (
+        time_column(records, taken) if dated and not source.columns.time else chosen.get("time")
+    )
+    moments = {}
+    if heading:
+        kept = [records[row] for row in filled]
+        values = (it.get("time") for _, it in kept) if "time" in chosen else column(kept, heading)
+        moments = dict(zip(filled, times(kept, values, name), strict=True))
     cases = [
         replace(
             case,
             tickets=tuple(
                 f"{at} {ids[row]}" for at, ids in enumerate(tickets.values()) if ids[row]
             ),
-            time=moments[row] if moments else None,
+            time=moments.get(row),
         )
         for row, case in filled.items()
     ]

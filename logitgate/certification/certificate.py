@@ -139,7 +139,7 @@ def assess(
     policy = replace(anything, threshold=step.threshold)
     change = late_change([*drawn, *held] if opened else drawn, policy, abstain, search.limits)
     judge = Judge(header=header, search=search, step=step, opened=opened)
-    verdict, sentence, needed = judge.outcome(wrong, change)
+    verdict, sentence, needed = judge.ruling(wrong, change)
     return Certificate(
         verdict=verdict,
         sentence=f"{sentence} {judge.served_worst()}".strip(),

@@ -31,7 +31,7 @@ _LEARNED_REMEDY = "Try more labels, merging confused options, another model or a
 _DECLINE = "If such misses do no harm, write max_rare_miss: none in the decision's file."
 
 
-class Outcome(NamedTuple):
+class Ruling(NamedTuple):
     verdict: Conclusion
     sentence: str
     labels_needed: int | None = None
@@ -47,7 +47,7 @@ class Judge:
     """The best trial on the held-out cases, or the first on the teaching cases if not `opened`."""
     opened: bool
 
-    def outcome(self, must_pass_wrong: Sequence[Scored], change: LateChange | None) -> Outcome:
+    def ruling(self, must_pass_wrong: Sequence[Scored], change: LateChange | None) -> Ruling:
         facts, passes = self.header.facts, self.opened and self.step.passes
         if must_pass_wrong:
             case, *more = must_pass_wrong
@@ -56,7 +56,7 @@ class Judge:
             return _fail(f"the must-pass case {case.name}, labelled {case.label}, {got}.")
         if facts and facts.unsampled:
             options = listed(facts.unsampled)
-            return Outcome(
+            return Ruling(
                 Conclusion.INCONCLUSIVE,
                 f"Nothing is certified: no case is labelled {options}, so the cases are not a "
                 "sample of the traffic that the decision is now for. Label a new random sample of "
@@ -94,14 +94,14 @@ class Judge:
     def _fit(self) -> str:
         return "teaching" if self._learned else "fitting"
 
-    def _pass(self) -> Outcome:
+    def _pass(self) -> Ruling:
         step = self.step
         bounds = " and ".join(
             f"at most {percent(limit.bound)} of "
             + (f"{limit.cases} are missed" if limit.options else "those answers are wrong")
             for limit in step.tallies
         )
-        return Outcome(
+        return Ruling(
             Conclusion.PASS,
             f"A threshold of {step.threshold:.3f} automates "
             f"{step.automated.cases / len(self.search.held):.1%} of cases; with "
@@ -119,7 +119,7 @@ class Judge:
             f"There, {taken}. Certify on a sample of the traffic since the change."
         )
 
-    def _refuted(self) -> Outcome | None:
+    def _refuted(self) -> Ruling | None:
         step, look = self.step, self.header.look
         enough = len(self.search.held) >= fewest_cases(step.automated.bound)
         where = "held-out" if self.opened else self._fit
@@ -143,7 +143,7 @@ class Judge:
         remedy += f" {_DECLINE}" if limit.key == "max_rare_miss" else ""
         return _fail(f"{counted}, which is clearly too many. {remedy}")
 
-    def _inconclusive(self) -> Outcome:
+    def _inconclusive(self) -> Ruling:
         search, look = self.search, self.header.look
         if look and self.opened:  # This look is spent, so the next test is stricter.
             search = replace(search, delta=delta_of(look.number + 1))
@@ -177,7 +177,7 @@ class Judge:
             parts.append(
                 "If they are separate tickets, name a column of their ids with --group-column."
             )
-        return Outcome(Conclusion.INCONCLUSIVE, " ".join(parts), needed)
+        return Ruling(Conclusion.INCONCLUSIVE, " ".join(parts), needed)
 
     def _advice(self, limit: Limit, test: Tally, growth: float, *, short: bool) -> tuple[int, str]:
         """Returns how many more labels a limit needs, and the sentence that asks for them."""
@@ -222,8 +222,8 @@ def _growth(search: Search, limit: Limit) -> float:
     return math.inf
 
 
-def _fail(cause: str) -> Outcome:
-    return Outcome(Conclusion.FAIL, f"Nothing is certified: {cause}")
+def _fail(cause: str) -> Ruling:
+    return Ruling(Conclusion.FAIL, f"Nothing is certified: {cause}")
 
 
 def _count(limit: Limit, tally: Tally, where: str = "") -> str:

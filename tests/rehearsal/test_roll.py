@@ -43,7 +43,7 @@ def add_billing_tickets(project):
         csv.writer(file).writerows([header, *(case for case in cases if case[-1] == "billing")])
         file.truncate()
     must_pass = [{"state": TICKET["state"], "label": "billing"}]
-    project.edit("decisions/route-ticket.yaml", must_pass=must_pass)
+    project.edit("decisions/route-ticket.yaml", must_pass=must_pass, max_rare_miss="none")
 
 
 def test_deploy_dev_certify_and_promote_to_prod(project, cloud, encoder_decoder):

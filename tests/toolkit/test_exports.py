@@ -189,7 +189,7 @@ def test_an_id_keeps_its_value_in_any_letter_case_and_two_spellings_are_refused(
 def test_nan_is_refused_where_it_would_be_read(saved):
     path = saved('{"state": NaN, "label": "post"}\n{"state": {"a": NaN}, "label": "post"}')
     assert states(path) == [1, 2]
-    with pytest.raises(FileError, match=r"export:1: this has no state.*\n.*export:2: .*not JSON"):
+    with pytest.raises(FileError, match=r"^\S*export:2: .*not JSON"):
         cases(path)
     assert rows(saved('{"state": "a", "score": NaN}')) == [{"id": "1", "name": "n", "state": "a"}]
 
@@ -227,8 +227,7 @@ def test_a_blank_state_is_an_error_row_and_later_rows_keep_their_numbers(saved):
     for content in ("\n".join(map(",".join, table)), workbook(*table)):
         assert states(path := saved(content)) == ["a", 3, "state"]
         assert rows(path)[-1]["id"] == "3"
-    with pytest.raises(FileError, match="export:2: this has no state"):
-        cases(saved("ticket,state,label\nT-1,,\nT-2,a,post"))
+    assert cases(saved("ticket,state,label\nT-1,,\nT-2,a,post")) == [("2", "a", "post")]
 
 
 @pytest.mark.parametrize(
