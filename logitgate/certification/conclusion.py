@@ -82,7 +82,7 @@ class Judge:
         # The 1 keeps an option with a single case from always coming first.
         worst = max(options, key=lambda it: (missed[it] / (cases[it] + 1), -served[it] / cases[it]))
         return (
-            f"{worst} is served worst: of its {cases[worst]:,} {self._fit} cases, "
+            f'The option "{worst}" is served worst: of its {cases[worst]:,} {self._fit} cases, '
             f"{served[worst]:,} are automated rightly and {missed[worst]:,} as another option."
         )
 

@@ -61,8 +61,8 @@ def judged(folder, cases, decision=GUARD % "", header=("state", "label")):
         (70, 0, "", "pass", "at most 10% of deny cases are missed"),
         (50, 20, "", "fail", "deny cases are missed, with max_rare_miss 10%"),
         (50, 20, "max_rare_miss: 60%", "pass", "at most 60% of deny cases are missed"),
-        (50, 20, "max_rare_miss: None", "pass", "answers are wrong. deny is served worst"),
-        (300, 20, "", "pass", "answers are wrong. deny is served worst"),
+        (50, 20, "max_rare_miss: None", "pass", 'wrong. The option "deny" is served worst'),
+        (300, 20, "", "pass", 'wrong. The option "deny" is served worst'),
         (300, 20, "max_rare_miss: 1%", "fail", "with max_rare_miss 1%"),
     ],
 )
