@@ -95,14 +95,6 @@ class Certification:
         write_run(path, self._evidence())
         return path
 
-    @property
-    def shown_run(self) -> Run:
-        """The run without its held-out cases, if those must stay unopened."""
-        if self.certificate.opened:
-            return self.run
-        held = held_out_states(self.run)
-        return Run(self.run.header, [case for case in self.run.cases if case.hash not in held])
-
     def record(self, looks: Looks, evidence: str) -> None:
         """Counts this look, unless it left the held-out cases unopened."""
         if (look := self.run.header.look) and look.opened:

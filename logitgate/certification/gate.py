@@ -13,7 +13,7 @@ from logitgate.certification.comparison import Comparison, compare
 from logitgate.certification.learning.learned_run import committed_head
 from logitgate.certification.statistics.threshold import GRAIN
 from logitgate.errors import InputError
-from logitgate.evidence.looks import Looks, looks_path
+from logitgate.evidence.looks import Looks, looks_path, visible
 from logitgate.evidence.runs import Run, read_run
 from logitgate.evidence.store import Evidence, baseline_path, shipped_evidence
 from logitgate.evidence.taught import seen_by
@@ -145,7 +145,9 @@ def _judge(folder: Path, name: str, decision: Decision, evidence: Evidence) -> G
             (Conclusion.FAIL, f"It automates {certificate.coverage:.1%} of cases, {least}.")
         )
     margin = decision.max_regression
-    comparison = compare(accepted, run, margin, shared_only=True) if accepted and opened else None
+    comparison = None
+    if accepted and (shown := visible(run)).sample:
+        comparison = compare(accepted, shown, margin, shared_only=True)
     if comparison and comparison.verdict is not Conclusion.PASS:
         fix = "If that is acceptable, certify --accept makes it the baseline."
         faults.append((comparison.verdict, f"{comparison.sentence} {fix}"))

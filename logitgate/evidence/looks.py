@@ -39,6 +39,14 @@ def held_out_states(run: Run) -> set[str]:
     return {case.hash for case in run.sample if holds_out(case.group_id, learned=learned)}
 
 
+def visible(run: Run) -> Run:
+    """Returns a run without its held-out cases, if its look left them unopened."""
+    if not run.header.look or run.header.look.opened:
+        return run
+    held = held_out_states(run)
+    return Run(run.header, [case for case in run.cases if case.hash not in held])
+
+
 class _Entry(BaseModel, defer_build=True):
     """One look, judged against one set of bounds."""
 

@@ -168,6 +168,14 @@ def test_a_release_must_not_be_worse_than_the_baseline(folder, run):
     assert run("gate", "live").returncode == 0
 
 
+def test_the_baseline_opens_no_held_out_case(folder):
+    certified(folder).accept(folder)
+    certify_pools(folder, skill=0)
+    [(_, outcome), _] = gate(load_manifest(folder), "live").rows
+    assert not outcome.certificate.opened and outcome.comparison.verdict == "fail"
+    assert len(outcome.comparison.pairs) == 120 - outcome.certificate.held_out
+
+
 def test_the_baseline_is_compared_on_the_cases_that_both_have(folder):
     certified(folder).accept(folder)
     write_decision(folder, 150)

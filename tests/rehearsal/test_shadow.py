@@ -21,8 +21,8 @@ def try_on_live_traffic(project, cloud, model, *, status):
     edit_endpoint(project, shadow={"model": model, "percent": 50, "instance": OTHER_TYPE})
     assert "gate: passed" in project.logitgate("trial", "promote", "trial")
     ids = [f"{model}-{number}" for number in range(REQUESTS)]
-    for id in ids:
-        row = {"id": id, "name": "door", "state": f"private {id}"}
+    for number, id in enumerate(ids):
+        row = {"id": id, "name": "door", "state": f"private{number}"}
         result = project.ask("trial", {"decision": row})["result"]
         answer = (result["model"]["name"], result["choice"], result["action"])
         assert answer == ("decider", "open", "automate")
@@ -66,6 +66,8 @@ def test_promoting_the_shadow_is_one_line_behind_the_gate(project, cloud):
     assert "the gate stops trial" in project.logitgate("trial", "promote", "trial", status=1)
     project.logitgate("trial", "certify", "--all", "--each-pool", "--in", "trial")
     project.logitgate("trial", "promote", "trial")
-    result = project.ask("trial", {"decision": {"id": "1", "name": "door", "state": "d"}})["result"]
+    result = project.ask("trial", {"decision": {"id": "1", "name": "door", "state": "d1"}})[
+        "result"
+    ]
     assert (result["model"]["name"], result["action"]) == ("equal", "automate")
     assert not cloud.sagemaker.endpoints[ONE, ENDPOINT].fleet.shadow

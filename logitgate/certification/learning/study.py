@@ -59,7 +59,10 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class Baseline:
-    """How TF-IDF does if it learns from the same cases, and is certified on the same ones."""
+    """How TF-IDF does if it learns from the same cases, and is certified on the same ones.
+
+    While the held-out cases are unopened, it is measured as a point of the learning curve is.
+    """
 
     accuracy: Rate
     coverage: float
@@ -73,8 +76,8 @@ class Study:
 
 def study(course: Course, head: Head, held_out: Sequence[Case], terms: CertificationTerms) -> Study:
     with one_blas_thread(), ThreadPoolExecutor(1) as beside:
-        baseline = beside.submit(_baseline, course, held_out, terms) if held_out else None
-        return Study(_curve(course, head, terms), baseline.result() if baseline else None)
+        baseline = beside.submit(_baseline, course, held_out, terms)
+        return Study(_curve(course, head, terms), baseline.result())
 
 
 def _curve(course: Course, head: Head, terms: CertificationTerms) -> list[CurvePoint]:
@@ -86,11 +89,15 @@ def _curve(course: Course, head: Head, terms: CertificationTerms) -> list[CurveP
             logits = validation.logits(penalty or _CURVE_PENALTY, share=share)
             calibrated = logits / fit_temperature(logits, course.labels)
             part = _split(course, calibrated, course.labels, terms)
-        risks = risk_curve(part.confidence, part.wrong)
-        coverage = risks.coverage[risks.risk <= terms.max_error].max(initial=0)
         cases = round(share * len(course.cases) * (FOLDS - 1) / FOLDS)
-        curve.append(CurvePoint(cases, float(1 - part.wrong.mean()), float(coverage)))
+        curve.append(CurvePoint(cases, float(1 - part.wrong.mean()), _most(part, terms)))
     return curve
+
+
+def _most(part: Split, terms: CertificationTerms) -> float:
+    """Returns the largest share of the cases that could be automated within max_error."""
+    risks = risk_curve(part.confidence, part.wrong)
+    return float(risks.coverage[risks.risk <= terms.max_error].max(initial=0))
 
 
 def _recorded(course: Course, head: Head, terms: CertificationTerms) -> Split:
@@ -121,9 +128,11 @@ def _baseline(course: Course, held_out: Sequence[Case], terms: CertificationTerm
     scored = validation.folds < folds
     logits = validation.logits(_BASELINE_PENALTY, folds=folds)[scored]
     temperature = fit_temperature(logits, course.labels[scored])
+    known = _split(course, logits / temperature, course.labels[scored], terms)
+    if not held_out:
+        return Baseline(Rate(int((~known.wrong).sum()), len(known)), _most(known, terms))
     tested = held.logits(fit(teaching, _BASELINE_PENALTY, validation.latest[0])).astype(np.float64)
     part = _split(course, tested / temperature, labels, terms)
-    known = _split(course, logits / temperature, course.labels[scored], terms)
     trial = Search(
         _related(known, list(compress(course.cases, scored))),
         _related(part, held_out),

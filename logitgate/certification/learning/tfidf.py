@@ -23,6 +23,8 @@ def tfidf(teaching: Sequence[str], held_out: Sequence[str], options: int) -> tup
     rarity = np.array([1 + math.log((1 + len(teaching)) / (1 + count)) for _, count in common])
 
     def matrix(texts: Sequence[str]) -> Any:
+        if not texts:
+            return csr_array((0, len(columns) or 1), dtype=np.float32)
         places, values = [], []
         for text in texts:
             counts = Counter(columns[term] for term in _terms(text) if term in columns)

@@ -29,6 +29,7 @@ from logitgate.certification.statistics.metrics import (
     risk_curve,
 )
 from logitgate.errors import listed
+from logitgate.evidence.looks import visible
 from logitgate.evidence.runs import Run, Scored
 from logitgate.evidence.verdict import Conclusion, percent
 from logitgate_adapter.prompts import NATIVE_PROMPT
@@ -178,7 +179,7 @@ def of_certification(certification: Certification) -> Report:
         sides=[
             Side(
                 name=str(run.header.origin),
-                run=certification.shown_run,
+                run=visible(run),
                 cases=certificate.shown,
                 certificate=certificate,
             )
