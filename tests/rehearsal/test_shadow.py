@@ -44,7 +44,8 @@ def test_a_worse_shadow_reaches_no_caller_and_no_metric_and_fails(project, cloud
     assert try_on_live_traffic(project, cloud, "worse", status=1)["verdict"] == "fail"
 
     cloudwatch = cloud.client("cloudwatch", ONE)
-    [alarm] = cloudwatch.describe_alarms(AlarmNamePrefix="logitgate-trial/door/")["MetricAlarms"]
+    alarms = cloudwatch.describe_alarms(AlarmNamePrefix="logitgate-trial/door/")["MetricAlarms"]
+    [alarm] = [it for it in alarms if "review" in it["AlarmName"]]
     read = [it["MetricStat"]["Metric"] for it in alarm["Metrics"] if "MetricStat" in it]
     made = cloudwatch.list_metrics(Namespace="logitgate/trial")["Metrics"]
     actions = {

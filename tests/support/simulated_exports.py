@@ -43,7 +43,7 @@ from tests.support.traffic import (
 )
 
 MAX_ERROR = 0.05
-MOST_NEW_LABELS = 300
+MOST_NEW_LABELS = 150
 """A user labels what is asked for, but no more than this for one try."""
 _FRESH_ROWS = 40_000
 _TERMS = CertificationTerms(
