@@ -8,6 +8,7 @@ the other. At 0.5, ordinary paraphrases would chain up: Banking77's largest clus
 import re
 import unicodedata
 import zlib
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -120,13 +121,14 @@ def _alike_pairs(shapes: Sequence[Shape]) -> Iterator[tuple[float, int, int]]:
         text = f" {' '.join(shapes[number])} "
         return {text[start : start + _GRAM] for start in range(len(text) - _GRAM + 1)}
 
-    keys = list(map(_keys, shapes))
-    holders = defaultdict(list)
+    # Arrays keep their numbers side by side, where in a large file lists would miss the cache.
+    keys = [array("I", _keys(shape)) for shape in shapes]
+    holders: dict[int, array[int]] = defaultdict(lambda: array("I"))
     for number, own in enumerate(keys):
         for key in own:
             holders[key].append(number)
     for number, own in enumerate(keys):
-        candidates: list[int] = []
+        candidates = array("I")
         for others in sorted(map(holders.__getitem__, own), key=len):
             if len(candidates) + len(others) > _CANDIDATES + len(own):
                 break
