@@ -8,7 +8,6 @@ from logitgate.manifest.environment import (
     Endpoint,
     Environment,
     Hosting,
-    Scaling,
     Server,
     Shadow,
     Update,
@@ -21,7 +20,7 @@ from logitgate.manifest.load import (
     load_manifest,
     load_model,
 )
-from logitgate.manifest.schedule import BusyPeriod, Schedule
+from logitgate.manifest.scaling import BusyPeriod, Scaling, Schedule
 from logitgate.manifest.schema import Model, PrebuiltImage, Runtime
 
 __all__ = [

@@ -3,67 +3,19 @@
 Rules that involve several keys are in `rules` and `environment_rules`.
 """
 
-from statistics import fmean
 from typing import Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator
 
 from logitgate.manifest import values
 from logitgate.manifest.builds import BuildSettings
-from logitgate.manifest.schedule import Schedule
+from logitgate.manifest.scaling import Scaling
 from logitgate.manifest.strict import Strict
 from logitgate_adapter.settings import Settings
 
 LOG_DAYS = 30
 _LOG_RETENTIONS = [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827]
 _LOG_RETENTIONS += [2192, 2557, 2922, 3288, 3653]
-
-
-class Scaling(Strict):
-    """How many instances an endpoint runs."""
-
-    min: NonNegativeInt = 1
-    """The least number of instances. With 0, an idle endpoint sleeps until a request wakes it."""
-    max: PositiveInt | None = None
-    """The greatest number of instances. By default it is the highest minimum, and at least 1."""
-    concurrency: PositiveInt = 2
-    """The requests in flight per instance that scaling aims for."""
-    schedule: Schedule | None = None
-    """The hours of the week in which the least number is higher."""
-
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        if self.max and self.max < self.min:
-            raise ValueError(f"max {self.max} is below min {self.min}; raise it or leave it out")
-        for least in self._raised:
-            if least <= self.min:
-                raise ValueError(
-                    f"a busy period's min {least} raises nothing; write over {self.min}"
-                )
-            if least > self.most:
-                raise ValueError(f"max {self.max} is below a busy period's min {least}; raise it")
-        return self
-
-    @property
-    def most(self) -> int:
-        return self.max or max(1, self.min, *self._raised)
-
-    @property
-    def mean_minimum(self) -> float:
-        """The least number of instances, averaged over a week."""
-        return fmean(self.schedule.minimums(self.min)) if self.schedule else self.min
-
-    @property
-    def to_zero(self) -> bool:
-        return self.min == 0
-
-    @property
-    def _raised(self) -> list[int]:
-        return [period.min for period in self.schedule.busy] if self.schedule else []
-
-    @property
-    def automatic(self) -> bool:
-        return self.most > self.min
 
 
 class Server(Strict):

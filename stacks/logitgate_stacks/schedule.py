@@ -5,7 +5,7 @@ from collections import defaultdict
 from aws_cdk.aws_applicationautoscaling import CfnScalableTarget
 
 from logitgate.manifest import Scaling
-from logitgate.manifest.schedule import DAY_MINUTES, DAYS
+from logitgate.manifest.scaling import DAY_MINUTES, DAYS
 
 
 def scheduled_actions(scaling: Scaling) -> list[CfnScalableTarget.ScheduledActionProperty] | None:

@@ -1,7 +1,8 @@
-"""The keys of `scaling.schedule`, and the minimum that they give at each moment of a week."""
+"""The keys of an endpoint's `scaling`, and the minimum that they give at each moment of a week."""
 
 import re
 from functools import cache
+from statistics import fmean
 from typing import Annotated, Any, Self
 from zoneinfo import available_timezones
 
@@ -9,6 +10,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    NonNegativeInt,
     PositiveInt,
     WithJsonSchema,
     model_validator,
@@ -114,3 +116,50 @@ class Schedule(Strict):
             for minute in period.minutes_of_week():
                 week[minute] = max(week[minute], period.min)
         return week
+
+
+class Scaling(Strict):
+    """How many instances an endpoint runs."""
+
+    min: NonNegativeInt = 1
+    """The least number of instances. With 0, an idle endpoint sleeps until a request wakes it."""
+    max: PositiveInt | None = None
+    """The greatest number of instances. By default it is the highest minimum, and at least 1."""
+    concurrency: PositiveInt = 2
+    """The requests in flight per instance that scaling aims for."""
+    schedule: Schedule | None = None
+    """The hours of the week in which the least number is higher."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.max and self.max < self.min:
+            raise ValueError(f"max {self.max} is below min {self.min}; raise it or leave it out")
+        for least in self._raised:
+            if least <= self.min:
+                raise ValueError(
+                    f"a busy period's min {least} raises nothing; write over {self.min}"
+                )
+            if least > self.most:
+                raise ValueError(f"max {self.max} is below a busy period's min {least}; raise it")
+        return self
+
+    @property
+    def most(self) -> int:
+        return self.max or max(1, self.min, *self._raised)
+
+    @property
+    def mean_minimum(self) -> float:
+        """The least number of instances, averaged over a week."""
+        return fmean(self.schedule.minimums(self.min)) if self.schedule else self.min
+
+    @property
+    def to_zero(self) -> bool:
+        return self.min == 0
+
+    @property
+    def _raised(self) -> list[int]:
+        return [period.min for period in self.schedule.busy] if self.schedule else []
+
+    @property
+    def automatic(self) -> bool:
+        return self.most > self.min
