@@ -1,9 +1,21 @@
 """Prepares text for a terminal, by removing control characters and aligning columns."""
 
+import os
+import sys
 from collections.abc import Callable, Sequence
 
 Say = Callable[[str], None]
 """A callback that shows the user one line about work in progress."""
+
+
+def in_ci() -> bool:
+    """Says whether output goes to a CI log, by the variables that CI systems set."""
+    return any(map(os.getenv, ("CI", "CODEBUILD_BUILD_ID", "JENKINS_URL", "TF_BUILD")))
+
+
+def is_attended() -> bool:
+    """Says whether output goes to a person's terminal, and so to no file or log."""
+    return sys.stdout.isatty() and not in_ci()
 
 
 def printable(text: str) -> str:

@@ -4,14 +4,15 @@ import json
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from logitgate.cases.keys import HashKey
 from logitgate_adapter.decisions import short_hash
 from logitgate_adapter.prompts import state_text
 from logitgate_adapter.wire import Row, State
 
-_MARKS = ("hash", "label", "must_pass", "own_sample", "group", "frequent", "burst", "recency")
+_MARKS = ("label", "must_pass", "own_sample", "frequent", "burst", "recency")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -24,8 +25,12 @@ class Case:
     must_pass: bool = False
     own_sample: bool = False
     example: bool = False
-    private: bool = False
-    """Whether its features must stay off the disk, as those of a file in S3 do by default."""
+    number: int = 0
+    """Its place among the rows of its file."""
+    key: HashKey | None = None
+    """The key of a private case. `hash` and `group` are unkeyed, and are then never stored."""
+    cache: bool = True
+    """Whether its features may be kept on this disk. Those of a file in S3 are not, by default."""
     tickets: tuple[str, ...] = ()
     """The ids of its ticket, thread or conversation, or of the group that the user named."""
     time: float | None = None
@@ -49,9 +54,23 @@ class Case:
         return self.group or self.hash
 
     @property
+    def stored_hash(self) -> str:
+        return self.key.apply(self.hash) if self.key else self.hash
+
+    @property
+    def stored_group(self) -> str:
+        return self.key.apply(self.group) if self.key and self.group else self.group
+
+    @property
+    def name(self) -> str:
+        """What reports call it. An id can be as private as the text, as an e-mail address is."""
+        return str(self.number) if self.key else self.row.id
+
+    @property
     def marks(self) -> dict[str, Any]:
         """The fields that its scores carry into a run."""
-        return {name: getattr(self, name) for name in _MARKS}
+        hashes = {"hash": self.stored_hash, "group": self.stored_group}
+        return hashes | {name: getattr(self, name) for name in _MARKS}
 
     @property
     def text(self) -> str:
@@ -71,6 +90,17 @@ class CaseSet:
     warnings: Sequence[str] = ()
     checksums: Sequence[str] = ()
     """Those of the bytes that were read, one for each file, in the order of `Decision.files`."""
+    content_key: HashKey | None = None
+    """The key that follows from the file's bytes, for private cases that have no other."""
+
+    @property
+    def key(self) -> HashKey | None:
+        return self.cases[0].key
+
+    def keyed(self, key: HashKey | None) -> "CaseSet":
+        """Returns the cases under this key. Must-pass cases are in git anyway, and take none."""
+        cases = [case if case.must_pass else replace(case, key=key) for case in self.cases]
+        return replace(self, cases=cases, examples=[replace(it, key=key) for it in self.examples])
 
     @property
     def drawn(self) -> list[Case]:

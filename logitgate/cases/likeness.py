@@ -31,14 +31,14 @@ _ONE_TOPIC = 0.7
 """A thread's messages share a label. A passage whose texts agree less than this is a signature."""
 _SLOT_WORDS = 3
 _KEYS, _CANDIDATES, _COMPARISONS = 48, 120, 6
-_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]++|https?://\S++")
+ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]++|https?://\S++")
 
 Shape = tuple[str, ...]
 """A text's words. Each number, code and address is "0", so that a template has one shape."""
 
 
 def shape_of(text: str) -> Shape:
-    plain = _ADDRESS.sub("0", unicodedata.normalize("NFKC", text))
+    plain = ADDRESS.sub("0", unicodedata.normalize("NFKC", text))
     found = [word if word.isalpha() else "0" for word in tokens(plain)]
     found = [word for before, word in pairwise(["", *found]) if not before == word == "0"]
     del found[_END_WORDS:-_END_WORDS]

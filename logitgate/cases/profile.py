@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from logitgate.cases.case import Case
+from logitgate.cases.likeness import ADDRESS
 from logitgate_adapter.text_profile import TextProfile, novelty, symbols, word_bitmap, words
 
 MIN_GROUPS = 3
@@ -23,8 +24,8 @@ def profile_of(cases: Sequence[Case]) -> TextProfile | None:
         return None
     own = [words(case.text) for case in cases]
     by_group: dict[str, set[str]] = defaultdict(set)
-    for case, found in zip(cases, own, strict=True):
-        by_group[case.group_id] |= found
+    for case in cases:  # The profile is committed, and an address names a person.
+        by_group[case.group_id] |= words(ADDRESS.sub(" ", case.text))
     groups_with = Counter(word for found in by_group.values() for word in found)
     too_rare = sorted(groups_with.values(), reverse=True)[MAX_WORDS:]
     least = max(MIN_GROUPS, too_rare[0] + 1 if too_rare else 0)

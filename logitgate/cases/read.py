@@ -1,6 +1,6 @@
 """Reads and checks a file of labelled cases, and turns each case into a row."""
 
-import hashlib
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -10,22 +10,25 @@ from typing import Any
 from logitgate.cases import jevbench
 from logitgate.cases.case import Case, CaseSet, state_hash
 from logitgate.cases.columns import ticket_columns, ticket_ids, time_column, times
+from logitgate.cases.keys import HashKey
 from logitgate.cases.labels import cell, label_text, match_label
+from logitgate.cases.storage import cases_bytes, cases_checksum
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
 from logitgate.files.columns import ColumnNames
 from logitgate.files.records import column, problem_at, read_records
 from logitgate.files.statuses import StatusWatch
-from logitgate.files.tables import MAX_FILE_BYTES, TableRow, read_bytes
+from logitgate.files.tables import TableRow
 from logitgate.manifest import Cases, Columns
 from logitgate.manifest.decision import NONE
+from logitgate.terminal import in_ci
 from logitgate_adapter.decisions import NamedDecision
 from logitgate_adapter.errors import RequestError
 from logitgate_adapter.wire import MAX_BODY_BYTES, Row, as_json_data, parse_row
 
-
-def cases_checksum(data: bytes) -> str:
-    """Hashes a file with normalized line endings, so that every git checkout agrees."""
-    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
+_WITHHELD = (
+    "this has a fault, which a CI log does not show since the file is private; run logitgate "
+    "certify on your own machine to see it"
+)
 
 
 def row_fields(decision: NamedDecision) -> dict[str, Any]:
@@ -35,24 +38,36 @@ def row_fields(decision: NamedDecision) -> dict[str, Any]:
 
 
 def read_cases(
+    source: Cases, fields: Mapping[str, Any], *, base: Path = Path(), **reading: Any
+) -> CaseSet:
+    """Reads and checks a file of cases, which may be local or in S3. See `cases_in`."""
+    name = source.source if source.remote else os.path.normpath(base / source.source)
+    try:
+        return cases_in(cases_bytes(source, base), name, source, fields, **reading)[1]
+    except FileError as error:
+        if not (source.private and in_ci()):
+            raise
+        raise FileError([replace(it, message=_WITHHELD) for it in error.problems]) from None
+
+
+def cases_in(
+    data: bytes,
+    name: str,
     source: Cases,
     fields: Mapping[str, Any],
     *,
-    base: Path = Path(),
     folded: Mapping[str, str] = {},
     only: str | None = None,
     like: Columns | None = None,
     dated: bool = False,
-) -> CaseSet:
-    """Reads and checks a file of cases, which may be local or in S3. They are not grouped yet.
+) -> tuple[Sequence[TableRow], CaseSet]:
+    """Returns the records of a file, and its cases, which are not grouped or keyed yet.
 
     `fields` may give the question, options and layout. Each row supplies those that it does not.
     `folded` gives other labels an option. In a sample of the option `only`, labels are optional.
     `like` has the headings of the decision's cases, which this file may share. With `dated`, it
     looks for a column of dates even if none is named.
     """
-    name = source.source if source.remote else str(base / source.source)
-    data = download(source) if source.remote else read_bytes(base / source.source)
     chosen, shared = source.columns.named, like.named if like else {}
     labels = ["label", "expected", "gold_option_id", "outcome"]
     names = {"state": ["state"], "label": labels, "id": ["id"]}
@@ -61,7 +76,7 @@ def read_cases(
     required = ["state", *([] if only else ["label"]), *chosen]
     wanted = ColumnNames(names | {key: [chosen[key]] for key in chosen}, required, fix)
     records = read_records(data, name, wanted, sheet=source.sheet, encoding=source.encoding)
-    maker = _CaseMaker(fields, folded, only, private=source.remote and not source.cache)
+    maker = _CaseMaker(fields, folded, only, cache=source.cache or not source.remote)
     status = None if "state" in chosen or not maker.template else _status_warning(records, name)
     hint = [Problem(name, 1, status)] if status else []
     filled = _checked(records, name, maker, hint)
@@ -94,11 +109,12 @@ def read_cases(
         ticket_columns=list(tickets),
         time_column=heading,
         warnings=[status] if status else [],
-        checksums=[cases_checksum(data)],
+        checksums=[cases_checksum(source, data)],
+        content_key=HashKey.from_content(data),
     )
     if hint and found.conflicts:  # A status says nothing about the label, so this is no state.
         raise FileError(hint)
-    return found
+    return records, found
 
 
 def _tickets(
@@ -124,7 +140,7 @@ class _CaseMaker:
     fields: Mapping[str, Any]
     folded: Mapping[str, str]
     only: str | None
-    private: bool
+    cache: bool
 
     @cached_property
     def template(self) -> Row | None:
@@ -160,7 +176,9 @@ class _CaseMaker:
             raise ValueError(
                 f"this is labelled {label}, in a sample of {self.only}; remove the row"
             )
-        return Case(row=row, hash=state_hash(row.state), label=label, private=self.private)
+        return Case(
+            row=row, hash=state_hash(row.state), label=label, number=number, cache=self.cache
+        )
 
     def _row(self, raw: dict[str, Any]) -> Row:
         if not raw.keys() >= {"question", "options"}:
@@ -191,27 +209,3 @@ def _checked(
     if problems:
         raise FileError([*problems, *hints])
     return cases
-
-
-def download(source: Cases) -> bytes:
-    """Downloads cases from S3 into memory, so that no personal data is left on a disk."""
-    from logitgate_build.sources import S3Source
-    from logitgate_build.streams import open_stream
-
-    bucket, _, key = source.source.removeprefix("s3://").partition("/")
-    if not (source.source.startswith("s3://") and key):
-        raise InputError(
-            f"{source.source} is neither a path nor s3://BUCKET/KEY",
-            "write it in one of those forms",
-        )
-    with open_stream(S3Source(bucket, key), 0) as stream:
-        if (stream.total or 0) > MAX_FILE_BYTES:
-            raise InputError(f"{source.source} is over {MAX_FILE_BYTES >> 20} MiB", "take a sample")
-        data = b"".join(stream.chunks)
-    found = hashlib.sha256(data).hexdigest()
-    if source.sha256 not in (None, found):
-        raise InputError(
-            f"{source.source} has sha256 {found}, but the decision pins {source.sha256}",
-            "if the change is intended, put the new sha256 in the decision's file",
-        )
-    return data

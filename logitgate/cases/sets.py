@@ -8,13 +8,14 @@ from typing import Any
 
 from logitgate.cases.case import Case, CaseSet, state_hash
 from logitgate.cases.groups import grouped, relatives
+from logitgate.cases.keys import key_of
+from logitgate.cases.private import change_files
 from logitgate.cases.read import read_cases, row_fields
 from logitgate.cases.split import holds_out, with_recency
 from logitgate.errors import InputError
 from logitgate.manifest import Cases, Decision, load_decision
 from logitgate.manifest.decision import DECISIONS_FOLDER, NONE
-from logitgate.manifest.discovery import yaml_files
-from logitgate.manifest.edit import apply_changes, read_or_start
+from logitgate.manifest.discovery import decision_path
 from logitgate_adapter.wire import parse_row
 
 
@@ -50,6 +51,10 @@ def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
         )
         for number, case in enumerate(decision.must_pass, 1)
     ]
+    private = (
+        it.content_key for it, file in zip(sets, decision.files, strict=True) if file.private
+    )
+    key = key_of(folder, name, decision) or next(private, None)
     return replace(
         found,
         cases=[*cases, *picked],
@@ -58,7 +63,7 @@ def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
         dropped=len(drawn) + len(own) + len(offered) - len(cases) - len(examples),
         warnings=[warning for it in sets for warning in it.warnings],
         checksums=[checksum for it in sets for checksum in it.checksums],
-    )
+    ).keyed(key)
 
 
 def teaching_cases(cases: CaseSet, *, learned: bool = True) -> list[Case]:
@@ -70,13 +75,13 @@ def teaching_cases(cases: CaseSet, *, learned: bool = True) -> list[Case]:
 
 
 def check_local_cases(folder: Path, name: str, decision: Decision) -> None:
-    """Raises `FileError` for the faults in a decision's files, without reading those in S3."""
+    """Raises `FileError` for the faults in a decision's files, if they are on this machine."""
     fields, base = row_fields(decision.named(name)), folder / DECISIONS_FOLDER
     read = partial(read_cases, fields=fields, base=base, folded=decision.folded_labels)
     like = decision.cases.columns if decision.cases else None
     files = [(decision.cases, None), *((it.cases, it.id) for it in decision.options)]
     for source, only in [*files, *((it, None) for it in decision.examples)]:
-        if source and not source.remote:
+        if source and (base / source.source).is_file():
             read(source, like=like, only=only)
 
 
@@ -88,12 +93,9 @@ def change_reading(folder: Path, name: str, keys: Mapping[str, Any]) -> Path | N
         new = Cases.model_validate({**old.model_dump(), **keys, "columns": columns})
         decision = decision.model_copy(update={"cases": new})
     decision_cases(folder, name, decision)
-    [path] = [it for it in yaml_files(folder / DECISIONS_FOLDER, nested=True) if it.stem == name]
     if decision.cases == old:
         return None
-    written = read_or_start(path).data["cases"]
-    source = {"source": written} if isinstance(written, str) else {}
-    apply_changes(path, {"cases": {**source, **keys}})
+    change_files(path := decision_path(folder, name), {("cases",): keys})
     return path
 
 

@@ -23,6 +23,7 @@ from logitgate.certification.statistics.threshold import (
 )
 from logitgate.evidence.bounds import late_change, promised
 from logitgate.evidence.looks import delta_of
+from logitgate.evidence.private import coarse
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored
 from logitgate.evidence.taught import taught
 from logitgate.evidence.verdict import DELTA, Conclusion
@@ -109,18 +110,26 @@ def assess(
         anything = _learned_policy(header, head, fit)
     else:
         fit, held = (
-            [case for case in sample if holds_out(case.group_id, learned=False) == part]
-            for part in (False, True)
+            [case for case in sample if holds_out(case.group_id, learned=False) == side]
+            for side in (False, True)
         )
         anything, separable = _prompted_policy(header, fit, stored_temperature)
     drawn = [case for case in fit if not case.example]
     steady = [case for case in held if not case.burst]
+
+    def part(cases: Sequence[Scored]) -> Split:
+        split = split_of(cases, anything, abstain)
+        if not header.hash_key:
+            return split
+        rounded = [it if it == NEVER else coarse(it) for it in split.confidence.tolist()]
+        return replace(split, confidence=np.array(rounded))
+
     search = Search(
-        split_of(drawn, anything, abstain),
-        split_of(held, anything, abstain),
+        part(drawn),
+        part(held),
         promised(header, terms),
-        own=split_of([case for case in run.cases if case.own_sample], anything, abstain),
-        steady=split_of(steady, anything, abstain) if len(steady) < len(held) else None,
+        own=part([case for case in run.cases if case.own_sample]),
+        steady=part(steady) if len(steady) < len(held) else None,
         delta=delta_of(header.look.number) if header.look else DELTA,
         candidates=LEARNED_CANDIDATES if head else CANDIDATES,
         earlier_rules=not facts,
@@ -160,7 +169,9 @@ def _prompted_policy(
     header: RunHeader, fit: Sequence[Scored], stored_temperature: float | None
 ) -> tuple[DecisionPolicy, bool]:
     """Returns a policy with a threshold of 0, and whether no fitting case was wrong."""
-    option_ids, answered = header.option_ids, [case for case in fit if case.logits]
+    option_ids, answered = header.option_ids, [case for case in fit if case.answered]
+    if header.policy and any(case.chosen for case in answered):  # No logits are left to fit.
+        return _open_policy(header, header.policy.temperature, answered), False
     logits = np.array([case.logits for case in answered]).reshape(-1, len(option_ids))
     labels = np.array([option_ids.index(case.label) for case in answered], dtype=np.intp)
     temperature = fit_temperature(logits, labels)

@@ -12,7 +12,7 @@ from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.cases.split import holds_out
 from logitgate.certification.certificate import Certificate, assess
 from logitgate.certification.facts import with_facts, with_scores_of
-from logitgate.certification.kept import kept_answers
+from logitgate.certification.kept import keep_answers, kept_answers
 from logitgate.certification.learning.learned_run import (
     committed_head,
     course_of,
@@ -29,6 +29,7 @@ from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence import store
 from logitgate.evidence.heads import head_path
 from logitgate.evidence.looks import Looks, held_out_states, looks_path
+from logitgate.evidence.private import blurred, keyed
 from logitgate.evidence.runs import (
     CertificationTerms,
     Run,
@@ -93,7 +94,18 @@ class Certification:
         if self.new_head:
             write_whole(self.head_path(folder), self.new_head)
         write_run(path, self._evidence())
+        if header.origin.instance_type:  # The gate compares only such evidence with the baseline.
+            self._key_baseline(folder)
         return path
+
+    def _key_baseline(self, folder: Path) -> None:
+        """Brings a baseline from before the cases were private under their key."""
+        path, key = (
+            store.baseline_path(folder, self.run.header.title),
+            self.cases and self.cases.key,
+        )
+        if key and (run := _whole_run(path)) and run.header.policy and not run.header.hash_key:
+            write_run(path, blurred(keyed(run, key)))
 
     def record(self, looks: Looks, evidence: str) -> None:
         """Counts this look, unless it left the held-out cases unopened."""
@@ -124,7 +136,8 @@ class Certification:
         cases.sort(
             key=lambda case: (case.must_pass, case.hash, case.label, case.group, case.recency)
         )
-        return Run(self.run.header.model_copy(update={"pace": None}), cases)
+        run = Run(self.run.header.model_copy(update={"pace": None}), cases)
+        return blurred(run) if run.header.hash_key else run
 
     def _compact(self, case: Scored) -> Scored:
         """Keeps only what the verdict needs of a head's logits, of which there may be 255."""
@@ -157,8 +170,8 @@ def certify(
     cases = cases or decision_cases(folder, name, decision)
     terms = store.terms_of(folder, decision, cases.checksums)
     tested = _tested(cases, learned=decision.learn)
-    held = (it for it in cases.drawn if holds_out(it.group_id, learned=decision.learn))
-    looks = Looks.at(folder, name, {case.hash for case in held})
+    held = [it for it in cases.drawn if holds_out(it.group_id, learned=decision.learn)]
+    looks = Looks.before(folder, name, held)
     added = _added_options(folder, name, decision)
     if not decision.learn:
         header = identify(transport, name, machines)
@@ -174,11 +187,13 @@ def certify(
         )
         _require_one_scorer(header.origin, scoring.run)
         scoring.require_settled()
-        keyed = [
+        if cases.key:  # Private evidence has no logits for the next run to reuse.
+            keep_answers(tested, scoring.run)
+        rows = [
             replace(scored, key=row_key(case.row)[:KEY_DIGITS])
             for case, scored in zip(tested, scoring.run.cases, strict=True)
         ]
-        run = with_facts(Run(scoring.run.header, keyed), tested, cases, added)
+        run = with_facts(Run(scoring.run.header, rows), tested, cases, added)
         found = certification_of(run, decision, terms, looks, None)
         return replace(found, cases=cases, reused=len(known))
 
@@ -280,7 +295,7 @@ def _todays_run(
     """Returns evidence as a run of today's format, or None if it lacks scores for that."""
     if not (run := _whole_run(evidence.path)) or run.header.facts:
         return run
-    cases = decision_cases(folder, name, decision)
+    cases = decision_cases(folder, name, decision).keyed(None)
     if decision.learn:
         head = committed_head(folder, name, decision, evidence.origin)
         wanted = teaching_hash(teaching_cases(cases), evidence.terms.abstain)

@@ -73,6 +73,11 @@ def compare(
     It refuses runs whose cases or labels differ, unless `shared_only` leaves those cases out. A run
     with a head lacks the cases that taught it, so the other run's are left out too.
     """
+    if baseline.header.hash_key != candidate.header.hash_key:
+        raise InputError(
+            "the two runs hash their cases under different keys, so no case can be paired",
+            "score both on one private decision, or each with --show-text",
+        )
     sides = _untaught(baseline.sample, candidate), _untaught(candidate.sample, baseline)
     # Runs that share no case at all are refused, like any others on different files.
     pairs = _pair(*(sides if all(sides) else (baseline.sample, candidate.sample)), shared_only)

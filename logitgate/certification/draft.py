@@ -1,10 +1,10 @@
 """Drafts a learned decision from a labelled file, for `logitgate new`."""
 
 import hashlib
-import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,17 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
+from logitgate.cases.keys import keep_private, manifest_key
 from logitgate.cases.labels import cell, label_text, match_label
-from logitgate.cases.read import download
+from logitgate.cases.private import extract, is_committed, path_from
+from logitgate.cases.storage import cases_bytes, cases_checksum
 from logitgate.errors import FileError, InputError
 from logitgate.files.columns import ColumnNames, fold, fold_label
 from logitgate.files.records import problem_at, read_records
-from logitgate.files.tables import TableRow, read_bytes
+from logitgate.files.tables import TableRow
 from logitgate.files.writing import locked, write_whole
-from logitgate.manifest import Cases, Decision, values
-from logitgate.manifest.decision import DECISIONS_FOLDER
+from logitgate.manifest import Cases, Columns, Decision, values
+from logitgate.manifest.decision import DECISIONS_FOLDER, PRIVATE_FOLDER
 from logitgate.manifest.discovery import yaml_files
 from logitgate_adapter.wire import MAX_OPTIONS
 
@@ -35,82 +37,103 @@ _NOTHING_FITS = {"none", "other", "others", "none of these", "out of scope", "oo
 
 @dataclass(frozen=True)
 class Draft:
+    """A decision whose cases are in place, but whose own file is not yet written."""
+
     decision: Decision
-    files: Mapping[Path, bytes]
-    """The decision's file, and the copy of its cases if they lie outside the manifest's folder."""
+    path: Path
+    text: bytes
+    cases: Path | None
+    """The local file of its cases."""
     root: Path
     """The folder of all decisions, in any part of which the name must be free."""
 
     def write(self) -> None:
-        *_, definition = self.files
-        with locked(self.root / definition.name):
-            _check_name(self.root, definition.stem)  # Another run may have taken it since.
-            try:
-                for path, data in self.files.items():
-                    write_whole(path, data)
-            except BaseException:
-                self.remove()
-                raise
-
-    def remove(self) -> None:
-        for path in self.files:
-            path.unlink(missing_ok=True)
+        with locked(self.root / self.path.name):
+            _check_free(self.root, self.path, self.text)  # Another run may have taken the name.
+            write_whole(self.path, self.text)
 
 
-def draft(
-    folder: Path, name: str, source: Cases, settings: Mapping[str, Any], misses: Sequence[str] = ()
-) -> Draft:
-    """Reads the labels in `source`, and returns a decision with an option for each.
+@contextmanager
+def drafting(
+    folder: Path,
+    name: str,
+    source: Cases,
+    settings: Mapping[str, Any],
+    misses: Sequence[str] = (),
+    *,
+    commit_cases: bool = False,
+) -> Iterator[Draft]:
+    """Reads the labels in `source`, and yields a decision with an option for each.
 
     `name` may start with a team's folder, as in `cards/intent`. `settings` holds further keys of
-    the decision, and `misses` a max_miss for some options, as OPTION=SHARE. Nothing is written yet.
+    the decision, and `misses` a max_miss for some options, as OPTION=SHARE. The columns in use are
+    copied, and a new copy is removed again unless the block writes the draft.
     """
     root, (*team, name) = folder / DECISIONS_FOLDER, name.split("/")
-    if not all(re.fullmatch(r"[^\W_][\w. -]*", part) for part in team):
-        fix = f"start each folder's name with a letter or a digit, as in cards/{name}"
-        raise InputError(f'"{"/".join(team)}/" is not a name for a folder', fix)
-    _check_name(root, name)
-    place = root.joinpath(*team)
-    data = download(source) if source.remote else read_bytes(Path(source.source))
+    _check_name(team, name)
+    path, data = root.joinpath(*team, f"{name}.yaml"), cases_bytes(source)
     columns, labels = _labels(data, source)
-    cases: dict[str, Any] = source.model_dump(exclude_defaults=True) | {"columns": columns}
-    files = {}
-    if source.remote:
-        cases["sha256"] = hashlib.sha256(data).hexdigest()
-    elif (path := Path(source.source).resolve()).is_relative_to(folder.resolve()):
-        cases["source"] = Path(os.path.relpath(path, place.resolve())).as_posix()
-    else:
-        packed = path.suffix.lower() == ".gz"
-        cases["source"] = name + ("".join(path.suffixes[-1 - packed :]).lower() or ".csv")
-        if (copy := place / cases["source"]).exists():
-            raise InputError(f"{copy} exists", "move it away, or choose another name")
-        files[copy] = data
-    fields = {
-        "version": values.FORMAT_VERSION,
-        "question": DEFAULT_QUESTION,
-        "learn": True,
-        "cases": {key: value for key, value in cases.items() if value},
-        **settings,
-        "options": _options(labels, misses),
-    }
+    source = source.model_copy(update={"columns": Columns(**columns)})
+    fields = {"version": values.FORMAT_VERSION, "question": DEFAULT_QUESTION, "learn": True}
+    fields |= {"cases": None, "hash_key": None, **settings, "options": _options(labels, misses)}
+    # The export is checked where the user has it, so that a message names the lines to mend.
+    kept = extract(name, _decision(fields), source, data)
+    cases, copy = source.model_dump(exclude_defaults=True), None
+    file = None if source.remote else Path(source.source)
+    if source.remote and not commit_cases:
+        cases["sha256"] = cases_checksum(source, data)
+    elif not (file and is_committed(folder, file)):
+        file = copy = kept.place(path.parent if commit_cases else folder / PRIVATE_FOLDER, name)
+        pin = {} if commit_cases else {"sha256": hashlib.sha256(kept.data).hexdigest()}
+        cases = {"source": None, **pin, **({"columns": columns} if columns else {})}
+    if "sha256" in cases:
+        fields["hash_key"] = manifest_key(folder).id
+
+    def seen_from(parent: Path) -> dict[str, Any]:
+        own = cases | ({"source": path_from(parent, file)} if file else {})
+        return {key: it for key, it in (fields | {"cases": own}).items() if it is not None}
+
+    text = _as_yaml(seen_from(path.parent), len(team))
+    _check_free(root, path, text)
+    root.mkdir(exist_ok=True)
+    is_new = copy and not copy.exists()
+    if copy and commit_cases:
+        write_whole(copy, kept.data)
+    elif copy:
+        keep_private(folder, copy.name, kept.data)
     try:
-        decision = Decision.model_validate(fields)
+        yield Draft(_decision(seen_from(root)), path, text, file, root)
+    finally:
+        if copy and is_new and not (path.exists() and path.read_bytes() == text):
+            copy.unlink(missing_ok=True)
+
+
+def _decision(fields: Mapping[str, Any]) -> Decision:
+    try:
+        return Decision.model_validate(fields)
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"]))
         raise InputError(f"{where}: {fault['msg'].removeprefix('Value error, ')}") from None
-    return Draft(decision, {**files, place / f"{name}.yaml": _as_yaml(fields, len(team))}, root)
 
 
-def _check_name(place: Path, name: str) -> None:
+def _check_name(team: Sequence[str], name: str) -> None:
+    if not all(re.fullmatch(r"[^\W_][\w. -]*", part) for part in team):
+        fix = f"start each folder's name with a letter or a digit, as in cards/{name}"
+        raise InputError(f'"{"/".join(team)}/" is not a name for a folder', fix)
     try:
         TypeAdapter(values.Name).validate_python(name)
     except ValidationError as error:
         raise InputError(str(error.errors()[0]["ctx"]["error"])) from None
-    for path in yaml_files(place, nested=True):
-        if path.stem.casefold() == name.casefold():
-            fix = f"edit it or its cases, and run logitgate certify {path.stem} --model MODEL"
-            raise InputError(f"{path} exists", fix)
+
+
+def _check_free(root: Path, path: Path, text: bytes) -> None:
+    """The same draft may be there already, from a run that was cut short."""
+    for other in yaml_files(root, nested=True):
+        same_name = other.stem.casefold() == path.stem.casefold()
+        if same_name and (other, other.read_bytes()) != (path, text):
+            fix = f"edit it, and run logitgate certify {other.stem} --model MODEL [--cases FILE]"
+            raise InputError(f"{other} exists", fix)
 
 
 def _labels(data: bytes, source: Cases) -> tuple[dict[str, str], list[str]]:

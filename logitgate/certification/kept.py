@@ -1,6 +1,7 @@
-"""Keeps the scores from choosing a model, so that certifying it need not ask for them again.
+"""Keeps the scores that no evidence holds, so that certifying need not ask for them again.
 
-They are kept for each fingerprint and hardware, without text or timing.
+They are those of private cases and those from choosing a model. They are kept for each fingerprint
+and hardware, without text or timing.
 """
 
 from collections.abc import Sequence

@@ -166,6 +166,7 @@ def collect(
         "origin": _seen(header.origin, timed),
         "option_ids": shapes.pop() if len(shapes) == 1 else header.option_ids,
         "pace": pace,
+        "hash_key": next((case.key.id for case in cases if case.key), None),
     }
     return Run(header.model_copy(update=changes), scored)
 
@@ -286,7 +287,7 @@ def _scored(case: Case, answer: JournalEntry) -> Scored:
         letter_mass=answer.letter_mass,
         unknown_share=answer.unknown_share,
         familiarity=answer.familiarity,
-        id=case.row.id,
+        id=case.name,
         text=state_text(case.row.state)[:MAX_TEXT_CHARS],
         seconds=answer.seconds,
     )

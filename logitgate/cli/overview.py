@@ -25,6 +25,7 @@ TASKS = {
         "new": "Draft, learn and certify a decision from a labelled file.",
         "eval": "Measure a model on labelled cases.",
         "certify": "Find the threshold above which a decision is automated.",
+        "share": "Put a decision's private cases in S3, for CI.",
         "compare": "Choose a model, or test whether a run or a shadow is worse.",
         "audit": "Check a certificate against what really happened.",
     },

@@ -45,7 +45,7 @@ def _flaw(folder: Path, name: str, decision: Decision, path: Path, header: RunHe
     scored += [case for case in taught(head, header.option_ids) if not case.example] if head else []
     if rare := rare_limit(header.terms, header.option_ids, Counter(case.label for case in scored)):
         return f"the decision is lopsided, and nothing bounded its misses of {rare.options[0]}"
-    if not decision.cases or decision.cases.remote:
+    if not decision.cases or decision.cases.private:
         return None
     return _flaw_in_cases(folder, name, decision, header, scored)
 
@@ -56,7 +56,7 @@ def _flaw_in_cases(
     assert header.terms and header.policy
     options = tuple(option.model_copy(update={"cases": None}) for option in decision.options)
     try:
-        alone = decision.model_copy(update={"options": options, "examples": ()})
+        alone = decision.model_copy(update={"options": options, "examples": (), "hash_key": None})
         cases = decision_cases(folder, name, alone)
     except InputError as error:
         return f"its cases cannot be checked for a late change ({error})"

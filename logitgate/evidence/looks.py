@@ -7,7 +7,7 @@ failed under another decision's name count too.
 """
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
@@ -15,6 +15,8 @@ from typing import Literal
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
+from logitgate.cases.case import Case
+from logitgate.cases.keys import local_keys
 from logitgate.cases.split import holds_out
 from logitgate.errors import InputError
 from logitgate.evidence.runs import CertificationTerms, Look, Run, UnreadableRunError, read_run
@@ -97,8 +99,15 @@ class Looks(BaseModel, defer_build=True):
             raise InputError(f"{path} is damaged, or needs a newer logitgate", fix) from None
 
     @classmethod
-    def at(cls, folder: Path, name: str, states: Collection[str]) -> "Looks":
-        """Returns a decision's looks, and any other's failed ones at these held-out states."""
+    def before(cls, folder: Path, name: str, held: Sequence[Case]) -> "Looks":
+        """Returns the looks at these cases, which other decisions may have hashed otherwise."""
+        keys = {*local_keys(folder), *(case.key for case in held if case.key)}
+        states = {case.hash for case in held}
+        return cls.at(folder, name, states, *(set(map(key.apply, states)) for key in keys))
+
+    @classmethod
+    def at(cls, folder: Path, name: str, *states: Collection[str]) -> "Looks":
+        """Returns a decision's looks, and any other's failed ones at such held-out states."""
         (looks := cls.read(folder, name))._recover(folder, name)
         for other in sorted({it.name for it in (folder / EVIDENCE_FOLDER).glob("[!.]*/")} - {name}):
             with suppress(InputError):  # Another team's damaged file is for its own gate to report.
@@ -107,7 +116,7 @@ class Looks(BaseModel, defer_build=True):
                     theirs._recover(folder, other)
                 known = {entry.id for entry in looks.looks}
                 failed = (it for it in theirs._since_a_pass() if it.id not in known)
-                looks.looks += [it for it in failed if it.is_at(states)]
+                looks.looks += [it for it in failed if any(map(it.is_at, states))]
         return looks
 
     def write(self, folder: Path, name: str) -> None:

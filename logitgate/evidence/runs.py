@@ -41,6 +41,8 @@ LOOKS_FORMAT_VERSION = 2
 """The format that adds looks and heads. A run with neither is still written in format 1."""
 GROUPS_FORMAT_VERSION = 3
 """The format that adds groups, repeats and dates. Its evidence has `facts`."""
+KEYED_FORMAT_VERSION = 4
+"""The format of a run on private cases, whose hashes are keyed."""
 _MAX_HEADER_BYTES = 1 << 20
 
 
@@ -145,6 +147,8 @@ class RunHeader(_Record):
     """Evidence in format 1 has none, and is judged with all of the 5%."""
     facts: SampleFacts | None = None
     """Evidence in formats 1 and 2 has none, and keeps the rules under which it was judged."""
+    hash_key: str | None = None
+    """The id of the key of the cases' hashes, if the cases are private."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -174,7 +178,7 @@ class Scored:
     familiarity: float | None = None
     chosen: str | None = None
     confidence: float | None = None
-    """A learned decision's evidence keeps this and `chosen` in place of the logits."""
+    """Learned and private evidence keep this and `chosen` in place of the logits."""
     key: str | None = None
     """A hash of the exact row, by which a later run finds that it need not score this again."""
     # Evidence leaves out the fields below.
@@ -284,7 +288,11 @@ def write_run(path: Path, run: Run) -> None:
     ).encode()
     fields = run.header.model_dump(mode="json") | {"policy": stored_form(run.header.policy)}
     version = LOOKS_FORMAT_VERSION if run.header.head or run.header.look else FORMAT_VERSION
-    if run.header.facts or any(case.group or case.frequent or case.recency for case in run.cases):
+    if not run.header.hash_key:
+        del fields["hash_key"]
+    if run.header.hash_key:
+        version = KEYED_FORMAT_VERSION
+    elif run.header.facts or any(case.group or case.frequent or case.recency for case in run.cases):
         version = GROUPS_FORMAT_VERSION
     else:
         del fields["facts"]
@@ -336,7 +344,7 @@ def _read(path: Path, *, whole: bool) -> tuple[_FirstLine, bytes]:
     except (ValueError, TypeError, KeyError, RecursionError):
         fix = "make one with logitgate eval --out, or logitgate certify"
         raise UnreadableRunError(path, "is not a saved run", fix) from None
-    if version not in (FORMAT_VERSION, LOOKS_FORMAT_VERSION, GROUPS_FORMAT_VERSION):
+    if version not in range(FORMAT_VERSION, KEYED_FORMAT_VERSION + 1):
         raise UnreadableRunError(
             path, f"has format {version}, which needs a newer logitgate", "upgrade logitgate"
         )

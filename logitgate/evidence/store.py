@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from logitgate.cases.read import cases_checksum
+from logitgate.cases.storage import cases_checksum
 from logitgate.evidence.earlier import flaw_of
 from logitgate.evidence.heads import head_checksum, head_path
 from logitgate.evidence.runs import (
@@ -141,14 +141,16 @@ def shipped_evidence(
 def terms_of(folder: Path, decision: Decision, checksums: Sequence[str] = ()) -> CertificationTerms:
     """Returns the terms that evidence must have to be current for this decision.
 
-    Cases in S3 are not downloaded, because their pinned checksum stands for their content. Give
+    Private cases are not read, because their pinned checksum stands for their content. Give
     the `checksums` of files that have been read already, since they may have changed on disk.
     """
     read = dict(zip((it.source for it in decision.files), checksums, strict=False))
 
     def content(cases: Cases) -> list[object]:
         path = folder / DECISIONS_FOLDER / cases.source
-        checksum = cases.sha256 or read.get(cases.source) or cases_checksum(path.read_bytes())
+        checksum = (
+            read.get(cases.source) or cases.sha256 or cases_checksum(cases, path.read_bytes())
+        )
         settings = cases.model_dump(exclude={"source", "sha256", "cache"}, exclude_defaults=True)
         return [checksum, settings]
 

@@ -26,6 +26,7 @@ _TYPES = {
 }
 """A head leaves out each of the last three if it would hold only zeros."""
 _OPTIONAL = ("groups", "frequent", "recency")
+_KEY = "taught.hash_key"
 _CODES = {"<u8": "Q", "|u1": "B", "<i2": "h"}
 
 
@@ -38,25 +39,34 @@ def taught_arrays(
 ) -> dict[str, Array]:
     """Returns the arrays that record these cases. Labels and choices are places of options."""
     columns: Mapping[str, Sequence[int]] = {
-        "hashes": [_number(case.hash) for case in cases],
+        "hashes": [_number(case.stored_hash) for case in cases],
         "labels": labels,
         "choices": choices,
         "confidence": [int(it * _CONFIDENCE_UNIT) for it in confidence],
         "familiarity": [round(it * _FAMILIARITY_UNIT) for it in familiarity],
         "drawn": [case.drawn for case in cases],
-        "groups": [_number(case.group) for case in cases],
+        "groups": [_number(case.stored_group) for case in cases],
         "frequent": [case.frequent for case in cases],
         "recency": [case.recency for case in cases],
     }
-    return {
+    arrays, order = {}, list(range(len(cases)))
+    if key := cases[0].key:
+        arrays[_KEY] = Array("|u1", (len(key.id),), key.id.encode())
+        order.sort(key=columns["hashes"].__getitem__)  # Their own order hints at unkeyed hashes.
+    return arrays | {
         f"taught.{name}": Array(
             _TYPES[name],
             (len(cases),),
-            struct.pack(f"<{len(cases)}{_CODES[_TYPES[name]]}", *values),
+            struct.pack(f"<{len(cases)}{_CODES[_TYPES[name]]}", *(values[at] for at in order)),
         )
         for name, values in columns.items()
         if name not in _OPTIONAL or any(values)
     }
+
+
+def hash_key_of(head: HeadFile) -> str | None:
+    """Returns the id of the key of a head's hashes, or None if its cases were not private."""
+    return head.arrays[_KEY].data.decode(errors="replace") if _KEY in head.arrays else None
 
 
 def taught(head: HeadFile, option_ids: tuple[str, ...]) -> list[Scored]:
@@ -83,11 +93,15 @@ def seen_by(head: HeadFile, cases: Sequence[Case | Scored]) -> list[bool]:
     """Says of each case whether the head learned from its group, or its state if that is rare."""
     states = _column(head, "hashes")
     groups = {group or state for group, state in zip(_column(head, "groups"), states, strict=True)}
-    known = set(states)
-    return [
-        _number(case.group_id) in groups or (not case.frequent and _number(case.hash) in known)
-        for case in cases
-    ]
+    known, keyed = set(states), hash_key_of(head)
+
+    def seen(case: Case | Scored) -> bool:
+        hash, group = case.hash, case.group
+        if keyed and isinstance(case, Case):
+            hash, group = case.stored_hash, case.stored_group
+        return _number(group or hash) in groups or (not case.frequent and _number(hash) in known)
+
+    return list(map(seen, cases))
 
 
 def _column(head: HeadFile, name: str) -> Sequence[int]:

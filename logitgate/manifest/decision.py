@@ -1,5 +1,6 @@
 """The keys of a decision's file. Rules that involve several keys are in `decision_rules`."""
 
+import posixpath
 import re
 from typing import Annotated, Any, Final, Literal
 
@@ -16,10 +17,13 @@ from logitgate.errors import suggest
 from logitgate.files.columns import fold_label
 from logitgate.manifest import values
 from logitgate.manifest.strict import Strict
+from logitgate.manifest.yaml_file import Location
 from logitgate_adapter.decisions import NamedDecision
 from logitgate_adapter.wire import MAX_ID_CHARS, MAX_OPTIONS, Layout, Option
 
 DECISIONS_FOLDER = "decisions"
+PRIVATE_FOLDER = "private"
+KEY_ID_DIGITS = 16
 ANY_LABEL = "*"
 NONE: Final = "none"
 """The value with which a user turns off a column or a bound that logitgate would supply."""
@@ -110,7 +114,7 @@ class Cases(Strict):
     source: Text
     """A table, such as a CSV, JSON Lines or xlsx file, beside this one, or an s3:// address."""
     sha256: values.Sha256 | None = None
-    """The checksum of a file in S3."""
+    """The checksum of a private file, which stands for it wherever the file is not at hand."""
     columns: Columns = Field(default_factory=Columns)
     sheet: Text | None = None
     """The workbook's sheet to read. The default is the one sheet that has the columns."""
@@ -122,6 +126,12 @@ class Cases(Strict):
     @property
     def remote(self) -> bool:
         return "://" in self.source
+
+    @property
+    def private(self) -> bool:
+        """Whether it is kept out of git. `source` must start from the folder of all decisions."""
+        apart = posixpath.normpath(self.source).startswith(f"../{PRIVATE_FOLDER}/")
+        return self.remote or apart or self.sha256 is not None
 
 
 _SHORT_FORM = BeforeValidator(
@@ -169,6 +179,8 @@ class Decision(Strict):
     """The prompt's order. question-first reuses the question and options between states."""
     cases: Annotated[Cases | None, _SHORT_FORM] = None
     """Labelled cases, drawn from real traffic. Without them, nothing is ever automated."""
+    hash_key: Annotated[str | None, Field(pattern=f"^[0-9a-f]{{{KEY_ID_DIGITS}}}$")] = None
+    """The id of the key under which its private cases are hashed. logitgate writes this."""
     max_error: Bound = 0.05
     """The share of automated answers that may be wrong."""
     max_rare_miss: BoundOrNone | None = None
@@ -192,8 +204,19 @@ class Decision(Strict):
     @property
     def files(self) -> list[Cases]:
         """Every file of labelled rows: the cases, the options' own samples, and the examples."""
-        samples = (option.cases for option in self.options)
-        return list(filter(None, [self.cases, *samples, *self.examples]))
+        return list(self.files_by_location.values())
+
+    @property
+    def files_by_location(self) -> dict[Location, Cases]:
+        files: dict[Location, Cases | None] = {("cases",): self.cases}
+        files |= {("options", at, "cases"): it.cases for at, it in enumerate(self.options)}
+        files |= {("examples", at): it for at, it in enumerate(self.examples)}
+        return {location: it for location, it in files.items() if it}
+
+    @property
+    def private(self) -> bool:
+        """Whether its cases' text is kept out of all that is committed or logged."""
+        return bool(self.hash_key) or any(it.private for it in self.files)
 
     @property
     def folded_labels(self) -> dict[str, str]:

@@ -82,12 +82,10 @@ def _check_labels(options: Sequence[Entry]) -> Faults:
 def _check_cases(cases: Entry, folder: Path) -> Faults:
     source = cases["source"].strip()
     if "://" not in source:
-        if not os.path.isfile(folder / source):
+        if "sha256" not in cases and not os.path.isfile(folder / source):
             elsewhere = "give its path from this file's folder"
             fix = suggest(source, os.listdir(folder), otherwise=elsewhere)
             yield (), f'there is no file "{source}"; {fix}'
-        if "sha256" in cases:
-            yield ("sha256",), "only a file in S3 is pinned; remove this"
         if "cache" in cases:
             yield ("cache",), "the features of a local file are always cached; remove this"
     elif not source.startswith("s3://") or not source.removeprefix("s3://").partition("/")[2]:

@@ -22,6 +22,11 @@ def yaml_files(folder: Path, *, nested: bool = False) -> list[Path]:
     ]
 
 
+def decision_path(folder: Path, name: str) -> Path:
+    """Returns the file of a decision that the manifest is known to have."""
+    return next(it for it in yaml_files(folder / DECISIONS_FOLDER, nested=True) if it.stem == name)
+
+
 def unread_files(folder: Path) -> list[str]:
     """Returns a warning for each file that looks like part of the manifest, but is not."""
     read = {folder / f"{stem}{suffix}" for stem in _TOP_FILES for suffix in SUFFIXES}

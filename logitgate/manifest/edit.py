@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
@@ -11,10 +11,10 @@ from logitgate.errors import FileError, InputError
 from logitgate.files.text import encoding_of
 from logitgate.files.writing import locked, write_whole
 from logitgate.manifest.values import FORMAT_VERSION
-from logitgate.manifest.yaml_file import YamlFile
+from logitgate.manifest.yaml_file import Location, YamlFile
 
-Changes = Mapping[str, Any]
-"""The keys to set. A nested mapping changes the keys below it, and None removes a key."""
+Changes = Mapping[Any, Any]
+"""The keys to set. A nested mapping changes the keys or items below it, and None removes a key."""
 
 _COMMENT = re.compile(r"(?:^|\s)#[^\r\n]*")
 # YAML 1.2 reads these strings as numbers, but PyYAML follows 1.1 and would leave them unquoted.
@@ -51,7 +51,7 @@ def _apply(path: Path, changes: Changes) -> bool:
     if file.data != wanted or len(_COMMENT.findall(file.text)) < len(
         _COMMENT.findall(original.text)
     ):
-        gone = [keys[-1] for keys, value in _leaves(changes) if value is None]
+        gone = [str(keys[-1]) for keys, value in _leaves(changes) if value is None]
         raise InputError(
             f"{path} cannot be edited safely (an alias or a comment is in the way)",
             "write this by hand:\n"
@@ -65,33 +65,39 @@ def _apply(path: Path, changes: Changes) -> bool:
     return True
 
 
-def _set(file: YamlFile, keys: tuple[str, ...], value: Any) -> str:
+def _set(file: YamlFile, keys: Location, value: Any) -> str:
     """Returns the file's text with one value set or removed."""
-    text, node, data = file.text, file.root, file.data
+    text, node, data = file.text, cast(yaml.Node, file.root), cast(Any, file.data)
     for depth, key in enumerate(keys):
-        change, current = _nested(keys[depth + 1 :], value), data.get(key)
+        change = _nested(keys[depth + 1 :], value)
         if _as_text(_merged(data, {key: change})) == data:
             return text
-        pair = next((pair for pair in node.value if pair[0].value == key), None)
+        assert isinstance(node, yaml.CollectionNode)
         if node.flow_style:
             start, end = node.start_mark.index, node.end_mark.index
             return (
                 text[:start] + _dump(_merged(_typed(node), {key: change}), flow=True) + text[end:]
             )
-        if pair is None:
+        if isinstance(key, int):
+            if isinstance(node := node.value[key], yaml.ScalarNode):
+                start, end = node.start_mark.index, node.end_mark.index
+                return text[:start] + _dump(change, flow=True) + text[end:]
+            data = data[key]
+            continue
+        if not (pair := next((pair for pair in node.value if pair[0].value == key), None)):
             return _append(text, node, _dump({key: change}, flow=False))
         key_node, child = pair
         if value is not None and isinstance(child, yaml.ScalarNode) and depth == len(keys) - 1:
             scalar = _dump([value], flow=False).removeprefix("- ")
-            gap = "" if current else " "
+            gap = "" if data.get(key) else " "
             return text[: child.start_mark.index] + gap + scalar + text[child.end_mark.index :]
-        if not isinstance(child, yaml.MappingNode) or depth == len(keys) - 1:
+        if not isinstance(child, yaml.CollectionNode) or depth == len(keys) - 1:
             return _replace(text, key_node, child, change)
         node, data = child, data[key]
     return text
 
 
-def _append(text: str, mapping: yaml.MappingNode, block: str) -> str:
+def _append(text: str, mapping: yaml.CollectionNode, block: str) -> str:
     end = _line_end(text, _content_end(mapping))
     indent = " " * mapping.value[0][0].start_mark.column
     return text[:end] + _indented(text, block, indent) + text[end:]
@@ -148,20 +154,22 @@ def _typed(node: yaml.Node, key: str = "") -> Any:
     return int(node.value) if key == "bytes" and node.value.isdecimal() else node.value or None
 
 
-def _leaves(changes: Changes, above: tuple[str, ...] = ()) -> list[tuple[tuple[str, ...], Any]]:
+def _leaves(changes: Changes, above: Location = ()) -> list[tuple[Location, Any]]:
     """Flattens nested changes into pairs of a path of keys and a value."""
-    leaves = []
+    leaves: list[tuple[Location, Any]] = []
     for key, value in changes.items():
         keys = (*above, key)
         leaves += _leaves(value, keys) if isinstance(value, Mapping) else [(keys, value)]
     return leaves
 
 
-def _nested(keys: tuple[str, ...], value: Any) -> Any:
+def _nested(keys: Location, value: Any) -> Any:
     return {keys[0]: _nested(keys[1:], value)} if keys else value
 
 
-def _merged(data: Any, changes: Changes) -> dict[str, Any]:
+def _merged(data: Any, changes: Changes) -> Any:
+    if isinstance(data, list):
+        return list(_merged(dict(enumerate(data)), changes).values())
     merged = dict(data) if isinstance(data, Mapping) else {}
     for key, value in changes.items():
         if value is None:

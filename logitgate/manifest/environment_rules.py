@@ -12,8 +12,8 @@ from pydantic import TypeAdapter, ValidationError
 from logitgate.errors import suggest
 from logitgate.manifest.decision import Decision
 from logitgate.manifest.environment import Chat, Update
-from logitgate.manifest.scaling import Scaling
 from logitgate.manifest.rules import Entries, Entry, Faults
+from logitgate.manifest.scaling import Scaling
 from logitgate_adapter.prompts import EMBEDDING_PROMPT
 
 _NOT_AT_ZERO = ("shadow", "update")

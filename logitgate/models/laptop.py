@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from platformdirs import user_cache_path
 
 from logitgate.errors import InputError, LogitgateError
+from logitgate.evidence.heads import UnreadableHeadError, read_head
 from logitgate.manifest import load_decisions, load_model
 from logitgate.releases import head_files, model_release, with_decisions
 from logitgate_adapter.release import Release
@@ -130,12 +131,34 @@ def start_service(model: LocalModel, settings: Settings, telemetry: Telemetry) -
     release, heads = model.release, {}
     if folder := model.manifests:
         build = binding.text(binding.lib.ggml_commit())
-        release = with_decisions(release, load_decisions(folder), folder, llama_cpp_build=build)
+        decisions = load_decisions(folder)
+        for name in _damaged_heads(model):
+            del decisions[name]
+        release = with_decisions(release, decisions, folder, llama_cpp_build=build)
         heads = head_files(release, folder)
     return Service(Scorer(binding, model.gguf, release, settings, heads=heads), settings, telemetry)
 
 
+def _damaged_heads(model: LocalModel) -> dict[str, str]:
+    """Says why each decision with a damaged head is left out, so that the others still work."""
+    from logitgate_adapter.head import Head
+
+    if not (folder := model.manifests):
+        return {}
+    damaged, release = {}, model.release
+    for name, decision in load_decisions(folder).items():
+        try:
+            if file := read_head(folder, name, decision, release.sha256, release.prompt):
+                Head(file)
+        except (UnreadableHeadError, ValueError):
+            damaged[name] = (
+                f"the head of {name} is damaged, so that decision is not served until logitgate "
+                f"certify {name} has learned it again"
+            )
+    return damaged
+
+
 def warnings_of(model: LocalModel, service: "Service") -> list[str]:
     """Returns each doubt about a started model once, with the model's name."""
-    warnings = dict.fromkeys((*model.warnings, *service.warnings))
+    warnings = dict.fromkeys((*model.warnings, *service.warnings, *_damaged_heads(model).values()))
     return [f"{model.release.model}: {warning}" for warning in warnings]

@@ -11,7 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
-from logitgate.cases.read import cases_checksum
+from logitgate.cases.storage import cases_checksum
 from logitgate.evidence.runs import CertificationTerms
 from logitgate.evidence.store import shipped_evidence, terms_of
 from logitgate.manifest import Decision, Environment, Manifest, Model, Runtime
@@ -52,7 +52,7 @@ class DecisionSnapshot(StoredRecord):
     settings: Decision
     terms: CertificationTerms
     files: dict[str, str]
-    """The checksum of each local file of labelled rows, by its source."""
+    """The checksum of each committed file of labelled rows, by its source."""
 
 
 class ManifestSnapshot(StoredRecord):
@@ -91,8 +91,11 @@ def write_snapshot(manifest: Manifest, assembly: Path) -> str:
 
 
 def _decision(folder: Path, decision: Decision) -> DecisionSnapshot:
-    local = (it.source for it in decision.files if not it.remote)
-    files = {it: cases_checksum((folder / DECISIONS_FOLDER / it).read_bytes()) for it in local}
+    files = {
+        it.source: cases_checksum(it, (folder / DECISIONS_FOLDER / it.source).read_bytes())
+        for it in decision.files
+        if not it.private
+    }
     return DecisionSnapshot(settings=decision, terms=terms_of(folder, decision), files=files)
 
 

@@ -9,6 +9,7 @@ from constructs import Construct
 
 from logitgate.aws import names
 from logitgate.aws.instances import Hardware
+from logitgate.cases.storage import cases_bucket
 from logitgate.manifest import Manifest
 from logitgate.manifest.pipeline import chain
 from logitgate.manifest.values import secret_id
@@ -32,6 +33,7 @@ class PipelinePolicy(Construct):
         self._environment = manifest.environments[environment]
         self._stack = Stack.of(self)
         self._region = self._environment.region or self._stack.region
+        self._account = self._environment.account or self._stack.account
         self._deploy()
         self._storage()
         self._endpoints()
@@ -145,6 +147,8 @@ class PipelinePolicy(Construct):
             for source in in_s3
             if isinstance(source, S3Source)
         ]
+        # The role is deployed apart, so it must be ready for the first cases that are shared.
+        folders.append(self._s3(f"{cases_bucket(self._account, self._region)}/*"))
         # The CDK can spread a long policy over several, but never splits a statement.
         for folder in dict.fromkeys(folders):
             self._allow(

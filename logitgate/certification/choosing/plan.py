@@ -49,7 +49,7 @@ def plan_for(folder: Path, name: str, decision: Decision, cases: CaseSet) -> Pla
     fit = teaching_cases(cases, learned=learned)
     if not (drawn := list({case.hash: case for case in fit if case.drawn}.values())):
         raise InputError(f"every case of {name} is held out", "add more labelled cases")
-    look = Looks.at(folder, name, {case.hash for case in held}).look("", terms).number
+    look = Looks.before(folder, name, held).look("", terms).number
     aside = {case.hash for case in (*held, *own)}
     labels = Counter(case.label for case in cases.drawn)
     return Plan(

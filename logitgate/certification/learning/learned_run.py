@@ -17,7 +17,8 @@ from logitgate.certification.statistics.regression import one_blas_thread
 from logitgate.errors import InputError
 from logitgate.evidence.heads import UnreadableHeadError, head_path, read_head
 from logitgate.evidence.runs import Run, RunHeader, ScorerIdentity
-from logitgate.evidence.taught import seen_by
+from logitgate.evidence.store import read_evidence
+from logitgate.evidence.taught import hash_key_of, seen_by
 from logitgate.manifest import Decision
 from logitgate_adapter.decisions import NamedDecision
 from logitgate_adapter.head import Head
@@ -51,13 +52,23 @@ def current_head(
     wanted = teaching_hash(teaching, named.abstain)
     with suppress(UnreadableHeadError):
         head = committed_head(folder, name, decision, sensor.origin)
-        if head and head.info.teaching == wanted:
+        if head and head.info.teaching == wanted and not _is_altered(folder, name, head):
             return head, None
     course = course_of(sensor, named, teaching)
     progress("Learning", 0, len(course.cases))
     with one_blas_thread():
         file = teach(course, sensor.origin, wanted)
     return Head(unpack(file)), file
+
+
+def _is_altered(folder: Path, name: str, head: Head) -> bool:
+    """Says whether all the evidence for its model names another head, as after damage to it."""
+    certified = {
+        it.header.head
+        for it in read_evidence(folder, name)[0]
+        if (it.origin.sha256, it.origin.prompt) == (head.info.model_sha256, head.info.prompt)
+    }
+    return bool(certified) and head.sha256 not in certified
 
 
 def course_of(sensor: Sensor, decision: NamedDecision, teaching: Sequence[Case]) -> Course:
@@ -77,6 +88,11 @@ def course_of(sensor: Sensor, decision: NamedDecision, teaching: Sequence[Case])
 
 
 def untaught(head: Head, cases: Sequence[Case]) -> list[Case]:
+    if hash_key_of(head.file) not in (None, cases[0].key and cases[0].key.id):
+        raise InputError(
+            "the head's hash key is not at hand, so the cases that taught it cannot be left out",
+            "run logitgate share on the machine that learned it, or certify it again here",
+        )
     seen = zip(cases, seen_by(head.file, cases), strict=True)
     return [case for case, taught in seen if case.must_pass or not taught]
 

@@ -93,7 +93,7 @@ class Sensor:
                     self.asked[key] = entry.taking(elapsed / len(answers))
                     if sensed:
                         self._sensed[key] = sensed
-                        if self._is_ours(entry) and not missing[key].private:
+                        if self._is_ours(entry) and missing[key].cache:
                             keep[key] = sensed
                 self._cache.put(keep)
                 self._progress("Reading", done := done + len(answers), len(rows))

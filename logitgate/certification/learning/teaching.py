@@ -39,7 +39,8 @@ def teaching_hash(cases: Sequence[Case], abstain: Sequence[str]) -> str:
         [case.row.state, case.label, case.drawn, *(own if any(own) else ())]
         for case, own in zip(cases, marks, strict=True)
     ]
-    return short_hash(json.dumps([rows, abstain]))
+    keys = {case.key.id for case in cases if case.key}
+    return short_hash(json.dumps([rows, abstain, *keys]))
 
 
 def teach(course: Course, origin: ScorerIdentity, teaching: str) -> bytes:

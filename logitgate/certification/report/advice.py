@@ -18,7 +18,7 @@ from logitgate.evidence.looks import held_out_states
 from logitgate.evidence.runs import Run, Scored
 from logitgate.evidence.taught import HASH_DIGITS
 from logitgate_adapter.decisions import MIN_LETTER_MASS
-from logitgate_adapter.prompts import DEFAULT_PROMPT, REPAIRED_PROMPT, state_text
+from logitgate_adapter.prompts import DEFAULT_PROMPT, REPAIRED_PROMPT
 
 MAX_CONFUSIONS = 15
 MAX_SUSPECTS = 25
@@ -157,13 +157,12 @@ def _with_text(suspects: Sequence[Suspect], certification: Certification) -> lis
     """Finds the ids and text of teaching cases, which a head's file knows only by their hashes."""
     if not (certification.head and (cases := certification.cases)):
         return list(suspects)
-    rows = {
-        it.hash[:HASH_DIGITS]: it.row for it in (*cases.examples, *cases.cases) if not it.must_pass
-    }
+    rows = (it for it in (*cases.examples, *cases.cases) if not it.must_pass)
+    known = {it.stored_hash[:HASH_DIGITS]: it for it in rows}
     return [
-        replace(it, case=replace(it.case, id=row.id, text=state_text(row.state)[:MAX_TEXT_CHARS]))
+        replace(it, case=replace(it.case, id=case.name, text=case.text[:MAX_TEXT_CHARS]))
         for it in suspects
-        if (row := rows.get(it.case.hash))
+        if (case := known.get(it.case.hash))
     ]
 
 

@@ -102,6 +102,10 @@ class Report:
     warnings: Sequence[str] = ()
     advice: Advice | None = None
 
+    @property
+    def private(self) -> bool:
+        return any(side.run.header.hash_key for side in self.sides)
+
     def without_text(self) -> "Report":
         """Returns a copy without the cases' text, for `--no-text`."""
 

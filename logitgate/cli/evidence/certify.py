@@ -65,6 +65,11 @@ def certify(
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
     threads: options.Threads = None,
+    show_text: flags.ShowText = False,
+    new_cases: Annotated[
+        str | None,
+        Option("--cases", metavar="FILE", help="First make this export its cases, privately."),
+    ] = None,
 ) -> None:
     """Find the threshold above which DECISION may be automated, and write the evidence.
 
@@ -91,8 +96,7 @@ def certify(
         "sheet": sheet,
         "encoding": encoding,
     }
-    if reading := {key: it for key, it in reading.items() if it}:
-        _keep_in_decision(manifests, name, reading)
+    _update_decision(manifests, name, new_cases, {key: it for key, it in reading.items() if it})
     if host:
         from logitgate.cli.evidence.each_pool import run
 
@@ -125,7 +129,7 @@ def certify(
 
     decision = load_decision(manifests, name)
     cases = decision_cases(manifests, name, decision)
-    output = Output(out=out, report=report, no_text=no_text, as_json=as_json)
+    output = Output(out=out, report=report, no_text=no_text, show_text=show_text, as_json=as_json)
     output.check(case_files(manifests, decision))
     target = CommandTarget(
         manifests=manifests,
@@ -172,11 +176,23 @@ def _note_if_advisory(manifests: Path, name: str | None) -> None:
         note(_ADVISORY.format(name))
 
 
-def _keep_in_decision(manifests: Path, name: str | None, reading: dict[str, Any]) -> None:
-    """Writes the flags into the decision's file, as the gate must read the cases the same way."""
+def _update_decision(
+    manifests: Path, name: str | None, export: str | None, reading: dict[str, Any]
+) -> None:
+    """Writes what the gate must know into the decision: which cases, and how to read them."""
+    from logitgate.cases import private
     from logitgate.cases.sets import change_reading
+    from logitgate.manifest import Cases, load_decisions
 
-    if not name:
-        raise InputError("a column, a sheet or an encoding is one decision's", "name the DECISION")
-    if path := change_reading(manifests, name, reading):
+    if not name and (export or reading):
+        raise InputError("cases, columns, sheets and encodings are one decision's", "name it")
+    if name and export:
+        copy = private.replace_cases(manifests, name, Cases(source=export, **reading))
+        note(f"the cases of {name} are now {copy}, which git ignores")
+        if ignore := private.ignore_export(manifests, Path(export)):
+            note(f"{ignore} now keeps {export} out of git")
+    elif name and reading and (path := change_reading(manifests, name, reading)):
         note(f"{path} now says how its cases are read, so these flags are not needed again")
+    for decision in [name] if name else load_decisions(manifests):
+        for file in private.pin_private_files(manifests, decision):
+            note(f"{decision} now pins {file} as it is today; commit the decision's file")

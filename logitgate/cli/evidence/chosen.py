@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from logitgate.cases.case import CaseSet
 from logitgate.cases.groups import grouped
+from logitgate.cases.keys import key_of
 from logitgate.cases.read import read_cases, row_fields
-from logitgate.cases.sets import case_files
+from logitgate.cases.sets import case_files, decision_cases
 from logitgate.cli.display import warn
-from logitgate.errors import InputError
+from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import Cases, Decision, load_decision, load_decisions
 from logitgate.manifest.decision import DECISIONS_FOLDER
+from logitgate_build.errors import BuildError
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,12 @@ def choose_cases(
     columns: Mapping[str, str | None] = {},
     sheet: str | None = None,
     encoding: str | None = None,
+    show_text: bool = False,
 ) -> Chosen:
-    """Reads the cases in a file, or those of a named decision. Flags override its settings."""
+    """Reads the cases in a file, or those of a named decision. Flags override its settings.
+
+    A file that is no decision's is taken to be private, unless its text is to be shown anyway.
+    """
     if not source.strip():
         raise InputError("give a file of cases, or the name of a decision")
     owner = _owner(source, manifests)
@@ -66,6 +73,14 @@ def choose_cases(
     spec = spec.model_copy(update=changes)
     cases = read_cases(spec, fields, base=base, folded=folded, like=like, dated=bool(owner))
     cases = replace(cases, cases=grouped(cases.cases))
+    key = None if owner or show_text else cases.content_key
+    if name and entry.private:
+        # Its own key lets a run be paired with its evidence, but another file can do without.
+        with nullcontext() if owner else suppress(LogitgateError, BuildError):
+            key = key_of(manifests, name, entry) or decision_cases(manifests, name, entry).key
+    elif owner and spec.private:
+        key = cases.content_key
+    cases = cases.keyed(key)
     for warning in cases.warnings:
         warn(warning)
     return Chosen(name or Path(source).name, cases, files, learned)

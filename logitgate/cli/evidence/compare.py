@@ -69,6 +69,7 @@ def compare(
         Option(metavar="TYPE", help="In choosing, price local models and URLs as this type."),
     ] = None,
     hourly_price: flags.HourlyPrice = None,
+    show_text: flags.ShowText = False,
 ) -> None:
     """Choose a model for a decision, or test whether one run is worse than another.
 
@@ -124,7 +125,7 @@ def compare(
     from logitgate.cli.evidence import choose
     from logitgate.cli.evidence.output import Output
 
-    output = Output(report=report, no_text=no_text, as_json=as_json)
+    output = Output(report=report, no_text=no_text, show_text=show_text, as_json=as_json)
     columns = {"state": state_column, "label": label_column, "id": id_column, "group": group_column}
     words = [word for word in (baseline, candidate, *(more or ())) if word is not None]
     if asked := choose.asked_for(words, decision, cases, manifests):
@@ -148,6 +149,7 @@ def compare(
     from logitgate.cli.evidence.chosen import choose_cases
     from logitgate.cli.evidence.scoring import score_target
     from logitgate.cli.targets import CommandTarget
+    from logitgate.evidence.private import keyed
     from logitgate.evidence.runs import read_run
 
     share = flags.parse_margin(margin) or DEFAULT_MARGIN
@@ -162,8 +164,16 @@ def compare(
     output.check(map(Path, [*runs, cases or ""]))
     if cases:
         chosen = choose_cases(
-            cases, manifests, decision=decision, columns=columns, sheet=sheet, encoding=encoding
+            cases,
+            manifests,
+            decision=decision,
+            columns=columns,
+            sheet=sheet,
+            encoding=encoding,
+            show_text=show_text,
         )
+        if key := chosen.cases.key:
+            runs |= {name: keyed(it, key) for name, it in runs.items() if not it.header.hash_key}
         for name, target in targets.items():
             scoring = score_target(target, chosen, concurrency=concurrency)
             scoring.require_settled()

@@ -38,6 +38,7 @@ def eval(
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
     as_json: options.Json = False,
     threads: options.Threads = None,
+    show_text: flags.ShowText = False,
 ) -> None:
     """Score labelled CASES on any target: accuracy, calibration, latency and cost.
 
@@ -72,8 +73,9 @@ def eval(
         },
         sheet=sheet,
         encoding=encoding,
+        show_text=show_text,
     )
-    output = Output(out=out, report=report, no_text=no_text, as_json=as_json)
+    output = Output(out=out, report=report, no_text=no_text, show_text=show_text, as_json=as_json)
     output.check(chosen.files)
     scoring = score_target(
         target,

@@ -28,6 +28,9 @@ HourlyPrice = Annotated[
 Out = Annotated[Path | None, Option(metavar="FILE", help="Save the run, for compare.")]
 Report = Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report.")]
 NoText = Annotated[bool, Option("--no-text", help="Leave the cases' text out of all output.")]
+ShowText = Annotated[
+    bool, Option("--show-text", help="Put the text of private cases in reports, runs and logs.")
+]
 Log = Annotated[
     list[Path] | None, Option(metavar="FILE", help="Read a saved log; give any number.")
 ]

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from logitgate.cli import options
-from logitgate.cli.display import command_line, progress_display, say
+from logitgate.cli.display import command_line, note, progress_display, say
 from logitgate.cli.evidence import flags
 from logitgate.errors import InputError
 
@@ -45,17 +45,21 @@ def new(
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
     as_json: options.Json = False,
     threads: options.Threads = None,
+    show_text: flags.ShowText = False,
+    commit_cases: Annotated[
+        bool, Option("--commit-cases", help="Keep the cases in git. This is for public data.")
+    ] = False,
 ) -> None:
     """Draft a decision from a labelled FILE, learn and certify it here, and say what to do next."""
+    from logitgate.cases.private import ignore_export
     from logitgate.cases.sets import decision_cases
     from logitgate.certification.certify import certify
-    from logitgate.certification.draft import draft
+    from logitgate.certification.draft import drafting
     from logitgate.certification.report.findings import of_certification
     from logitgate.cli.evidence.output import Output
     from logitgate.cli.targets import CommandTarget
-    from logitgate.manifest import Cases, Columns, load_decision, load_model
+    from logitgate.manifest import Cases, Columns, load_model
     from logitgate.manifest.load import load_models
-    from logitgate.terminal import printable
 
     if model == DEFAULT_MODEL and model not in load_models(manifests):
         fix = f"add it with logitgate pin {model} {_DEFAULT_SOURCE}"
@@ -72,38 +76,32 @@ def new(
         encoding=encoding or None,
     )
     settings = {"max_error": max_error.strip()} | ({"question": question} if question else {})
-    drafted = draft(manifests, name, source, settings, max_miss or ())
-    name = name.rpartition("/")[2]
-    report = report or manifests.parent / "reports" / f"{name}.html"
-    output = Output(report=report, no_text=no_text, as_json=as_json)
-    output.check([Path(file), *drafted.files])
-    # The file is checked where the user has it, so that a message names the lines to mend.
-    assert drafted.decision.cases
-    where = file if source.remote else str(Path(file).absolute())
-    original = drafted.decision.cases.model_copy(update={"source": where})
-    cases = decision_cases(manifests, name, drafted.decision.model_copy(update={"cases": original}))
-    say(printable(f"Found {len(cases.cases):,} cases of {len(drafted.decision.options)} options"))
+    decision = name.rpartition("/")[2]
+    report = report or manifests.parent / "reports" / f"{decision}.html"
+    output = Output(report=report, no_text=no_text, show_text=show_text, as_json=as_json)
+    output.check([Path(file)])
     target = CommandTarget(manifests=manifests, model=model, threads=threads)
-    drafted.write()
-    try:
-        decision = load_decision(manifests, name)
+    misses = max_miss or ()
+    with drafting(manifests, name, source, settings, misses, commit_cases=commit_cases) as draft:
+        output.check(filter(None, [draft.path, draft.cases]))
+        if draft.decision.private and (ignore := ignore_export(manifests, Path(file))):
+            note(f"{ignore} now keeps {file} out of git")
+        cases = decision_cases(manifests, decision, draft.decision)
+        say(f"Found {len(cases.cases):,} cases of {len(draft.decision.options)} options")
         with closing(target.connect()) as transport, progress_display(unit="rows") as progress:
             result = certify(
                 transport,
                 manifests,
-                name,
                 decision,
+                draft.decision,
                 cases=cases,
                 progress=progress,
                 with_study=True,
             )
-    except BaseException:  # Without the draft, the same command can be run again.
-        drafted.remove()
-        raise
-    *copy, definition = drafted.files
-    saved = {"decision": definition, **dict(zip(["cases"], copy, strict=False))}
+        draft.write()
+    saved = {"decision": draft.path, **({"cases": draft.cases} if draft.cases else {})}
     saved |= {"evidence": result.save(manifests), "head": result.head_path(manifests)}
-    steps = _next_steps(manifests, name, model, report, passed=result.verdict.exit_status == 0)
+    steps = _next_steps(manifests, decision, model, report, passed=result.verdict.exit_status == 0)
     findings = of_certification(result)
     output.write(replace(findings, fields={**findings.fields, "next": steps}), saved)
     if not as_json:

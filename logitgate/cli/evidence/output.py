@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,11 @@ from logitgate.certification.report.findings import Report
 from logitgate.errors import InputError
 from logitgate.evidence.runs import write_run
 from logitgate.files.writing import write_whole
+from logitgate.terminal import is_attended
+
+_WITHHELD = (
+    "The cases are private, so each is shown by its row's number. --show-text adds its text."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,10 +26,13 @@ class Output:
     out: Path | None = None
     report: Path | None = None
     no_text: bool = False
+    show_text: bool = False
     as_json: bool = False
 
     def check(self, inputs: Iterable[Path] = ()) -> None:
         """Checks that the files can be written. Call it before scoring, which may take an hour."""
+        if self.no_text and self.show_text:
+            raise InputError("--no-text and --show-text contradict each other", "give one of them")
         taken = {path.resolve() for path in inputs}
         for path in filter(None, (self.out, self.report)):
             if (place := path.resolve()) in taken:
@@ -37,9 +45,20 @@ class Output:
                 raise InputError(f"cannot write {path}", "name a file in a folder of yours")
 
     def write(self, findings: Report, saved: Mapping[str, Path] | None = None) -> None:
-        """Prints the report and writes its files. `saved` lists other files written, by kind."""
-        findings = findings.without_text() if self.no_text else findings
-        files = dict(saved or {})
+        """Prints the report and writes its files. `saved` lists other files written, by kind.
+
+        Unless it is asked for, the text of private cases goes only to a person's terminal.
+        """
+        shown, files = findings, dict(saved or {})
+        if self.no_text or (findings.private and not self.show_text):
+            findings = findings.without_text()
+            if not self.no_text:
+                findings = replace(findings, notes=[*findings.notes, _WITHHELD])
+            shown = shown if is_attended() and not self.no_text else findings
+        for path in filter(None, (self.out, self.report) if self.show_text else ()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(0o600)
+            path.chmod(0o600)
         if self.out:
             write_run(self.out, findings.sides[0].run)
             files["run"] = self.out
@@ -48,7 +67,7 @@ class Output:
 
             write_whole(self.report, render(findings).encode(errors="replace"))
             files["report"] = self.report
-        self._print(figures.as_json(findings) if self.as_json else figures.as_text(findings), files)
+        self._print(figures.as_json(shown) if self.as_json else figures.as_text(shown), files)
 
     def write_choice(self, choice: Choice) -> None:
         """Prints the choice of a model, and writes its report."""
