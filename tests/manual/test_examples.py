@@ -23,7 +23,7 @@ pytestmark = pytest.mark.rehearsal
 
 DOCS_URL = "http://127.0.0.1:8080"
 NEED_MORE = {"batch", "doctor", "history", "pin", "promote", "rollback", "smoke", "status"}
-NEED_MORE |= {"mirror", "wake"}
+NEED_MORE |= {"mirror", "share", "wake"}
 CASES = 12
 STATUSES = {"certify": 3, "gate": 1}
 """So few cases are inconclusive, and the shipped prod has no evidence. Other commands exit 0."""
