@@ -227,6 +227,22 @@ def test_the_key_changes_neither_the_split_nor_what_is_learned(private, manifest
     assert keyed.certificate.coverage == pytest.approx(plain.certificate.coverage, abs=0.02)
 
 
+def test_a_head_is_the_same_whatever_the_numbers_and_addresses_in_its_cases(private, manifests):
+    path = manifests / "decisions/intent.yaml"
+    path.write_text(path.read_text().replace("{", '{"examples": ["../private/told.csv"],', 1))
+
+    def taught(secrets):
+        told = [(f"billinga pin {it} of n{it}@example.com code 5023", "billing") for it in secrets]
+        write_rows(manifests / "private/told.csv", told)
+        private.states.clear()
+        arrays = private.certify(rescore=True).head.file.arrays
+        return {it for it in private.states if " pin " in it}, arrays["centroids"]
+
+    states, centroids = taught(range(1000, 1020))
+    assert (states, centroids) == taught(range(7000, 7020))
+    assert len(states) == 20 and all(it.endswith("code 5023") for it in states)
+
+
 def test_a_clone_without_the_cases_validates_gates_and_synthesizes(
     private, manifests, run, tmp_path
 ):

@@ -9,6 +9,7 @@ from logitgate.cases.case import Case
 from logitgate.cases.read import row_fields
 from logitgate.certification.journal import JournalEntry
 from logitgate.certification.learning.course import Course
+from logitgate.certification.learning.disguise import disguised
 from logitgate.certification.learning.sensing import Sensor
 from logitgate.certification.learning.teaching import teach, teaching_hash
 from logitgate.certification.probes import PROBES
@@ -72,9 +73,10 @@ def _is_altered(folder: Path, name: str, head: Head) -> bool:
 
 
 def course_of(sensor: Sensor, decision: NamedDecision, teaching: Sequence[Case]) -> Course:
-    read = [pair for pair in zip(teaching, sensor.sense(teaching), strict=True) if pair[1]]
+    shown = disguised(teaching)
+    read = [pair for pair in zip(teaching, sensor.sense(shown), strict=True) if pair[1]]
     if teaching and not read:
-        code = sensor.asked[sensor.key(teaching[0].row)].error
+        code = sensor.asked[sensor.key(shown[0].row)].error
         raise InputError(
             f"{sensor.origin.model} refuses every teaching case ({code})",
             "use an embedding model such as minilm-l6, which has no need to read the options",
