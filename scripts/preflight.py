@@ -15,13 +15,19 @@ def missing(compiling: bool) -> "list[str]":
         needs.append("Python's headers: python3-dev on Debian, python3-devel on Fedora")
     if compiling and not any(map(shutil.which, [os.getenv("CXX", "c++"), "g++", "clang++"])):
         needs.append("a C++ compiler: xcode-select --install on a Mac, build-essential on Debian")
-    node = shutil.which("npm") and shutil.which("node")
-    if not node or int(subprocess.check_output([node, "--version"])[1:].split(b".")[0]) < 20:
-        needs.append("Node 20 or later, with npm")
+    if node_version() < 20:
+        needs.append("Node 22 or later, with npm")
     return needs
 
 
+def node_version() -> int:
+    """Returns Node's major version, or 0 if Node or npm is missing."""
+    node = shutil.which("npm") and shutil.which("node")
+    return int(subprocess.check_output([node, "--version"])[1:].split(b".")[0]) if node else 0
+
+
 if __name__ == "__main__":
-    sys.exit(
-        "\n".join("logitgate needs " + need for need in missing("--compile" in sys.argv)) or None
-    )
+    compiling = "--compile" in sys.argv
+    if not compiling and 20 <= node_version() < 22:
+        print("This Node works, but the CDK no longer supports it. Move to Node 22 when you can.")
+    sys.exit("\n".join("logitgate needs " + need for need in missing(compiling)) or None)
