@@ -44,8 +44,9 @@ def build_arguments(context: Files, base: str) -> list[str]:
     pins = re.findall(r"^(\w.*?) \\$", context["requirements.txt"].decode(), re.MULTILINE)
     tag = image_tag(context, base.partition("@")[2])
     values = {"BASE": base, "TAG": tag, "PACKAGES": ", ".join(pins)}
-    # SageMaker refuses OCI manifests and indexes, which attestations would bring.
-    docker_v2 = ["--provenance=false", "--sbom=false", "--output=type=docker"]
+    # SageMaker refuses OCI manifests and indexes, which attestations would bring. Since BuildKit
+    # 0.31, the docker output has OCI's media types too, unless it is told otherwise.
+    docker_v2 = ["--provenance=false", "--sbom=false", "--output=type=docker,oci-mediatypes=false"]
     return [*docker_v2, *(f"--build-arg={name}={value}" for name, value in values.items())]
 
 

@@ -1,4 +1,5 @@
 import io
+import re
 import shutil
 import subprocess
 import sys
@@ -33,7 +34,8 @@ def test_the_job_builds_from_the_digest_and_pushes_the_content_tag(docker_calls)
     assert login["arguments"][-1] == REPOSITORY.split("/")[0]
     assert login["stdin"] and login["stdin"] not in login["arguments"]
     assert pull["arguments"] == ["pull", BASE]
-    assert {f"--build-arg=BASE={BASE}", "--provenance=false"} <= set(built["arguments"])
+    docker_v2 = {"--provenance=false", "--output=type=docker,oci-mediatypes=false"}
+    assert {f"--build-arg=BASE={BASE}", *docker_v2} <= set(built["arguments"])
     assert {"Dockerfile", "headers.py", "logitgate_adapter"} <= set(built["context"])
     assert push["arguments"] == ["push", f"{REPOSITORY}:{TAG}"]
 
@@ -62,6 +64,18 @@ def test_the_adapter_passes_the_self_test_on_the_generated_model(tmp_path):
     command = [sys.executable, "-m", "logitgate_adapter", "self-test", *places]
     output = subprocess.run(command, capture_output=True, text=True).stdout
     assert "cffi" in check_report(output.splitlines(), features=True)["packages"], output
+
+
+@pytest.mark.parametrize("tools", [["dnf"], ["dnf", "python3.9"]])
+def test_dnf_runs_on_the_systems_python_whatever_its_first_line_names(tmp_path, tools):
+    for name in tools:
+        (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@"\n')
+        (tmp_path / name).chmod(0o755)
+    dockerfile = image_context(ADAPTER_FOLDER)["Dockerfile"].decode().replace("\\\n", "")
+    [step] = re.findall(r"^RUN --mount=type=secret,id=dnf\S* (.*)", dockerfile, re.MULTILINE)
+    ran = subprocess.run(["/bin/sh", "-c", step], env={"PATH": tmp_path}, capture_output=True)
+    start = f"python3.9 {tmp_path}/dnf" if "python3.9" in tools else "dnf"
+    assert ran.stdout.decode().startswith(f"{start} install -y")
 
 
 def test_other_sources_never_take_a_tag():

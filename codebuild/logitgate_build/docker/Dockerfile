@@ -13,8 +13,10 @@ RUN --mount=type=secret,id=pip --mount=type=secret,id=headers \
         --require-hashes -r /build/requirements-build.txt \
     && /build/venv/bin/python /build/headers.py /build/include
 # The base has security updates from the latest release, which the -devel packages must match.
+# dnf needs the system's Python 3.9. An update of dnf undoes the base's edit that tells it so.
 RUN --mount=type=secret,id=dnf,target=/run/mirror/mirror.repo \
-    dnf install -y --releasever=latest --allowerasing --setopt=install_weak_deps=False \
+    $(command -v python3.9) "$(command -v dnf)" install -y --releasever=latest --allowerasing \
+    --setopt=install_weak_deps=False \
     $(test -s /run/mirror/mirror.repo && echo --setopt=reposdir=/run/mirror) gcc \
     "$(/build/venv/bin/python -c 'import sys; print("python%d.%d-devel" % sys.version_info[:2])')"
 COPY logitgate_adapter /build/logitgate_adapter
