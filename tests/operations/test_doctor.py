@@ -362,6 +362,14 @@ def test_a_missing_digest_fails_and_a_registry_that_cannot_tell_is_unknown(accou
         assert examine(account, inputs.check_model, "m")[0].startswith("unknown it: cannot reach")
 
 
+def test_a_tag_that_has_moved_is_a_warning_before_an_image_is_built(account):
+    pinned = account.web.routes["/v2/dlc/manifests/v1"] = account.web.routes[IMAGE_PATH]
+    assert examine(account, inputs.check_runtime, "cpu") == []
+    account.web.routes["/v2/dlc/manifests/v1"] = Answer(b"newer", headers=pinned.headers)
+    [found] = examine(account, inputs.check_runtime, "cpu")
+    assert found.startswith("warning it: v1 has moved on") and "logitgate pin cpu" in found
+
+
 def test_no_source_is_asked_for_what_is_promoted_or_built_already(account, aws):
     account.environment("prod", promote_from="dev")
     assert troubles(doctor(account.manifest, "prod")) == []

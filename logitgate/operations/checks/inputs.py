@@ -44,7 +44,9 @@ def check_runtime(deploy: Deploy, name: str) -> Iterator[CheckResult]:
     if not wanted:
         yield ok("its image is in the repository already")
     for inputs in {it.pulled: it for it in wanted}.values():
-        yield _find_image(deploy, name, inputs)
+        yield (result := _find_image(deploy, name, inputs))
+        if result.state is CheckStatus.OK and not inputs.prebuilt:
+            yield from _moved_tag(name, runtime.tag, inputs)
     for copy in filter(None, (it.llama_source for it in wanted)):
         found = deploy.aws.find("s3", "head_object", Bucket=copy.bucket, Key=copy.key)
         yield ok(f"{copy} exists") if found else failed(f"{copy} does not exist", _mirror(deploy))
@@ -103,6 +105,19 @@ def _find_image(deploy: Deploy, name: str, inputs: ImageInputs) -> CheckResult:
     else:
         fix = f"run logitgate pin {name}"
     return failed(f"{inputs.repository} lacks {inputs.digest}", fix)
+
+
+def _moved_tag(name: str, tag: str, inputs: ImageInputs) -> Iterator[CheckResult]:
+    """Warns before an image is built on an old runtime, which has had no security update since."""
+    try:
+        newest = resolve_digest(inputs.repository, tag, timeout=TIMEOUT_SECONDS)
+    except LogitgateError:  # A mirror need not hold the tag, and no build reads it.
+        return
+    if newest != inputs.digest:
+        yield warning(
+            f"{tag} has moved on from the pinned image, which lacks later security updates",
+            f"run logitgate pin {name}, best before you certify, as it makes evidence stale",
+        )
 
 
 def _has_image(deploy: Deploy, endpoint: str) -> bool:
