@@ -1,5 +1,6 @@
 """Downloads one file in constant memory, resuming from what an earlier attempt left."""
 
+import os
 import shutil
 import time
 from pathlib import Path
@@ -46,7 +47,9 @@ def require_space(folder: Path, needed: int) -> None:
         raise BuildError(
             f"the disk of {folder} has {free / 1e6:,.0f} MB free and "
             f"{needed / 1e6:,.0f} MB are needed",
-            "free some space, or set LOGITGATE_CACHE to a folder on another disk",
+            "use a smaller model, as a build's disk cannot grow"
+            if "CODEBUILD_BUILD_ID" in os.environ
+            else "free some space, or set LOGITGATE_CACHE to a folder on another disk",
         )
 
 

@@ -24,6 +24,8 @@ from logitgate_build.sources import (
 )
 
 MAX_POOLS = 5
+MAX_MODEL_BYTES = 50 * 10**9
+"""The build that stores a model downloads all of it, and has a disk of 64 GB."""
 OVERHEAD_BYTES = 3 << 29
 """The 1.5 GiB needed besides the weights, for the context, its compute buffers and the process."""
 
@@ -90,6 +92,9 @@ def check_endpoint(endpoint: Entry, models: Entries | None, runtimes: Entries | 
     if model.get("source") and is_laptop_only(parse_source(model["source"])):
         fix = f"upload it with logitgate pin {endpoint['model']} --upload s3://BUCKET/PREFIX"
         yield ("model",), f"its source is on this machine alone; {fix}"
+    packed = bool(model.get("source")) and is_archive(parse_source(model["source"]))
+    if fault := size_fault(_number(model.get("bytes") or 0), packed=packed):
+        yield ("model",), fault
     runtime_name = endpoint.get("runtime") or ""
     runtime = (runtimes or {}).get(runtime_name)
     hardware = None if runtime is None else hardware_of(runtime_name, runtime.get("hardware"))
@@ -110,6 +115,17 @@ def check_shadow(endpoint: Entry, models: Entries | None, runtimes: Entries | No
         if message not in known:
             of_type = location[0] == "instances" and "instance" in shadow
             yield ("shadow", "instance" if of_type else "model"), message
+
+
+def size_fault(model_bytes: int, *, packed: bool = False) -> str | None:
+    """Returns a message if a build has no room for a model. An archive lies beside its content."""
+    if model_bytes <= (most := MAX_MODEL_BYTES // (2 if packed else 1)):
+        return None
+    fix = "pin the GGUF file itself" if model_bytes <= MAX_MODEL_BYTES else "use a smaller one"
+    return (
+        f"the model has {model_bytes / 1e9:.1f} GB, and a build has room for {most // 10**9}"
+        f"{' from an archive' if packed else ''}; {fix}"
+    )
 
 
 def check_pools(pools: Sequence[str | None], hardware: Hardware | None) -> Faults:

@@ -8,7 +8,7 @@ from logitgate.aws.instances import INSTANCE_TYPES, has_local_disk
 from logitgate.manifest import Hosting, Scaling, Update
 from logitgate_adapter.decisions import short_hash
 
-LEAST_VOLUME_GB, MOST_VOLUME_GB = 30, 512
+LEAST_VOLUME_GB = 30
 _HEADROOM = 1.1
 """The file system takes a share of a volume."""
 
@@ -38,7 +38,7 @@ def volume_gb(instances: Sequence[str], model_bytes: int) -> int | None:
     """Returns the size of volume to ask for, or None if a type has a disk and SageMaker refuses."""
     if any(map(has_local_disk, instances)):
         return None
-    return min(max(needed_gb(model_bytes), LEAST_VOLUME_GB), MOST_VOLUME_GB)
+    return max(needed_gb(model_bytes), LEAST_VOLUME_GB)
 
 
 def needed_gb(model_bytes: int) -> int:

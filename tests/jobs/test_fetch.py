@@ -148,8 +148,12 @@ def test_a_pinned_file_that_is_no_model_is_refused(get, cache, data, message):
 
 
 def test_too_little_space_is_found_before_the_download(get, monkeypatch):
+    monkeypatch.delenv("CODEBUILD_BUILD_ID", raising=False)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(BuildError, match=r"MB free .* set LOGITGATE_CACHE"):
+        get(Answer(MODEL))
+    monkeypatch.setenv("CODEBUILD_BUILD_ID", "staging:1")
+    with pytest.raises(BuildError, match=r"MB free .* use a smaller model"):
         get(Answer(MODEL))
 
 

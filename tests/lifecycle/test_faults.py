@@ -47,7 +47,6 @@ def test_a_model_that_fits_the_memory_fits_the_volume(site, size, instance):
     [
         (4.6, ["ml.c5d.xlarge", TYPE], ["ml.c5d.xlarge"]),
         (4.6, ["ml.c5d.xlarge", TYPE], [TYPE]),
-        (520, ["ml.r6i.24xlarge"], ["ml.r5d.24xlarge"]),
     ],
 )
 def test_doctor_refuses_a_volume_that_cannot_grow(site, size, instances, way):

@@ -117,6 +117,28 @@ def test_no_fault_hides_another(manifests):
     assert len(messages) == 7
 
 
+@pytest.mark.parametrize(
+    ("source", "gb", "refusal"),
+    [
+        (SOURCE, 50, None),
+        (SOURCE, 70, "the model has 70.0 GB, and a build has room for 50; use a smaller one"),
+        ("s3://models/model.tar.gz", 30, "room for 25 from an archive; pin the GGUF file itself"),
+    ],
+)
+def test_a_model_must_fit_the_disk_of_the_build_that_stores_it(manifests, source, gb, refusal):
+    for name in ("staging", "prod"):
+        (manifests / f"environments/{name}.yaml").unlink()
+    (manifests / "pipeline.yaml").unlink(missing_ok=True)
+    edit(manifests / DEV, POOL, "[ml.r7i.8xlarge]")
+    edit(manifests / MODELS, SOURCE, source)
+    edit(manifests / MODELS, "3013027808", str(gb * 10**9))
+    if refusal:
+        [problem] = problems(manifests)
+        assert refusal in problem.message
+    else:
+        assert load_manifest(manifests).models["qwen3.5-4b"].bytes == gb * 10**9
+
+
 def test_a_model_must_fit_the_smallest_gpu(manifests):
     detach_dev(manifests)
     (manifests / DEV).unlink()

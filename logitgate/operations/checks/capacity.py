@@ -21,7 +21,7 @@ from logitgate.aws.quota_codes import TOTAL_QUOTA, type_quota
 from logitgate.aws.quotas import LOOKUP_SECONDS, Quota, Quotas, service_quotas
 from logitgate.operations.checks.deploy import Deploy, QuotaDemand
 from logitgate.operations.findings import CheckResult, failed, ok, unknown, warning
-from logitgate.releases.fleet import MOST_VOLUME_GB, needed_gb, too_small, volume_gb
+from logitgate.releases.fleet import too_small
 
 BUILD_QUOTA = "Concurrently running builds for {}/Small environment"
 _CONSOLE = "look it up in the Service Quotas console"
@@ -209,12 +209,6 @@ def check_disks(deploy: Deploy) -> Iterator[CheckResult]:
         size = deploy.manifest.models[entry.model].bytes
         if not (small := too_small(entry.instances, size)):
             yield ok(f"{name} has room for {entry.model}")
-        elif volume_gb(entry.instances, size):
-            yield failed(
-                f"{entry.model} needs {needed_gb(size)} GB, and SageMaker's largest volume has "
-                f"{MOST_VOLUME_GB}",
-                f"give {name} types that have a disk of their own, such as ml.r5d",
-            )
         else:
             yield failed(
                 f"{entry.model} does not fit on the default volume of {', '.join(small)}, which "
