@@ -90,6 +90,10 @@ def wake_alarm(endpoint_name: str) -> str:
     return f"{endpoint_name}/wake"
 
 
+def idle_alarm(endpoint_name: str) -> str:
+    return f"{endpoint_name}/idle"
+
+
 def decision_alarm(environment: str, decision: str, signal: str) -> str:
     """Returns the name of a decision's alarm. The slashes set it apart from an endpoint's."""
     return f"logitgate-{environment}/{decision}/{signal}"

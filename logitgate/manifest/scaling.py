@@ -23,6 +23,8 @@ _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday"
 DAYS = tuple(name[:3] for name in _DAY_NAMES)
 DAY_MINUTES = 24 * 60
 WEEK_MINUTES = 7 * DAY_MINUTES
+IDLE_MINUTES = 30
+"""The silence after which an endpoint sleeps. It outlasts the 20 that a container has to start."""
 MAX_PERIODS = 8
 """So many periods never need more than the 200 scheduled actions that AWS allows."""
 

@@ -27,7 +27,7 @@ from logitgate.operations.findings import (
 )
 from logitgate.operations.selection import Selected
 from logitgate.operations.traces import Traces
-from logitgate.operations.waking import wake
+from logitgate.operations.waking import CHAT_REQUEST, EMBEDDINGS, wake
 from logitgate.terminal import Say
 from logitgate_adapter.errors import Code
 
@@ -41,8 +41,6 @@ _ROW = {
         {"id": "access", "description": "Sign-in and account recovery"},
     ],
 }
-_CHAT = {"messages": [{"role": "user", "content": "Say hello."}], "max_tokens": 8}
-_EMBEDDINGS = "SM_LLAMA_CPP_EMBEDDINGS"
 _REDEPLOY = "deploy again, and read the stack's events if SageMaker rolls it back"
 
 
@@ -54,6 +52,7 @@ class Probed:
     findings: Sequence[Finding]
     hardware: str | None = None
     """The hardware that answered, as the adapter names it."""
+    threads: int | None = None
 
     def state(self, check: str) -> CheckStatus | None:
         """Returns the worst result of a check such as "logs", or None if it did not run."""
@@ -144,9 +143,8 @@ class _Probe:
     def result(self, findings: Sequence[Finding]) -> Probed:
         own = [it for it in findings if it.check.split()[0] == self.label]
         model = (self._answer or {}).get("model")  # A chat completion has a name here.
-        return Probed(
-            self._selected, own, model.get("hardware") if isinstance(model, dict) else None
-        )
+        model = model if isinstance(model, dict) else {}
+        return Probed(self._selected, own, model.get("hardware"), model.get("threads"))
 
     def _ask(self, live: LiveEndpoint, transport: SageMakerTransport) -> Iterator[CheckResult]:
         try:
@@ -165,7 +163,7 @@ class _Probe:
                 yield unknown(f"you may not invoke {live.name}", "get sagemaker:InvokeEndpoint")
             elif error.code == Code.NOT_LEARNED:
                 yield failed(error.cause, "certify a learned decision for it, and deploy again")
-            elif _EMBEDDINGS in live.environment and not isinstance(error, client.UnreachableError):
+            elif EMBEDDINGS in live.environment and not isinstance(error, client.UnreachableError):
                 yield unknown(str(error), "an embedding model cannot chat, so call it yourself")
             else:
                 yield failed(str(error), f"read {live.log_group}")
@@ -186,7 +184,7 @@ class _Probe:
 
 def complete_chat(transport: SageMakerTransport) -> Json:
     """Sends a short chat request, and raises unless the answer is a chat completion."""
-    reply = transport.send(json.dumps(_CHAT).encode())
+    reply = transport.send(json.dumps(CHAT_REQUEST).encode())
     answer = reply.json()
     if reply.status != 200:
         raise LogitgateError(f"the container answered HTTP {reply.status}: {answer.get('error')}")

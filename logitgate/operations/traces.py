@@ -58,6 +58,13 @@ class Traces:
             lambda: self._peak("AWS/SageMaker", "Invocations", "Sum", self._variant) > 0,
             "check CloudWatch's health in this region",
         )
+        if self._component:
+            memory = (names.usage_namespace(component=True), "MemoryUtilizationNormalized")
+            yield self._await(
+                "the copy's use of memory",
+                lambda: self._peak(*memory, "Maximum", self._variant) > 0,
+                "report this, since the endpoint cannot fall asleep without that metric",
+            )
         if decisions:
             namespace = f"{names.METRIC_NAMESPACE}/{self._endpoint}"
             yield self._await(

@@ -5,16 +5,24 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import closing, suppress
 
 from logitgate.aws import names
 from logitgate.aws.account import Aws, AwsError
 from logitgate.aws.component import MISSING, live_component
-from logitgate.aws.live import POLL_SECONDS, LiveEndpoint
+from logitgate.aws.live import POLL_SECONDS, LiveEndpoint, runs_adapter
 from logitgate.aws.stack_events import NO_QUOTA
+from logitgate.certification.probes import PROBES
 from logitgate.client import WAKE_SECONDS, WakingError
+from logitgate.client.bodies import encode
+from logitgate.client.sagemaker import SageMakerTransport
 from logitgate.errors import LogitgateError
 from logitgate.terminal import Say
 
+CHAT_REQUEST = {"messages": [{"role": "user", "content": "Say hello."}], "max_tokens": 8}
+EMBEDDINGS = "SM_LLAMA_CPP_EMBEDDINGS"
+"""The variable of a chat endpoint whose model only embeds, and so fails a chat request."""
+_POLLS_PER_CALL = 30
 _MOST_STARTS = 2
 """Scaling may put a copy back to sleep as soon as it is asked for, so it is asked for again."""
 _SHORTAGE = re.compile(f"capacity|{NO_QUOTA}", re.IGNORECASE)
@@ -29,14 +37,20 @@ class CannotStartError(LogitgateError):
 def wake(
     aws: Aws, endpoints: Iterable[LiveEndpoint | None], say: Say, seconds: float = WAKE_SECONDS
 ) -> dict[str, LogitgateError]:
-    """Wakes those that are asleep, side by side. Returns why any did not wake, by its name."""
-    waiting = [live.name for live in endpoints if live and live.asleep]
+    """Wakes those that are asleep, side by side. Returns why any did not wake, by its name.
+
+    Each that scales to zero also gets requests, so that none falls asleep meanwhile or soon after.
+    """
+    sleepers = [live for live in endpoints if live and live.component]
+    waiting = [live.name for live in sleepers if live.asleep]
     for name in waiting:
         say(f"Waking {name}, which usually takes 10 to 20 minutes")
     starts: Counter[str] = Counter()
     failures: dict[str, LogitgateError] = {}
     for poll in range(math.ceil(seconds / POLL_SECONDS) + 1):
-        if poll and waiting:
+        if poll:
+            if not waiting:
+                break
             time.sleep(POLL_SECONDS)
         for name in list(waiting):
             try:
@@ -45,8 +59,23 @@ def wake(
             except LogitgateError as error:
                 failures[name] = error
             waiting.remove(name)
+        for live in sleepers:
+            if live.name in waiting:
+                due = not poll  # Its idle alarm may not have cleared yet.
+            else:
+                due = poll % _POLLS_PER_CALL == 0 or not waiting
+                due &= EMBEDDINGS not in live.environment
+            if due and live.name not in failures:
+                _call(aws, live)
     fix = "it goes on waking, so run this again, or see logitgate status"
     return failures | {name: WakingError(f"{name} is not awake yet", fix) for name in waiting}
+
+
+def _call(aws: Aws, live: LiveEndpoint) -> None:
+    """Sends a request that counts as no decision. Whether it is answered does not matter."""
+    body = {"features": PROBES[:1]} if runs_adapter(live.environment) else CHAT_REQUEST
+    with closing(SageMakerTransport(live.name, aws.region)) as transport, suppress(LogitgateError):
+        transport.send(encode(body))
 
 
 def _advance(aws: Aws, name: str, starts: Counter[str]) -> bool:

@@ -25,8 +25,10 @@ MAX_RESOURCES, MAX_TEMPLATE_BYTES = 500, 1_000_000
 _SHARED = 27
 """The providers of builds and of the history, the dashboard, two nested stacks and CDK metadata."""
 _PROJECT, _DELAY_PROVIDER = 3, 6
-_WAKING = 3
-"""A component, and the alarm and policy that wake it. Such an endpoint has no rollback alarms."""
+_COMPONENT = 5
+"""A component, the count of its copies, its scalable target, and its wake alarm and policy."""
+_COMPONENTS_SHARE = 7
+"""The provider that counts copies, and the nested stack with the rest of their scaling."""
 _SOURCE_BYTES_PER_POLICY = 4000
 """The CDK moves a role's grants to further policies once they outgrow the first."""
 _CORE_BYTES, _WATCHING_BYTES, _TAGGED_SHARE = 1700, 1200, 0.65
@@ -53,6 +55,7 @@ def stack_size(manifest: Manifest, environment: str, *, nested: bool) -> StackSi
     locked = bool(hosting.vpc or hosting.kms_key)
     core = _SHARED + _builds(manifest, environment) + len(route_pages(manifest, environment))
     core += _DELAY_PROVIDER * locked + sum(_hosting(it, locked=locked) for it in entries)
+    core += _COMPONENTS_SHARE * any(it.scaling.to_zero for it in entries)
     watching = 0 if nested else sum(_watching(manifest, it) for it in entries)
     tags = len(json.dumps([{"Key": key, "Value": value} for key, value in hosting.tags.items()]))
     size = core * _CORE_BYTES + watching * _WATCHING_BYTES
@@ -99,8 +102,8 @@ def _excesses(manifest: Manifest, name: str) -> Iterator[str]:
 def _hosting(entry: Endpoint, *, locked: bool) -> int:
     """Counts an endpoint's own resources. Scaling, a shadow, and a VPC or key take two each."""
     rollback_alarms = 2 if entry.kind != "chat" or entry.alarms.latency_ms else 1
-    guards = _WAKING if entry.scaling.to_zero else rollback_alarms
-    return 9 + guards + 2 * (entry.scaling.automatic + bool(entry.shadow_fleet) + locked)
+    fleet = _COMPONENT if entry.scaling.to_zero else rollback_alarms + 2 * entry.scaling.automatic
+    return 9 + fleet + 2 * (bool(entry.shadow_fleet) + locked)
 
 
 def _watching(manifest: Manifest, entry: Endpoint) -> int:

@@ -1,9 +1,10 @@
-"""The inference component through which an endpoint scales to zero, and what wakes it."""
+"""The inference component through which an endpoint scales to zero."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from aws_cdk import aws_applicationautoscaling as autoscaling
+from aws_cdk import CustomResource, Stack, Token
+from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sagemaker as sagemaker
 from constructs import Construct
 
@@ -11,13 +12,15 @@ from logitgate.aws import names
 from logitgate.aws.instances import INSTANCE_TYPES, Hardware, vcpus
 from logitgate.manifest import Scaling
 from logitgate_stacks import fleet
-from logitgate_stacks.signals import wake_signal
+from logitgate_stacks.component_scaling import scale_component
+from logitgate_stacks.functions import handler_function, handler_role, provider
+from logitgate_stacks.policies import allow
+from logitgate_stacks.siblings import shared
 
 _RESERVED_MB = 1024
 """This is a reservation from a small pool, and not a cap. Four times as much may find no room."""
 
 _Component = sagemaker.CfnInferenceComponent
-_Policy = autoscaling.CfnScalingPolicy
 
 
 def add_component(
@@ -28,6 +31,7 @@ def add_component(
     name: str,
     instances: Sequence[str],
     scaling: Scaling,
+    log_group: logs.ILogGroup,
 ) -> _Component:
     """Serves the model through a component that has the endpoint's `name`."""
     if len(instances) > 1:
@@ -38,25 +42,20 @@ def add_component(
     else:
         only = _Component.InferenceComponentSpecificationProperty(**_needs(model, instances[0]))
         specified = {"specification": only}
+    copies = _present_copies(scope, name, model, scaling.most, log_group)
+    copies.node.add_dependency(endpoint)
     component = _Component(
         scope,
         "Component",
         inference_component_name=name,
         endpoint_name=endpoint.attr_endpoint_name,
         variant_name=names.VARIANT,
-        # SageMaker refuses to create a component with no copy.
-        runtime_config=_Component.InferenceComponentRuntimeConfigProperty(copy_count=1),
+        runtime_config=_Component.InferenceComponentRuntimeConfigProperty(
+            copy_count=Token.as_number(copies.get_att("Copies"))
+        ),
         **specified,
     )
-    target = fleet.track_concurrency(
-        scope,
-        scaling,
-        resource_id=names.scalable_resource(name, component=True),
-        dimension="sagemaker:inference-component:DesiredCopyCount",
-        metric="SageMakerInferenceComponentConcurrentRequestsPerCopyHighResolution",
-    )
-    target.node.add_dependency(component)
-    _wake_on_request(scope, name, target)
+    scale_component(scope, component, name, scaling)
     return component
 
 
@@ -79,21 +78,30 @@ def _needs(model: sagemaker.CfnModel, instance_type: str) -> dict[str, Any]:
     }
 
 
-def _wake_on_request(scope: Construct, name: str, target: autoscaling.CfnScalableTarget) -> None:
-    """Tracking a metric cannot leave zero, so a refused request sets off a policy of its own."""
-    # Requests fail for as long as waking takes. To add a copy each time would start them all.
-    one = _Policy.StepAdjustmentProperty(metric_interval_lower_bound=0, scaling_adjustment=1)
-    policy = _Policy(
-        scope,
-        "WakePolicy",
-        policy_name="wake",
-        policy_type="StepScaling",
-        scaling_target_id=target.ref,
-        step_scaling_policy_configuration=_Policy.StepScalingPolicyConfigurationProperty(
-            adjustment_type="ExactCapacity",
-            metric_aggregation_type="Maximum",
-            cooldown=60,
-            step_adjustments=[one],
-        ),
+def _present_copies(
+    scope: Construct, name: str, model: sagemaker.CfnModel, most: int, log_group: logs.ILogGroup
+) -> CustomResource:
+    """Reads the count of copies for each new model. A fixed count would shrink a busy endpoint."""
+    reader = shared(scope, "CopyReader", _CopyReader, log_group)
+    arn = Stack.of(scope).format_arn(
+        service="sagemaker", resource="inference-component", resource_name=name
     )
-    wake_signal(name).notify(scope, names.wake_alarm(name), policy.ref, periods=1)
+    allow(reader.role, "sagemaker:DescribeInferenceComponent", arn)
+    model.node.add_dependency(reader.role)  # IAM takes a while to spread a grant.
+    return CustomResource(
+        scope,
+        "Copies",
+        resource_type="Custom::LogitgateCopies",
+        service_token=reader.token,
+        properties={"Name": name, "Model": model.attr_model_name, "Most": most},
+    )
+
+
+class _CopyReader(Construct):
+    def __init__(self, scope: Construct, id: str, log_group: logs.ILogGroup) -> None:
+        super().__init__(scope, id)
+        self.role = handler_role(self, "Role", log_group)
+        handler = handler_function(
+            self, "Handler", "copy_count.on_event", role=self.role, log_group=log_group
+        )
+        self.token = provider(self, "Provider", handler, log_group=log_group).service_token

@@ -12,6 +12,7 @@ from logitgate.aws import names
 from logitgate.releases.watched import WatchedDecision
 from logitgate_adapter.decider import UNCERTIFIED
 from logitgate_adapter.decisions import Action
+from logitgate_stacks.chains import ALARM_CHAINS, Chains
 from logitgate_stacks.metrics import decision_metric
 from logitgate_stacks.signals import LEAST_DECISIONS, Signal, formula_metric
 
@@ -40,6 +41,7 @@ class DecisionWatch(NestedStack):
         description = f"logitgate {environment}: the decisions' alarms and dashboard"
         super().__init__(scope, id, description=description, suppress_template_indentation=True)
         self._environment, self._topic_arn = environment, topic_arn
+        self._chains = Chains(ALARM_CHAINS)
         cloudwatch.Dashboard(
             self,
             "Dashboard",
@@ -68,6 +70,7 @@ class DecisionWatch(NestedStack):
             resource = signal.notify(scope, alarm_name, self._topic_arn, periods=1)
             # The stack's own tags reach its alarms, and 400 copies would not fit in the template.
             resource.add_property_deletion_override("Tags")
+            self._chains.add(resource)
         return cloudwatch.GraphWidget(
             title=name,
             left=[_percentage(action, counts) for action in decision.actions],

@@ -14,7 +14,7 @@ from logitgate.aws.instances import has_local_disk
 from logitgate.aws.names import FLEET_TAG, RELEASE_TAG, SHADOW_VARIANT, rollback_alarm
 from logitgate.manifest import Alarms, Chat, Hosting, Scaling, Server, Update
 from logitgate.manifest.environment_rules import canary_fault
-from logitgate.manifest.rules import check_pools
+from logitgate.manifest.rules import check_pools, size_fault
 from logitgate.releases.fleet import fleet_id, volume_gb
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.telemetry import VARIANT_VARIABLE, Variant
@@ -73,6 +73,8 @@ class HostedEndpoint(Construct):
         hardware = release.image.hardware
         fleets = [instances, [shadow.instance]] if shadow else [instances]
         faults = [fault for types in fleets for _, fault in check_pools(types, hardware)]
+        releases = [release, shadow.release] if shadow else [release]
+        faults += filter(None, (size_fault(it.content.bytes) for it in releases))
         if scaling.to_zero and (shadow or update != Update()):
             faults.append("an endpoint that scales to zero takes neither shadow nor update")
         if fault := faults[0] if faults else canary_fault(update, scaling):
@@ -114,6 +116,7 @@ class HostedEndpoint(Construct):
                 name=endpoint_name,
                 instances=instances,
                 scaling=scaling,
+                log_group=release.storage.build_logs,
             )
         else:
             self.endpoint = self._guarded_endpoint(scaling, update, key, shadows)

@@ -16,6 +16,7 @@ from logitgate_stacks.endpoint_logs import log_group_arn
 from logitgate_stacks.functions import handler_function, handler_role, provider
 from logitgate_stacks.policies import acknowledge_wildcards, allow, named_arn
 from logitgate_stacks.release import StagedRelease
+from logitgate_stacks.siblings import shared
 
 _LOGGING = "logs:CreateLogGroup logs:CreateLogStream logs:DescribeLogStreams logs:PutLogEvents"
 _NETWORK = (
@@ -76,7 +77,7 @@ def cleanup_delays(
     statements = [iam.PolicyStatement(actions=it.split(), resources=[arn]) for it, arn in grants]
     policy = iam.Policy(role, f"Cleanup-{name}", roles=[role], statements=statements)
     acknowledge_wildcards(policy, ["*"], "SageMaker makes network interfaces as it needs.")
-    token = _delay_provider(scope, log_group).service_token
+    token = shared(scope, "DelayProvider", _delay_provider, log_group).service_token
     delay = CustomResource(
         scope, f"Delay-{name}", resource_type="Custom::LogitgateDelay", service_token=token
     )
@@ -84,12 +85,7 @@ def cleanup_delays(
     return [delay]
 
 
-def _delay_provider(endpoint: Construct, log_group: logs.ILogGroup) -> Provider:
-    """Returns the provider that an endpoint shares with its siblings, making it on first use."""
-    scope = endpoint.node.scope
-    assert isinstance(scope, Construct)
-    if isinstance(found := scope.node.try_find_child("DelayProvider"), Provider):
-        return found
+def _delay_provider(scope: Construct, id: str, log_group: logs.ILogGroup) -> Provider:
     role = handler_role(scope, "DelayRole", log_group)
     handler = handler_function(scope, "Delay", "delay.on_event", role=role, log_group=log_group)
-    return provider(scope, "DelayProvider", handler, log_group=log_group)
+    return provider(scope, id, handler, log_group=log_group)

@@ -82,30 +82,15 @@ def deployment(update: Update, alarm_names: Sequence[str]) -> _Endpoint.Deployme
 
 
 def autoscale(scope: Construct, endpoint: sagemaker.CfnEndpoint, scaling: Scaling) -> None:
-    track_concurrency(
+    target = scalable_target(
         scope,
         scaling,
         resource_id=scalable_resource(endpoint.attr_endpoint_name, component=False),
         dimension="sagemaker:variant:DesiredInstanceCount",
-        metric="SageMakerVariantConcurrentRequestsPerModelHighResolution",
     )
-
-
-def track_concurrency(
-    scope: Construct, scaling: Scaling, *, resource_id: str, dimension: str, metric: str
-) -> autoscaling.CfnScalableTarget:
-    """Scales a variant's instances, or a component's copies, by load and by schedule."""
-    target = autoscaling.CfnScalableTarget(
-        scope,
-        "ScalableTarget",
-        service_namespace="sagemaker",
-        scalable_dimension=dimension,
-        resource_id=resource_id,
-        min_capacity=scaling.min,
-        max_capacity=scaling.most,
-        scheduled_actions=scheduled_actions(scaling),
+    tracked = _Policy.PredefinedMetricSpecificationProperty(
+        predefined_metric_type="SageMakerVariantConcurrentRequestsPerModelHighResolution"
     )
-    tracked = _Policy.PredefinedMetricSpecificationProperty(predefined_metric_type=metric)
     _Policy(
         scope,
         "ScalingPolicy",
@@ -118,4 +103,19 @@ def track_concurrency(
             )
         ),
     )
-    return target
+
+
+def scalable_target(
+    scope: Construct, scaling: Scaling, *, resource_id: str, dimension: str
+) -> autoscaling.CfnScalableTarget:
+    """Sets the limits and the schedule of a variant's instances, or of a component's copies."""
+    return autoscaling.CfnScalableTarget(
+        scope,
+        "ScalableTarget",
+        service_namespace="sagemaker",
+        scalable_dimension=dimension,
+        resource_id=resource_id,
+        min_capacity=scaling.min,
+        max_capacity=scaling.most,
+        scheduled_actions=scheduled_actions(scaling),
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from aws_cdk import NestedStack, Stack
+from aws_cdk import CfnResource, NestedStack, Stack
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
@@ -14,6 +14,7 @@ from logitgate.aws.instances import Hardware
 from logitgate.manifest import Hosting
 from logitgate.releases.watched import WatchedDecision
 from logitgate_stacks import signals
+from logitgate_stacks.chains import ALARM_CHAINS, Chains
 from logitgate_stacks.decision_watch import DecisionWatch
 from logitgate_stacks.endpoint import DecisionEndpoint, HostedEndpoint
 from logitgate_stacks.metrics import LogMetrics
@@ -57,6 +58,7 @@ class Monitoring(Construct):
         """With `nested`, each endpoint's filters and alarms go in a nested stack of their own."""
         super().__init__(scope, id)
         self._environment, self._topic_arn = environment, topic_arn
+        self._chains = Chains(ALARM_CHAINS)
         # Those stacks share a parent, so that together they take one resource of this stack.
         self._nest = NestedStack(self, "Endpoints") if nested else None
         # Dashboard names are global, so this one includes the region.
@@ -79,13 +81,14 @@ class Monitoring(Construct):
         lasting = [*failures]
         if limits.latency_ms:
             lasting.append(signals.latency_signal(name, limits.latency_ms, component=component))
-        if _counted_pools(endpoint):
-            lasting.append(signals.fallback_signal(name, endpoint.instances))
+        if len(endpoint.instances) > 1:
+            lasting.append(signals.fallback_signal(name, endpoint.instances, component=component))
         shares = list(signals.share_signals(name, limits)) if named else []
         at_once = [signal for signal in shares if signal.limit]
         at_once += signals.mismatch_signals(name) if named else []
         alarms = [self._alarm(scope, name, signal, periods=3) for signal in lasting]
         alarms += [self._alarm(scope, name, signal, periods=1) for signal in at_once]
+        self._chains.add(*(it for it in scope.node.find_all() if isinstance(it, CfnResource)))
         self.dashboard.add_widgets(
             cloudwatch.AlarmStatusWidget(title=name, alarms=alarms, width=24, height=3)
         )
@@ -113,15 +116,10 @@ class Monitoring(Construct):
         return cloudwatch.Alarm.from_alarm_name(scope, f"Named-{signal.name}", name)
 
 
-def _counted_pools(endpoint: HostedEndpoint) -> Sequence[str]:
-    """Returns the types whose requests SageMaker counts apart. It does so for a variant's pools."""
-    return endpoint.instances if len(endpoint.instances) > 1 and not endpoint.component else ()
-
-
 def _graphs(
     endpoint: HostedEndpoint, failures: Sequence[signals.Signal], shares: Sequence[signals.Signal]
 ) -> list[cloudwatch.GraphWidget]:
-    pools = _counted_pools(endpoint)
+    pools = endpoint.instances if len(endpoint.instances) > 1 else ()
     by_type = [endpoint.metric("Invocations", {"InstanceType": it}, label=it) for it in pools]
     parts = ["CPU", "Memory"]
     if endpoint.release.image.hardware is Hardware.CUDA:

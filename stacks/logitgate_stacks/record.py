@@ -5,6 +5,7 @@ from constructs import Construct
 
 from logitgate.releases.served import DeployedRelease
 from logitgate_build import layout
+from logitgate_stacks.chains import Chains
 from logitgate_stacks.endpoint import HostedEndpoint
 from logitgate_stacks.functions import handler_function, handler_role, provider
 from logitgate_stacks.policies import allow
@@ -33,7 +34,7 @@ class DeployRecord(Construct):
             properties={"Bucket": storage.bucket.bucket_name},
         ).node.default_child
         assert isinstance(resource, CfnResource)
-        self._resource = resource
+        self._resource, self._policies = resource, Chains()
 
     def add(self, name: str, endpoint: HostedEndpoint) -> None:
         release = endpoint.release
@@ -58,6 +59,8 @@ class DeployRecord(Construct):
         # Scaling starts last. It would get in the way of undoing a deploy that fails elsewhere.
         if target := endpoint.node.try_find_child("ScalableTarget"):
             target.node.add_dependency(self._resource)
+        if isinstance(policy := endpoint.node.try_find_child("ScalingPolicy"), CfnResource):
+            self._policies.add(policy)  # Each makes alarms of its own.
 
     def add_override(self, reason: str) -> None:
         self._resource.add_property_override("Override", reason)

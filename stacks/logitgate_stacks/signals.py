@@ -8,6 +8,7 @@ from aws_cdk import aws_cloudwatch as cloudwatch
 from constructs import Construct
 
 from logitgate.manifest import Alarms
+from logitgate.manifest.scaling import IDLE_MINUTES
 from logitgate_adapter.decisions import Action
 from logitgate_adapter.errors import Code
 from logitgate_stacks.metrics import log_metric, service_metric
@@ -16,6 +17,7 @@ DECISION_LATENCY_MS = 30_000
 """Half of what SageMaker allows a request."""
 LEAST_DECISIONS = 20
 """An hour with fewer decisions than this is too small a sample for the alarms on shares."""
+IDLE_PERIODS = IDLE_MINUTES // 5
 
 _COUNTS = {
     "requests": "Invocations",
@@ -36,6 +38,8 @@ class Signal:
     meaning: str
     """The alarm's description, which says what has happened and what to do."""
     below: bool = False
+    unbroken: bool = False
+    """Whether every period must be past the limit."""
 
     def alarm(self, scope: Construct, name: str, *, periods: int = 3) -> cloudwatch.Alarm:
         """Creates an alarm that trips when two of the `periods` are past the limit.
@@ -56,7 +60,7 @@ class Signal:
             if self.below
             else operator.GREATER_THAN_THRESHOLD,
             evaluation_periods=periods,
-            datapoints_to_alarm=min(2, periods),
+            datapoints_to_alarm=periods if self.unbroken else min(2, periods),
             treat_missing_data=cloudwatch.TreatMissingData.NOT_BREACHING,
         )
 
@@ -126,10 +130,34 @@ def wake_signal(endpoint: str) -> Signal:
     return Signal("wake", refused, 0, "A request found the endpoint asleep. This wakes it.")
 
 
-def fallback_signal(endpoint: str, instances: Sequence[str]) -> Signal:
+def idle_signal(endpoint: str) -> Signal:
+    """Returns the signal that a copy runs and that nobody calls it.
+
+    A component that has never been called reports no requests at all, not even a zero. So its use
+    of memory marks the periods that count. The others have no value, and the alarm therefore rests
+    while the endpoint sleeps or waits for an instance.
+    """
+    metrics = {
+        key: service_metric(endpoint, name, component=True)
+        for key, name in (
+            ("memory", "MemoryUtilization"),
+            ("served", "Invocations"),
+            ("refused", "NoCapacityInvocationFailures"),
+        )
+    }
+    requests = "FILL(served, 0) + FILL(refused, 0)"
+    formula = f"IF(FILL(memory, 0) + {requests} > 0, {requests})"
+    meaning = "Nobody calls the endpoint. This puts it to sleep, and is not a fault."
+    metric = formula_metric("requests while awake", formula, metrics)
+    return Signal("idle", metric, 1, meaning, below=True, unbroken=True)
+
+
+def fallback_signal(endpoint: str, instances: Sequence[str], *, component: bool) -> Signal:
     """Returns the signal that a pool other than the first is serving requests."""
     pools = {
-        f"pool{rank}": service_metric(endpoint, "Invocations", {"InstanceType": name})
+        f"pool{rank}": service_metric(
+            endpoint, "Invocations", {"InstanceType": name}, component=component
+        )
         for rank, name in enumerate(instances[1:], start=2)
     }
     requests = formula_metric("requests on later pools", f"SUM([{', '.join(pools)}])", pools)

@@ -228,6 +228,21 @@ def test_the_records_of_a_running_endpoint(site, works):
 
 
 @slow
+@pytest.mark.parametrize(("threads", "state"), [(8, "held"), (4, "refuted")])
+def test_the_records_of_an_endpoint_that_has_slept(site, threads, state):
+    site.runtimes["graviton"], site.cloud.engine.threads = site.runtimes["cpu"], threads
+    site.add("a", runtime="graviton", instances=["ml.c7g.2xlarge"], scaling={"min": 0})
+    site.cdk_deploy()
+    site.cloud.clock.advance(3600)
+    item = {"HistoryItemType": "Action", "HistorySummary": "Failed", "Timestamp": time.time()}
+    for alarm in ("wake", "idle"):  # Scaling refuses either while the component changes.
+        site.cloud.alarms.items[site.place, f"logitgate-dev-a/{alarm}"].append(item)
+    found = survey(site)
+    assert (found["idle-sleep"], found["copy-cores"]) == ("held", state)
+    assert found["alarm-topic"] == "not seen"
+
+
+@slow
 @pytest.mark.parametrize("works", [True, False])
 def test_what_a_killed_candidate_leaves(site, monkeypatch, works):
     ec2 = site.cloud.client("ec2", site.place)

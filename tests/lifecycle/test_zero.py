@@ -18,19 +18,17 @@ from tests.rehearsal.cloud.endpoint_resource import LENIENT, STRICT
 pytestmark = pytest.mark.rehearsal
 
 NAME = "logitgate-dev-a"
-BUSY = {"time_zone": "Asia/Tokyo", "busy": [{"start": "22:30", "end": "02:00", "min": 2}]}
 
 
 def fall_asleep(site):
-    site.cloud.scaling.let_idle(site.place, NAME)
-    site.cloud.clock.settle()
+    site.cloud.clock.settle(hours=1)
     assert (site.served().get("a"), site.endpoint("a").fleet.count) == (None, 0)
 
 
 @pytest.fixture
 def keys(site):
     """Those of the endpoint a, which is deployed and asleep."""
-    keys = site.add("a", instances=[TYPE, OTHER_TYPE], scaling={"min": 0, "schedule": BUSY})
+    keys = site.add("a", instances=[TYPE, OTHER_TYPE], scaling={"min": 0, "max": 2})
     site.use_pipeline_role()
     site.promote()
     fall_asleep(site)
@@ -73,9 +71,10 @@ def test_status_follows_it_from_sleep_through_a_shortage_to_service(site, keys):
     assert shown() == (True, {}, "it is waking")
     assert wake_a(site) is None and site.served() == site.wanted()
     assert shown()[:2] == (False, {OTHER_TYPE: 1})
-    site.cloud.scaling.let_idle(site.place, NAME)  # Its copy still runs, and is about to stop.
+    component = site.endpoint("a").component
+    site.cloud.clock.advance_until(lambda: not component.desired)  # Its copy is about to stop.
     assert wake_a(site) is None
-    site.cloud.clock.settle()
+    site.cloud.clock.advance(20 * 60)
     assert site.served() == site.wanted()
 
 

@@ -212,7 +212,7 @@ def test_an_endpoint_sleeps_is_woken_by_a_call_and_is_rolled_and_destroyed_aslee
     name = "logitgate-dev-idle"
 
     def fall_asleep():
-        cloud.scaling.let_idle(ONE, name)
+        cloud.clock.start(cloud.clock.sleep, 40 * 60)  # Nobody calls it for so long.
         wait_until(lambda: not cloud.sagemaker.endpoints[ONE, name].fleet.count)
 
     idle = {"model": "decider", "runtime": "cpu", "instances": [TYPE], "fallback": "cpu"}

@@ -1,12 +1,10 @@
 """An environment that a released logitgate deployed, in the hands of this code."""
 
-import os
-import subprocess
 
 import pytest
 
 from tests.rehearsal.project import COLD_APP, ONE, Project
-from tests.support.processes import ROOT
+from tests.support.releases import unpack_release
 
 pytestmark = pytest.mark.rehearsal
 
@@ -17,14 +15,7 @@ DOOR = {"decision": {"id": "1", "name": "door", "state": "d1"}}
 
 @pytest.fixture
 def released(commit, tmp_path_factory):
-    """The variables with which Python imports the release in place of this code."""
-    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {commit}; run git fetch --unshallow")
-    folder = tmp_path_factory.mktemp(commit)
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    roots = [str(folder / root) for root in (".", "adapter", "codebuild", "stacks")]
-    return {"PYTHONPATH": os.pathsep.join(roots)}
+    return unpack_release(commit, tmp_path_factory.mktemp(commit))
 
 
 @pytest.fixture

@@ -79,11 +79,12 @@ def test_the_parts_make_an_endpoint_in_one_stack():
         ({"instances": []}, "has no instances"),
         ({"update": {"strategy": "canary"}}, "set scaling.min to 2"),
         ({"scaling": {"maximum": 2}}, "maximum"),
+        ({"model": MODEL.model_copy(update={"bytes": 70 * 10**9})}, "a build has room for 50"),
     ],
 )
 def test_a_construct_refuses_what_a_manifest_would(keys, fault):
     host = Host(cdk.Stack(cdk.App(), "Own"), "Host", name="own")
     with pytest.raises(ValueError, match=fault):
         host.add_endpoint(
-            "cpu", model=MODEL, runtime=RUNTIME, **{"instances": ["ml.c7i.xlarge"], **keys}
+            "cpu", runtime=RUNTIME, **{"model": MODEL, "instances": ["ml.c7i.xlarge"], **keys}
         )

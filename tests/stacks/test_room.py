@@ -2,6 +2,7 @@
 
 import json
 import re
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -38,6 +39,36 @@ def one_of_each_form(paths):
     return forms.values()
 
 
+def most_at_once(template, kind):
+    """The most resources of a kind that CloudFormation starts together, if all take as long."""
+    resources = template["Resources"]
+    order = TopologicalSorter({name: it.get("DependsOn", []) for name, it in resources.items()})
+    order.prepare()
+    most = 0
+    while ready := order.get_ready():
+        most = max(most, sum(resources[name]["Type"].endswith(kind) for name in ready))
+        order.done(*ready)
+    return most
+
+
+def test_alarms_and_scaling_policies_are_made_a_few_at_a_time(synth, tmp_path):
+    folder = write_crowd(tmp_path / "manifests", 4, 10, placed=True, each={"scaling": {"max": 2}})
+    sleepers = [*load_manifest(folder).environments["live"].endpoints][:2]
+    changes = {"gate": "false", "endpoints": {it: {"scaling": {"min": 0}} for it in sleepers}}
+    apply_changes(folder / "environments/live.yaml", changes)
+    certify_crowd(folder, skill=9)
+    assembly = synth(folder)
+    main = assembly.templates["live/Endpoints"]
+    for name, resource in main["Resources"].items():
+        if "rollback" in name or "wake" in name.lower():  # These follow their own endpoints.
+            resource["Type"] = "Other"
+    templates = [main, *(json.loads(it.read_text()) for it in assembly.nested)]
+    assert max(most_at_once(it, "::ScalingPolicy") for it in templates) == 1
+    assert max(most_at_once(it, "::Alarm") for it in templates) == 8
+    assert most_at_once(main, "::MetricFilter") <= 4
+    assert_estimate_holds(folder, assembly, "live", spare=10)
+
+
 @pytest.mark.parametrize("environment", ["dev", "staging", "prod"])
 def test_the_estimate_bounds_the_shipped_stacks(shipped, environment):
     assert_estimate_holds(ROOT / "manifests", shipped, environment, spare=6)
@@ -48,6 +79,7 @@ def test_the_estimate_bounds_the_shipped_stacks(shipped, environment):
     [
         (30, 200, {}, None),
         (30, 1, {"each": {"scaling": {"max": 2}} | SHADOW}, None),
+        (30, 1, {"each": {"scaling": {"min": 0, "max": 2}}, "gate": "false"}, None),
         (31, 1, {}, "this has 31 endpoints, and an environment holds 30; let decisions share"),
         (1, 201, {}, "this serves 201 decisions, and an environment holds 200; move"),
         (30, 1, {"each": FULLEST | SHADOW, **LOCKED}, r"needs 55\d resources.*remove a shadow"),

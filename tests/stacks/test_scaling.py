@@ -10,6 +10,7 @@ from logitgate.manifest import Scaling, load_manifest
 from logitgate.pipeline.summary.fleets import fleet_changes
 from logitgate.releases.limits import stack_size
 from logitgate_stacks.schedule import scheduled_actions
+from tests.stacks.settings import FILES
 
 STACK, IDLE = "nap/Endpoints", "logitgate-nap-idle"
 DAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"]
@@ -80,6 +81,14 @@ def test_logs_metrics_and_the_grant_follow_the_component(everything):
     [builds] = everything.resources("nap/Storage", "AWS::Logs::LogGroup").values()
     assert group in logs["Properties"]["Names"]
     assert (logs["Properties"]["Days"], builds["Properties"]["RetentionInDays"]) == ("90", 90)
+
+
+def test_a_later_pool_under_a_component_raises_the_alarm(everything):
+    alarm = everything.properties(STACK, "MonitoringWatchidlepoolfallback")
+    [counted] = [it["MetricStat"]["Metric"] for it in alarm["Metrics"] if "MetricStat" in it]
+    dimensions = {it["Name"]: it["Value"] for it in counted["Dimensions"]}
+    later = FILES["environments/nap.yaml"]["endpoints"]["idle"]["instances"][1]
+    assert dimensions == {"InferenceComponentName": IDLE, "InstanceType": later}
 
 
 def test_the_summary_tells_a_roll_from_a_change_that_would_be_refused(everything):

@@ -146,6 +146,18 @@ ASSUMPTIONS = (
         scaling.pool_change,
     ),
     Assumption(
+        "idle-sleep",
+        "The idle alarm puts an endpoint that nobody calls to sleep.",
+        "Leave an endpoint with `scaling.min: 0` alone for an hour.",
+        scaling.sleeps,
+    ),
+    Assumption(
+        "copy-cores",
+        "A copy of an endpoint that scales to zero may use more cores than it reserves.",
+        "Deploy a decision endpoint with `scaling.min: 0` on a Graviton type.",
+        serving.copy_cores,
+    ),
+    Assumption(
         "alarm-topic",
         "An alarm notifies its topic.",
         "Ask an endpoint that has named decisions for one that it lacks.",

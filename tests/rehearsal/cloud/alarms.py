@@ -1,14 +1,36 @@
-"""The state and history of CloudWatch's alarms, as far as an endpoint's update heeds them."""
+"""The state and history of CloudWatch's alarms, as far as updates and scaling heed them."""
 
 import json
+import operator
 from collections import defaultdict
 
 _EVALUATION_SECONDS = 60
+_SPARE_PERIODS = 3
+"""An alarm reads some periods more than it needs, and takes older values for missing ones."""
+_COMPARISONS = {"GreaterThanThreshold": operator.gt, "LessThanThreshold": operator.lt}
+
+
+def breach(alarm, metrics):
+    """Returns the values that hold an alarm in ALARM, or None if it is in another state.
+
+    See "How alarm state is evaluated when data is missing" in CloudWatch's user guide.
+    """
+    periods, beyond = alarm["EvaluationPeriods"], _COMPARISONS[alarm["ComparisonOperator"]]
+    stat = {"Metric": alarm, "Period": alarm.get("Period"), "Stat": alarm.get("Statistic")}
+    queries = alarm.get("Metrics") or [{"Id": "own", "MetricStat": stat}]
+    read = metrics.series(queries, periods + _SPARE_PERIODS)
+    values = [it for it in read if it is not None][-periods:]
+    breaching = sum(beyond(it, alarm["Threshold"]) for it in values)
+    if alarm.get("TreatMissingData") == "breaching":
+        breaching += periods - len(values)
+    return values if breaching >= alarm.get("DatapointsToAlarm", periods) else None
 
 
 class Alarms:
     def __init__(self, cloud):
         self._cloud, self._forced_until = cloud, {}
+        self.defined = {}
+        """The stacks' alarms, by place and name."""
         self.items = defaultdict(list)
         """The history, by place and alarm."""
         self.ringing = lambda name: False

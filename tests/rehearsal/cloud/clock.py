@@ -32,10 +32,6 @@ class Clock:
     def now(self):
         return self._began + timedelta(seconds=self.seconds)
 
-    @property
-    def idle(self):
-        return not self._due and not self._turn.locked()
-
     def start(self, work, *arguments):
         """Begins an activity, which may call `sleep`."""
         woken = self._alarm(0)
@@ -54,9 +50,9 @@ class Clock:
 
         threading.Thread(target=run, daemon=True).start()
 
-    def sleep(self, seconds):
-        """Only an activity may call this."""
-        woken = self._alarm(seconds)
+    def sleep(self, seconds, *, passive=False):
+        """Only an activity may call this. A running clock does not hurry to end a `passive` one."""
+        woken = self._alarm(seconds, passive)
         self._rested.release()
         woken.wait()
         if self._closed:
@@ -88,9 +84,15 @@ class Clock:
         """Does at once all the work that is due within an hour. Anything later stays scheduled."""
         done = threading.Event()
 
+        def step():
+            end = self.seconds + 3600
+            with self._changed:
+                pressing = any(due <= end and not passive for due, _, _, passive in self._due)
+            return pressing and self._step(end)
+
         def tick():
             while not done.is_set():
-                if (self.stop_when and self.stop_when()) or not self._step(self.seconds + 3600):
+                if (self.stop_when and self.stop_when()) or not step():
                     with self._changed:
                         self._changed.wait(0.05)
 
@@ -102,13 +104,13 @@ class Clock:
 
     def close(self):
         self._closed = True
-        for _, _, woken in self._due:
+        for _, _, woken, _ in self._due:
             woken.set()
 
-    def _alarm(self, seconds):
+    def _alarm(self, seconds, passive=False):
         with self._changed:
             woken = threading.Event()
-            heapq.heappush(self._due, (self.seconds + seconds, next(self._order), woken))
+            heapq.heappush(self._due, (self.seconds + seconds, next(self._order), woken, passive))
             self._changed.notify_all()
             return woken
 
@@ -118,7 +120,7 @@ class Clock:
             with self._changed:
                 if not self._due or self._due[0][0] > end:
                     return False
-                due, _, woken = heapq.heappop(self._due)
+                due, _, woken, _ = heapq.heappop(self._due)
             self.seconds = max(self.seconds, due)
             woken.set()
             self._rested.acquire()

@@ -4,6 +4,7 @@ import time
 
 from tests.rehearsal.cloud.calls import RefusalError, named
 from tests.rehearsal.cloud.endpoint import SECONDS
+from tests.rehearsal.cloud.metrics import ComponentMetrics
 
 _COPY_SECONDS, _INSTANCE_LINGERS = 180, 720
 
@@ -14,7 +15,8 @@ class Components:
 
     def create_inference_component(self, caller, request):
         key = (caller.place, request["InferenceComponentName"])
-        self.all[key] = Component(self._cloud, caller.place, request)
+        self.all[key] = component = Component(self._cloud, caller.place, request)
+        self._cloud.clock.start(component.each_minute)
         return {}
 
     def describe_inference_component(self, caller, request):
@@ -48,7 +50,10 @@ class Component:
         self._endpoint = named(cloud.sagemaker.endpoints, place, request["EndpointName"])
         self._specified = _specified(request)
         self.container = self.failure = None
+        self.activities = []
+        """What Application Auto Scaling has done to it."""
         self.copies, self.desired = 0, request["RuntimeConfig"]["CopyCount"]
+        self.metrics, self._loading = ComponentMetrics(cloud.clock, self.name), False
         self._begin("Creating", self._create)
 
     def description(self):
@@ -78,6 +83,12 @@ class Component:
         if container := self.container:
             self.container = None
             self._cloud.models.stop(container)
+
+    def each_minute(self):
+        while self._cloud.components.all.get((self.place, self.name)) is self:
+            self.metrics.publish(self.copies, loading=self._loading)
+            self._cloud.scaling.follow(self)
+            self._cloud.clock.sleep(60, passive=True)
 
     def _begin(self, status, work, *arguments):
         self.status = status
@@ -110,6 +121,9 @@ class Component:
             self._cloud.clock.sleep(SECONDS["provision"])
             self._endpoint.choose_type(fleet)
             fleet.count = self.desired
+        self._loading = True
+        self._cloud.clock.sleep(self._cloud.sagemaker.delays.pop((self.name, "load"), 0))
+        self._loading = False
         first = (specified.get("Specifications") or [specified["Specification"]])[0]
         model = named(self._cloud.models.models, self.place, first["ModelName"])
         return self._cloud.models.start(self.place, model)

@@ -11,6 +11,8 @@ from types import SimpleNamespace
 from tests.rehearsal.cloud.calls import RefusalError
 from tests.rehearsal.cloud.codebuild import unzip
 
+_LONGEST_POLL_SECONDS = 15
+
 
 def send(stack, resource, request_type, old=None):
     """Does what the CDK's provider framework does, and yields for as long as the handlers slept."""
@@ -44,7 +46,8 @@ class _Function:
     """A Lambda function, which can import the standard library and boto3 and nothing else."""
 
     def __init__(self, cloud, place, settings):
-        self._settings, self.slept = settings, 0
+        self._clock, self._settings = cloud.clock, settings
+        self.slept = self._polled = 0
         bucket, key = settings["Code"]["S3Bucket"], settings["Code"]["S3Key"]
         if not (folder := cloud.folder / "functions" / key).exists():
             unzip(cloud, place, bucket, key, folder)
@@ -61,15 +64,20 @@ class _Function:
         self._handler = names[function]
 
     def __call__(self, event):
-        self.slept = 0
+        self.slept = self._polled = 0
         try:
             return json.loads(json.dumps(self._handler(json.loads(json.dumps(event)), None)))
         except Exception as error:
             raise RefusalError("Failed", f"{type(error).__name__}: {error}") from None
 
     def _sleep(self, seconds):
-        self.slept += seconds
-        if self.slept >= self._settings["Timeout"]:
+        """A short sleep is between two polls, so time passes at once. The stack stands still."""
+        if seconds <= _LONGEST_POLL_SECONDS:
+            self._polled += seconds
+            self._clock.sleep(seconds)
+        else:
+            self.slept += seconds
+        if self.slept + self._polled >= self._settings["Timeout"]:
             raise TimeoutError("Task timed out")
 
     def _import(self, name, *arguments):

@@ -187,8 +187,10 @@ class Cloud:
             self._check(caller, "sagemaker-runtime", "InvokeEndpoint", request)
         except RefusalError as refusal:
             if "has no capacity" in refusal.args[-1]:
-                self.scaling.count_refusal(caller.place, component)
+                self.components.all[caller.place, component].metrics.count_call(0)
             raise
+        if called := self.components.all.get((caller.place, component)):
+            called.metrics.count_call(called.copies)
         reply = self.sagemaker.invoke(caller.place, endpoint, body)
         return (action, arn(f"endpoint/{endpoint}")), reply
 

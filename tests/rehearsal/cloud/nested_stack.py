@@ -6,8 +6,9 @@ from tests.rehearsal.cloud.calls import Caller, RefusalError
 def put(parent, resource):
     formation, name = parent.cloud.cloudformation, f"{parent.name}-{resource.physical}"
     given = resource.properties
+    passed = given.get("Parameters", {}).items()
     request = {"StackName": name, "TemplateURL": given["TemplateURL"]}
-    assert "Parameters" not in given, "nothing passes these on"
+    request["Parameters"] = [{"ParameterKey": key, "ParameterValue": it} for key, it in passed]
     child = formation.nested(parent.place, name)
     yield from _at_rest(child)
     resource.exists, resource.ref = True, child.id

@@ -196,11 +196,12 @@ def _put(cloud, place, resource, *, new):
             policy = {key: it for key, it in given.items() if key != "ScalingTargetId"}
             policy |= _target(given["ScalingTargetId"])
             call("application-autoscaling", "PutScalingPolicy", policy)
-            cloud.scaling.policies[arn] = policy
+            cloud.scaling.policies[arn] = policy | {"Place": place}
         case "Scheduler::Schedule":
             call("scheduler", "CreateSchedule", {**given, "Name": name, "ClientToken": name[:36]})
         case "CloudWatch::Alarm":
             cloud.client("cloudwatch", place).put_metric_alarm(**given)
+            cloud.alarms.defined[place, name] = given
         case "CloudWatch::Dashboard":
             json.loads(given["DashboardBody"])
         case "SSM::Parameter":
@@ -248,6 +249,7 @@ def _delete(cloud, place, resource):
             call("scheduler", "DeleteSchedule", {"Name": name})
         case "CloudWatch::Alarm":
             cloud.client("cloudwatch", place).delete_alarms(AlarmNames=[name])
+            del cloud.alarms.defined[place, name]
         case "SSM::Parameter":
             cloud.client("ssm", place).delete_parameter(Name=name)
 

@@ -128,6 +128,9 @@ class SageMaker:
         dimensions = [{"Name": key, "Value": value} for key, value in variant.items()]
         invoked = {"MetricName": "Invocations", "Value": 1, "Dimensions": dimensions}
         cloudwatch.put_metric_data(Namespace="AWS/SageMaker", MetricData=[invoked])
+        if hosted.component:
+            memory = invoked | {"MetricName": "MemoryUtilizationNormalized"}
+            cloudwatch.put_metric_data(Namespace=group.rpartition("/")[0], MetricData=[memory])
         for item in self.filters.values():
             data = [datum for line in lines for datum in metrics_of([item], line)]
             namespace = item["MetricTransformations"][0]["MetricNamespace"]

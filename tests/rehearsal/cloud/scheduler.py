@@ -27,7 +27,7 @@ class Scheduler:
         cloud, role = self._cloud, Caller(place, schedule["Target"]["RoleArn"])
         count, unit = schedule["ScheduleExpression"].removeprefix("rate(")[:-1].split()
         start = datetime.fromisoformat(schedule["StartDate"])
-        cloud.clock.sleep((start - datetime.now(UTC)).total_seconds())
+        cloud.clock.sleep((start - datetime.now(UTC)).total_seconds(), passive=True)
         while (place, schedule["Name"]) in self.schedules:
             call = call_of(schedule["Target"])
             with suppress(RefusalError):

@@ -1,13 +1,18 @@
 """Application Auto Scaling's rules for SageMaker's variants and inference components."""
 
+import math
 import re
+from itertools import pairwise
 from zoneinfo import available_timezones
 
+from tests.support.aws_rules.cloudwatch import malformed_metric_math
 from tests.support.aws_rules.table import rule
 
 _TARGET = {"ServiceNamespace": "sagemaker", "ResourceId": "endpoint/e/variant/v"}
 _REGISTER = "application-autoscaling:RegisterScalableTarget"
 _SCHEDULE = "application-autoscaling:PutScheduledAction"
+_POLICY = "application-autoscaling:PutScalingPolicy"
+_STEPS, _TRACKING = "StepScalingPolicyConfiguration", "TargetTrackingScalingPolicyConfiguration"
 _COMPONENT = "inference-component/"
 
 
@@ -111,7 +116,7 @@ def scheduled_minimum_above_the_maximum(action, look):
 
 
 @rule(
-    "application-autoscaling:PutScalingPolicy",
+    _POLICY,
     source="botocore: PutScalingPolicy",
     example=_TARGET,
     seeing={"application-autoscaling:DescribeScalableTargets": {"ScalableTargets": []}},
@@ -120,6 +125,51 @@ def scheduled_minimum_above_the_maximum(action, look):
 def policy_without_a_target(policy, look):
     """No scalable target is registered for this resource."""
     return not _targets(policy, look)
+
+
+@rule(
+    _POLICY,
+    source="botocore: StepAdjustment",
+    example={_STEPS: {"StepAdjustments": [{"MetricIntervalLowerBound": -1}]}},
+)
+def steps_that_do_not_join(policy, _):
+    """Steps have no overlap and no gap, each has a bound, and an outer one is open or ends at 0."""
+    bound = "MetricInterval{}Bound".format
+    ranges = sorted(
+        (it.get(bound("Lower"), -math.inf), it.get(bound("Upper"), math.inf))
+        for it in policy.get(_STEPS, {}).get("StepAdjustments", [])
+    )
+    return ranges and (
+        any(lower[1] != upper[0] for lower, upper in pairwise(ranges))
+        or (-math.inf, math.inf) in ranges
+        or -math.inf < ranges[0][0] < 0
+        or 0 < ranges[-1][1] < math.inf
+    )
+
+
+@rule(
+    _POLICY,
+    source="botocore: StepAdjustment.ScalingAdjustment",
+    example={
+        _STEPS: {"AdjustmentType": "ExactCapacity", "StepAdjustments": [{"ScalingAdjustment": -1}]}
+    },
+)
+def exact_capacity_below_zero(policy, _):
+    """For exact capacity, an adjustment is not negative."""
+    steps = policy.get(_STEPS, {})
+    exact = steps.get("AdjustmentType") == "ExactCapacity"
+    return exact and any(it["ScalingAdjustment"] < 0 for it in steps["StepAdjustments"])
+
+
+@rule(
+    _POLICY,
+    source="botocore: TargetTrackingMetricDataQuery",
+    example={_TRACKING: {"CustomizedMetricSpecification": {"Metrics": [{"Id": "a"}, {"Id": "b"}]}}},
+)
+def malformed_tracked_math(policy, look):
+    """A tracked metric's math returns one series, and uses only ids that it defines."""
+    custom = policy.get(_TRACKING, {}).get("CustomizedMetricSpecification", {})
+    return malformed_metric_math(custom, look)
 
 
 @rule(

@@ -19,7 +19,7 @@ def notify(records: Records) -> Iterator[Observation]:
         step.physical_id
         for step in records.steps
         if step.kind == "AWS::CloudWatch::Alarm" and step.complete
-        if step.properties.get("AlarmActions")
+        if any(":sns:" in arn for arn in step.properties.get("AlarmActions", []))
     }
     for item in (it for name in sorted(alarms) for it in records.alarm_history(name, "Action")):
         summary = item.get("HistorySummary", "")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from logitgate.aws import names
 from logitgate.operations.assumptions.changes import EndpointChange
 from logitgate.operations.assumptions.observations import Observation, held, refuted
 from logitgate.operations.assumptions.records import Records
@@ -20,6 +21,14 @@ def scales(records: Records) -> Iterator[Observation]:
     for step in records.steps:
         if step.kind.startswith("AWS::ApplicationAutoScaling::") and step.failed:
             yield refuted("a scaling resource failed", step.end, f"{step.kind} {step.reason}")
+
+
+def sleeps(records: Records) -> Iterator[Observation]:
+    for live in (it for it in records.live if it.component):
+        for activity in records.scaling(live.name):
+            idle = names.idle_alarm(live.name) in activity["Cause"]
+            if idle and activity["StatusCode"] == "Successful":
+                yield held("the idle alarm removed copies", activity["StartTime"])
 
 
 def same_types(records: Records) -> Iterator[Observation]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from logitgate.aws.instances import Hardware, vcpus
 from logitgate.aws.live import runs_adapter
 from logitgate.aws.quota_codes import type_quota
 from logitgate.aws.quotas import service_quotas
@@ -10,6 +11,7 @@ from logitgate.operations.assumptions.observations import Observation, held, ref
 from logitgate.operations.assumptions.records import Records
 from logitgate.operations.findings import CheckStatus
 from logitgate.operations.smoke import Probed
+from logitgate_adapter.settings import Settings
 
 _WITH_AMX = {"c7i", "m7i", "r7i"}
 _NO_START = "health check|CannotStartContainer|CUDA|driver"
@@ -59,6 +61,18 @@ def amx(records: Records) -> Iterator[Observation]:
             yield unclear("the release has evidence from before adapters asked", None, hardware)
         else:
             yield refuted("the adapter runs without AMX", None, hardware)
+
+
+def copy_cores(records: Records) -> Iterator[Observation]:
+    """A copy reserves half of the vCPUs. Only on Graviton is that fewer than the cores."""
+    for probed in records.probed:
+        live, threads = probed.selected.live, probed.threads
+        if not (live and live.component and live.hardware is Hardware.GRAVITON and threads):
+            continue
+        if not Settings.from_environment(live.environment).threads and len(live.pools) == 1:
+            [cores] = map(vcpus, live.pools)
+            verdict = held if threads >= cores else refuted
+            yield verdict(f"the adapter runs {threads} threads on {cores} cores")
 
 
 def later_pool(records: Records) -> Iterator[Observation]:
