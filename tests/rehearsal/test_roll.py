@@ -211,8 +211,11 @@ def test_an_endpoint_sleeps_is_woken_by_a_call_and_is_rolled_and_destroyed_aslee
 ):
     name = "logitgate-dev-idle"
 
+    def let_pass(minutes):
+        cloud.clock.start(cloud.clock.sleep, minutes * 60)
+
     def fall_asleep():
-        cloud.clock.start(cloud.clock.sleep, 40 * 60)  # Nobody calls it for so long.
+        let_pass(minutes=40)
         wait_until(lambda: not cloud.sagemaker.endpoints[ONE, name].fleet.count)
 
     idle = {"model": "decider", "runtime": "cpu", "instances": [TYPE], "fallback": "cpu"}
@@ -230,6 +233,7 @@ def test_an_endpoint_sleeps_is_woken_by_a_call_and_is_rolled_and_destroyed_aslee
         options = {"manifests": project.manifests, "session": boto3.Session()}
         with Client.for_endpoint("dev/idle", **options) as client:
             spare = client.decide("triage", TICKET["state"])
+            let_pass(minutes=3)
             wait_until(lambda: cloud.components.all[ONE, name].copies)
             own = client.decide("triage", TICKET["state"])
     assert (spare.used_fallback, own.used_fallback, own.choice) == (True, False, spare.choice)
