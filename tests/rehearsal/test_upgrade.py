@@ -1,6 +1,5 @@
 """An environment that a released logitgate deployed, in the hands of this code."""
 
-
 import pytest
 
 from tests.rehearsal.project import COLD_APP, ONE, Project
