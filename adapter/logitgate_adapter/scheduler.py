@@ -68,6 +68,10 @@ class Scheduler:
     def queued(self) -> int:
         return len(self._queue)
 
+    @property
+    def queued_rows(self) -> int:
+        return sum(len(job.tasks) for job in self._queue)
+
     def submit(self, job: Job) -> None:
         """Queues the job, or raises `RequestError` at once if it is refused."""
         engine = self._engine
@@ -77,10 +81,13 @@ class Scheduler:
             live = [other for other in self._queue if not other.done.done()]
             saved: set[Hashable] = set()
             work, queue = [engine.work_left(job.tasks)], []
+            unsaved = {key for task in job.tasks for key in task.keys.values()}
             for other in live:
                 queue.append((engine.work_left(other.tasks, saved), other.window))
                 saved |= engine.prefixes(other.tasks)
-                work.append(engine.work_left(job.tasks, saved))
+                gained = unsaved & saved
+                unsaved -= gained
+                work.append(engine.work_left(job.tasks, saved) if gained else work[-1])
             committed = engine.committed_work() * self.pace.typical - self._batch_seconds()
             backlog = Backlog(
                 now=time.monotonic(), pace=self.pace, queue=queue, committed=max(committed, 0)

@@ -4,7 +4,8 @@ import asyncio
 import math
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,7 +21,7 @@ from logitgate_adapter.settings import Settings
 from logitgate_adapter.system_one import Survey, parse_survey
 from logitgate_adapter.telemetry import Telemetry
 from logitgate_adapter.tokens import PROBE, Prompt
-from logitgate_adapter.wire import NamedRow, Request, Row, parse_document, read_request
+from logitgate_adapter.wire import MAX_ROWS, NamedRow, Request, Row, parse_document, read_request
 from logitgate_adapter.workers import ParallelScheduler
 
 SMALL_BODY_BYTES = 2048
@@ -39,6 +40,9 @@ class _Prepared:
     seconds: float
 
 
+_Admitted = tuple[_Prepared, Job]
+
+
 class Service:
     """Answers requests with a scorer, which it warms up when constructed and frees on `close`."""
 
@@ -55,7 +59,7 @@ class Service:
         hardware, repacked = scorer.identity["hardware"], scorer.identity["weights_repacked"]
         self._decider = Decider(scorer.release.decisions, hardware, repacked=repacked)
         self._time_limit_ms = settings.time_limit_ms
-        # Parsing and tokenizing run off the event loop, which must stay free for /ping.
+        # Parsing, tokenizing and admission run off the event loop, which must stay free for /ping.
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="reader")
         self._unread = threading.Semaphore(MAX_QUEUED_REQUESTS)
         try:
@@ -77,11 +81,15 @@ class Service:
 
         A body with `questions` is read as a System One request even if `system_one` is false.
         """
-        arrived = time.monotonic()
-        prepared = await self._read(body, system_one)
-        if not prepared.survey:
-            return await self._score(prepared, arrived)
-        results = (await self._score(prepared, arrived))["results"] if prepared.tasks else []
+        done = Future[None]()
+        try:
+            admit = partial(self._admit, body, system_one, time.monotonic(), done)
+            prepared, job = admit() if self._is_quick(body) else await self._on_reader(admit)
+            if not prepared.survey:
+                return await self._scored(prepared, job)
+            results = (await self._scored(prepared, job))["results"] if prepared.tasks else []
+        finally:
+            done.cancel()  # The caller may leave while the reader is admitting its job.
         return prepared.survey.reply(results, self.scorer.release.model)
 
     def metrics(self) -> str:
@@ -126,15 +134,34 @@ class Service:
                 error.fix or "use another model or runtime",
             ) from None
 
-    async def _read(self, body: bytes, system_one: bool) -> _Prepared:
-        if self._embeds and len(body) <= SMALL_BODY_BYTES:
-            return self._prepare(body, system_one)
+    def _is_quick(self, body: bytes) -> bool:
+        """Admission weighs every queued row, so a long queue makes even a small body slow."""
+        small = self._embeds and len(body) <= SMALL_BODY_BYTES
+        return small and self.scheduler.queued_rows <= MAX_ROWS
+
+    async def _on_reader(self, admit: Callable[[], _Admitted]) -> _Admitted:
         if not self._unread.acquire(blocking=False):
             raise overloaded()
         try:
-            return await asyncio.wrap_future(self._reader.submit(self._prepare, body, system_one))
+            return await asyncio.wrap_future(self._reader.submit(admit))
         finally:
             self._unread.release()
+
+    def _admit(
+        self, body: bytes, system_one: bool, arrived: float, done: Future[None]
+    ) -> _Admitted:
+        """Reads a body, and queues its rows as a job that settles `done`."""
+        prepared = self._prepare(body, system_one)
+        limit_ms = min(prepared.request.deadline_ms or math.inf, self._time_limit_ms)
+        job = Job(
+            # Rows that share a prefix run back to back, so that even a small cache serves them.
+            tasks=sorted(prepared.tasks, key=lambda task: task.prompt.tokens),
+            window=Window(arrived=arrived, deadline=arrived + limit_ms / 1000),
+            done=done,
+        )
+        if job.tasks:
+            self.scheduler.submit(job)
+        return prepared, job
 
     def _prepare(self, body: bytes, system_one: bool) -> _Prepared:
         started = time.monotonic()
@@ -163,14 +190,7 @@ class Service:
                 )
         return self.scorer.prompts.build(expanded, features=features)
 
-    async def _score(self, prepared: _Prepared, arrived: float) -> replies.Json:
-        limit_ms = min(prepared.request.deadline_ms or math.inf, self._time_limit_ms)
-        job = Job(
-            # Rows that share a prefix run back to back, so that even a small cache serves them.
-            tasks=sorted(prepared.tasks, key=lambda task: task.prompt.tokens),
-            window=Window(arrived=arrived, deadline=arrived + limit_ms / 1000),
-        )
-        self.scheduler.submit(job)
+    async def _scored(self, prepared: _Prepared, job: Job) -> replies.Json:
         try:
             async with asyncio.timeout(job.window.deadline - time.monotonic()):
                 await asyncio.wrap_future(job.done)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -13,14 +14,16 @@ from logitgate.bulk.sample_rows import words
 from logitgate.client.features import ask_features
 from logitgate.client.transports import LocalTransport
 from logitgate.models import laptop
+from logitgate_adapter import scheduler
 from logitgate_adapter.errors import RequestError, StartupError
 from logitgate_adapter.features import UNIT, from_base64
 from logitgate_adapter.native import Context
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.telemetry import Telemetry
-from logitgate_adapter.wire import Row
+from logitgate_adapter.wire import MAX_ROWS, Row
 from tests.support.onnx import OnnxMiniLm
 from tests.support.rows import row
+from tests.support.waiting import wait_until
 
 TEXTS = [
     "I was charged twice.",
@@ -69,6 +72,31 @@ def test_no_grouping_load_or_number_of_threads_moves_a_bit(connect, transport):
     busy = connect(threads=3)
     with ThreadPoolExecutor(8) as callers:
         assert list(callers.map(lambda state: features(busy, [state])[0], states)) == alone
+
+
+def test_behind_a_long_queue_even_a_small_request_is_admitted_off_the_event_loop(
+    embedding, monkeypatch
+):
+    settings = Settings(threads=1, max_wait_ms=50_000)
+    service = laptop.start_service(embedding, settings, Telemetry(None))
+    released, embed, place, on_reader = threading.Event(), Context.embed, scheduler.place, []
+
+    def held_embed(*arguments, **options):
+        released.wait(20)
+        return embed(*arguments, **options)
+
+    def noted_place(*arguments, **options):
+        on_reader.append(threading.current_thread().name.startswith("reader"))
+        return place(*arguments, **options)
+
+    monkeypatch.setattr(Context, "embed", held_embed)
+    monkeypatch.setattr(scheduler, "place", noted_place)
+    with closing(LocalTransport(service)) as transport, ThreadPoolExecutor(3) as callers:
+        for count, states in enumerate((["a"], ["a" * 30] * MAX_ROWS, ["a"]), 1):
+            callers.submit(features, transport, states)
+            wait_until(lambda count=count: service.scheduler.queued == count)
+        released.set()
+    assert on_reader == [False, True, True]
 
 
 def test_a_long_state_is_read_to_its_end_in_equal_windows(load, embedding, transport):

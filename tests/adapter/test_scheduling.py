@@ -1,5 +1,6 @@
 import json
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -168,6 +169,30 @@ def test_work_for_a_caller_who_left_is_dropped_at_the_next_cut(start, gate):
     wait_until(lambda: running.service.scheduler.queued == 0)
     assert (len(gate.batches), running.events("failure")[0]["code"]) == (1, "caller_left")
     assert running.post(decision=SHORT).status_code == 200
+
+
+def test_ping_is_answered_during_an_admission_and_a_caller_who_leaves_then_costs_no_batch(
+    start, gate, monkeypatch
+):
+    running, body = start(), json.dumps({"decision": SHORT}).encode()
+    entered, released, place = threading.Event(), threading.Event(), scheduler.place
+
+    def held_place(*arguments, **options):
+        entered.set()
+        released.wait(20)
+        return place(*arguments, **options)
+
+    monkeypatch.setattr(scheduler, "place", held_place)
+    gate.batches.clear()
+    with connect(running, length=len(body), body=body):
+        wait_until(entered.is_set)
+        assert running.http.get("/ping").status_code == 200
+        assert not gate.batches
+    wait_until(lambda: running.events("failure"))
+    running.http.get("/ping")  # A turn of the event loop, which passes the cancellation on.
+    released.set()
+    result = running.post(decision=LONG).json()["result"]
+    assert sum(gate.batches) == result["input_tokens"] - result["reused_tokens"]
 
 
 def test_shutdown_finishes_what_it_admitted(start, gate, pool):
