@@ -11,18 +11,14 @@ from typing import Any
 
 from logitgate.client.bodies import check_row
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
-from logitgate.files.columns import ColumnNames, FileOptions
-from logitgate.files.json_stream import MAX_VALUE_CHARS
-from logitgate.files.records import missing, stream_records
+from logitgate.files.columns import ROW_KEYS, ColumnNames, FileOptions
+from logitgate.files.records import limited_records, missing, stream_records
 from logitgate.files.statuses import StatusWatch
+from logitgate.files.tables import read_bytes
 from logitgate.files.writing import naming
 from logitgate_adapter.errors import Code, RequestError
 from logitgate_adapter.wire import MAX_ID_CHARS, as_json_data
 
-MAX_FILE_BYTES = MAX_VALUE_CHARS
-"""The largest file that `read_rows` accepts, since it holds every row in memory."""
-_OWN_KEYS = ("question", "options", "layout", "name", "known_options")
-"""The keys with which a JSON row can say what it asks."""
 _UNREAD: dict[str, list[str]] = {
     f"unread {key}": [key] for key in ("question", "options", "layout")
 }
@@ -131,6 +127,13 @@ class RowFile:
             raise InputError(f"every row of {self.name} has its own {key}", fix)
         return count
 
+    def check_size(self) -> None:
+        """Raises if the rows are too many or too large to be held in memory."""
+        sheet, encoding = self._options.sheet, self._options.encoding
+        data = read_bytes(self.path)
+        for _ in limited_records(data, self.name, self._columns, sheet=sheet, encoding=encoding):
+            pass
+
     def _own_part(self, raw: dict[str, Any]) -> dict[str, Any]:
         """Returns the keys that a record gives its row."""
         if "id" in raw and (raw["id"] in (None, "") or _only_looks_like_id(raw)):
@@ -141,7 +144,7 @@ class RowFile:
         exported = "state" in self._options.columns and self._defaults.keys() & {"name", "question"}
         if exported and "state" in raw:
             return {key: raw[key] for key in ("id", "state") if key in raw}
-        return {key: it for key, it in raw.items() if it is not None or key not in _OWN_KEYS}
+        return {key: it for key, it in raw.items() if it is not None or key not in ROW_KEYS}
 
     def _checked(self, row: Any, raw: Any) -> Any:
         """Returns the row, without its unused keys if those alone would get it refused."""
@@ -157,7 +160,7 @@ class RowFile:
         except RequestError:
             if not isinstance(row, dict):
                 raise
-            row = {key: it for key, it in row.items() if key in ("id", "state", *_OWN_KEYS)}
+            row = {key: it for key, it in row.items() if key in ("id", "state", *ROW_KEYS)}
             check_row(as_json_data(row))
         return row
 
@@ -212,7 +215,6 @@ def read_rows(
 ) -> list[dict[str, Any]]:
     """Reads and checks a whole file of rows, and returns them as a list."""
     with row_file(path, defaults, options=options, warn=warn) as file:
-        if file.path.is_file() and file.path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{file.name} is over {MAX_FILE_BYTES >> 20} MiB", "split it")
+        file.check_size()
         file.check()
         return [row for row in file.rows() if isinstance(row, dict)]

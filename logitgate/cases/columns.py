@@ -41,7 +41,7 @@ _TIMES = [
 ]
 """The headings that a row's time may have, best first. Any other column of dates comes last."""
 _OTHER_TIMES = re.compile(r"\b(birth|dob|due|expir|sign ?up|since|join|regist)")
-_SAMPLED = 50
+_SAMPLED, _SAMPLED_CHARS = 50, 1000
 
 
 def ticket_columns(records: Sequence[TableRow], taken: Iterable[str]) -> list[str]:
@@ -128,5 +128,5 @@ def _plain(heading: str) -> str:
 
 
 def _mostly(test: Callable[[str], object], texts: Iterable[str]) -> bool:
-    sample = list(islice(filter(None, texts), _SAMPLED))
+    sample = [text[:_SAMPLED_CHARS] for text in islice(filter(None, texts), _SAMPLED)]
     return 2 * sum(bool(test(text)) for text in sample) > len(sample)

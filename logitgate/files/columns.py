@@ -5,8 +5,15 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from logitgate.files.text import SAVE_AS_UTF8
+
 MAX_TITLE_ROWS = 50
 """A table's header must be among its first rows."""
+ROW_KEYS = ("question", "options", "layout", "name", "known_options")
+"""The keys with which a JSON row can say what it asks."""
+
+NumberedCells = tuple[int, list[str]]
+"""The line or number of a table's row, and its cells."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +35,12 @@ class ColumnNames:
     required: Sequence[str]
     fix: str = "name the right one with --{field}-column"
     """The advice to give when a required column is missing."""
+    encoding_setting: str = "--encoding"
+    """Where the user can name this file's encoding."""
+
+    @property
+    def encoding_fix(self) -> str:
+        return f"{SAVE_AS_UTF8}, or give its encoding, such as cp1252, in {self.encoding_setting}"
 
     def find(self, headings: Sequence[str]) -> dict[str, list[int]]:
         """Maps each field that is present to the indexes of the columns with its best heading."""
@@ -53,6 +66,10 @@ class ColumnNames:
         has = ", ".join(repr(it[:60]) for it in headings[:16]) or "none"
         fix = self.fix.format(field=key)
         return f'there is no column "{self.names[key][0]}" ({holder} has {has}); {fix}'
+
+
+def is_filled(cells: Sequence[str]) -> bool:
+    return any(map(str.strip, cells))
 
 
 def fold(text: str) -> str:

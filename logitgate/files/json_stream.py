@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 from logitgate.errors import FileError, Problem
+from logitgate.files.limits import MAX_FILE_BYTES, check_json
 from logitgate_adapter.errors import Code, RequestError
 from logitgate_adapter.wire import parse_json
 
-MAX_VALUE_CHARS = 256 << 20
+MAX_VALUE_CHARS = MAX_FILE_BYTES
 _CHUNK_CHARS = 1 << 16
 # Concatenated files can have a byte order mark at each join, so it counts as space.
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
@@ -23,14 +24,10 @@ RowsKey = Callable[[dict[str, Any], int, bool], str | None]
 """Given an object, its line and whether it spans lines, it names any key that holds rows."""
 
 
-def json_values(
-    file: TextIO,
-    name: str,
-    *,
-    rows_key: RowsKey | None = None,
-    allow_nan: bool = False,
-) -> Iterator[tuple[int, Any]]:
-    """Yields each JSON value with the number of the line on which it starts.
+def json_texts(
+    file: TextIO, name: str, rows_key: RowsKey | None = None
+) -> Iterator[tuple[int, str | RequestError]]:
+    """Yields the text of each JSON value with the number of the line on which it starts.
 
     A list yields its items. So does the member of an object that `rows_key` names. A broken line
     is yielded as a `RequestError`, and reading goes on. A broken value that spans lines raises
@@ -45,16 +42,15 @@ def json_values(
             if not (text := _more(file, _CHUNK_CHARS)):
                 return
             end = 0
+            _check_size(text, name, line)
             continue
         try:
             value, end = _EXTENT.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             fault, offset = getattr(error, "msg", "too deep or too long"), getattr(error, "pos", 0)
-            if len(text) - start > MAX_VALUE_CHARS:
-                message = f"this value is over {MAX_VALUE_CHARS >> 20} MiB; {_FIX}"
-                raise FileError([Problem(name, line, message)]) from None
             if offset == len(text) and (more := _more(file, len(text) - start)):
                 text, end = text[start:] + more, 0
+                _check_size(text, name, line)
                 continue
             value = RequestError(Code.INVALID_JSON, f"this is not JSON ({fault})", _FIX)
             if not by_line and _OPENS_LINES.match(text, start):
@@ -69,7 +65,7 @@ def json_values(
             at, counted = line, start
             for first, last in _row_spans(text, start, end, key):
                 at, counted = at + text.count("\n", counted, first), first
-                yield at, _parse(text[first:last], allow_nan)
+                yield at, text[first:last]
         line += text.count("\n", start, end)
 
 
@@ -99,10 +95,18 @@ def _more(file: TextIO, chars: int) -> str:
     return file.read(min(chars, MAX_VALUE_CHARS)) + file.readline(MAX_VALUE_CHARS + 1)
 
 
-def _parse(text: str, allow_nan: bool) -> Any:
+def _check_size(text: str, name: str, line: int) -> None:
+    if len(text) > MAX_VALUE_CHARS:
+        message = f"this value is over {MAX_VALUE_CHARS >> 20} MiB; {_FIX}"
+        raise FileError([Problem(name, line, message)])
+    check_json(f"the value at {name}:{line}", text, _FIX)
+
+
+def json_value(text: str, encoding_fix: str) -> Any:
+    """Parses one of `json_texts`, or returns its fault as a `RequestError`."""
     if _UNDECODED.search(text):
-        return RequestError(Code.INVALID_TEXT, "this is not UTF-8", "save the file as UTF-8")
+        return RequestError(Code.INVALID_TEXT, "this is not UTF-8", encoding_fix)
     try:
-        return parse_json(text, allow_nan=allow_nan)
+        return parse_json(text, allow_nan=True)
     except RequestError as error:
         return error

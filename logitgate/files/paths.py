@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -22,8 +23,8 @@ def with_fields(item: dict[str, Any], wanted: ColumnNames) -> dict[str, Any] | R
     except RequestError as error:
         return error
     # The keys keep their order, since results files hold a hash of the row.
-    kept = {key: it for key, it in item.items() if key in found or key not in wanted.names}
-    return kept | found
+    kept = (key for key in item if key in found or key not in wanted.names)
+    return {sys.intern(key): item[key] for key in kept} | found
 
 
 def _fields(item: dict[str, Any], wanted: ColumnNames) -> dict[str, Any]:
@@ -39,6 +40,8 @@ def _fields(item: dict[str, Any], wanted: ColumnNames) -> dict[str, Any]:
 
 def value_at(item: dict[str, Any], path: str) -> Any:
     """Returns the value at a path, or None if the object has no single one there."""
+    if type(value := item.get(path)) in (str, int):
+        return value
     with suppress(RequestError):
         return _fields(item, ColumnNames({path: [path]}, ())).get(path)
     return None

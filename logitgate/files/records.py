@@ -1,16 +1,21 @@
 """Reads files of rows, cases or outcomes, and detects each file's format from its content."""
 
+import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from gzip import GzipFile
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from logitgate.errors import FileError, InputError, Problem
-from logitgate.files import tables
+from logitgate.files import limits, tables
+from logitgate.files.cells import HeldRow
 from logitgate.files.columns import ColumnNames
-from logitgate.files.json_stream import json_values
+from logitgate.files.delimited import has_header
+from logitgate.files.json_stream import json_texts, json_value
 from logitgate.files.pages import PageFinder
-from logitgate.files.parquet import is_parquet, parquet_rows
+from logitgate.files.parquet import ParquetTable, is_parquet
 from logitgate.files.paths import paths_in, value_at, with_fields
 from logitgate.files.text import ByteStream, as_text, decode, open_bytes, with_plain_newlines
 from logitgate_adapter.errors import RequestError
@@ -37,7 +42,47 @@ def stream_records(
     object gets each wanted field under that field's name, and keeps its other keys.
     """
     with open_bytes(path, name) as data:
-        yield from _records(data, name, wanted, sheet, encoding)
+        head = data.read(_HEAD_BYTES)
+        data.seek(0)
+        _check_sheet(head, name, sheet)
+        if is_parquet(head):
+            rows = ParquetTable(data, name, wanted, held=False).rows()
+            yield from enumerate((with_fields(row, wanted) for row in rows), 1)
+        elif _is_json(head, name, wanted, encoding):
+            yield from _json_records(data, name, wanted, encoding)
+        else:
+            whole = _read_all(data, name, "split it, or save it as JSON Lines, which has no limit")
+            yield from tables.table_rows(whole, name, wanted, sheet=sheet, encoding=encoding)
+
+
+def limited_records(
+    data: bytes,
+    name: str,
+    wanted: ColumnNames,
+    *,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> Iterator[tuple[int, Any]]:
+    """Yields what `stream_records` does, but raises if the rows are too many to be held."""
+    with open_bytes(data, name) as unpacked:
+        if isinstance(unpacked, GzipFile):
+            data = _read_all(unpacked, name, limits.SAMPLE)
+        head, stream = data[:_HEAD_BYTES], io.BufferedReader(io.BytesIO(data))
+        _check_sheet(head, name, sheet)
+        if is_parquet(head):
+            table = ParquetTable(stream, name, wanted, held=True)
+            for index, row in enumerate(table.rows()):
+                item = with_fields(row, wanted)
+                yield index + 1, HeldRow(item, table, index) if isinstance(item, dict) else item
+        elif _is_json(head, name, wanted, encoding):
+            _check_json_size(data, name, wanted, encoding)
+            for count, record in enumerate(_json_records(stream, name, wanted, encoding), 1):
+                limits.check_shape(name, count)
+                yield record
+        else:
+            yield from tables.table_rows(
+                data, name, wanted, sheet=sheet, encoding=encoding, held=True
+            )
 
 
 def read_records(
@@ -49,40 +94,42 @@ def read_records(
     encoding: str | None = None,
 ) -> list[tables.TableRow]:
     """Returns every record with its line number, or raises at the first that cannot be read."""
-    with open_bytes(data, name) as unpacked:
-        whole = _read_all(unpacked, name, "take a random sample")
-    if is_json := _is_json(whole[:_HEAD_BYTES], name, wanted, encoding):
-        decode(whole, name, encoding)  # It names the line of a byte that cannot be decoded.
-    with open_bytes(whole, name) as stream:
-        records = list(_records(stream, name, wanted, sheet, encoding, tables.MAX_FILE_BYTES))
-    for number, (_, item) in enumerate(records, 1):
-        if not isinstance(item, dict):
+    found = limited_records(data, name, wanted, sheet=sheet, encoding=encoding)
+    records = []
+    for number, record in enumerate(found, 1):
+        records.append(record)
+        if not isinstance(item := record[1], dict):
             fault = "this is not a JSON object; write one per line"
             message = str(item) if isinstance(item, RequestError) else fault
-            raise FileError([problem_at(name, records, number, message)])
+            raise FileError([problem_at(name, [*records, *islice(found, 1)], number, message)])
+    if not records:
+        with open_bytes(data, name) as unpacked:
+            if _is_json(unpacked.read(_HEAD_BYTES), name, wanted, encoding):
+                raise FileError([Problem(name, 1, wanted.complaint([]))])
+        return records
     if not any(item.keys() >= set(wanted.required) for _, item in records):
-        if records:
-            raise FileError([Problem(name, records[0][0], missing(records[0][1], wanted))])
-        if is_json:
-            raise FileError([Problem(name, 1, wanted.complaint([]))])
+        raise FileError([Problem(name, records[0][0], missing(records[0][1], wanted))])
+    limits.check_shape(name, len(records), len(headings_of(records)))
     return records
 
 
 def headings_of(records: Sequence[tables.TableRow]) -> list[str]:
     """Returns every heading of a table, or the paths that the first and last objects have."""
-    if isinstance(first := records[0][1], tables.Cells):
-        return list(dict.fromkeys(filter(None, map(str.strip, first.header))))
+    if isinstance(first := records[0][1], HeldRow):
+        return list(first.source.headings)
     ends = (*records[:_SAMPLED], *records[-_SAMPLED:])
     return list(dict.fromkeys(path for _, item in ends for path in paths_in(item)))
 
 
 def column(records: Sequence[tables.TableRow], heading: str) -> Iterator[Any]:
     """Yields each record's value under one of `headings_of`, which need not have been wanted."""
-    first = records[0][1]
-    at = list(map(str.strip, first.header)).index(heading) if isinstance(first, tables.Cells) else 0
+    first, seen = records[0][1], list[Any]()
+    values = first.source.values(heading) if isinstance(first, HeldRow) else iter(())
     for _, item in records:
-        if isinstance(item, tables.Cells):
-            yield "".join(item.whole[at : at + 1])
+        if isinstance(item, HeldRow):
+            while len(seen) <= item.index:
+                seen.append(next(values))
+            yield seen[item.index]
         else:
             yield value_at(item, heading)
 
@@ -100,30 +147,27 @@ def missing(item: dict[str, Any], wanted: ColumnNames) -> str:
     return wanted.lacking(field, "the row", list(paths_in(item)))
 
 
-def _records(
-    data: ByteStream,
-    name: str,
-    wanted: ColumnNames,
-    sheet: str | None,
-    encoding: str | None,
-    most_bytes: int | None = None,
-) -> Iterator[tuple[int, Any]]:
-    head = data.read(_HEAD_BYTES)
-    data.seek(0)
+def _check_sheet(head: bytes, name: str, sheet: str | None) -> None:
     if sheet and not tables.is_binary(head):
         raise InputError(f"{name} is not a workbook, so it has no sheets", "leave the sheet out")
-    objects: Iterable[tuple[int, Any]]
-    pages = PageFinder(name, wanted)
-    if is_parquet(head):
-        objects = parquet_rows(data, name, most_bytes)
-    elif _is_json(head, name, wanted, encoding):
-        text = as_text(data, stated=encoding)
-        objects = json_values(text, name, rows_key=pages, allow_nan=True)
-    else:
-        whole = _read_all(data, name, "split it, or save it as JSON Lines, which has no limit")
-        yield from tables.table_rows(whole, name, wanted, sheet=sheet, encoding=encoding)
-        return
-    for line, item in objects:
+
+
+def _check_json_size(data: bytes, name: str, wanted: ColumnNames, encoding: str | None) -> None:
+    """Counts the values, and then the rows, which is several times as quick as reading them."""
+    fix = f"remove the keys that are not needed, or {limits.SAMPLE}"
+    limits.check_json(name, decode(data, name, encoding, fix=wanted.encoding_fix), fix)
+    if data.count(b"{") > limits.MAX_FILE_ROWS:
+        text = as_text(io.BufferedReader(io.BytesIO(data)), stated=encoding)
+        for count, _ in enumerate(json_texts(text, name), 1):
+            limits.check_shape(name, count)
+
+
+def _json_records(
+    data: ByteStream, name: str, wanted: ColumnNames, encoding: str | None
+) -> Iterator[tuple[int, Any]]:
+    text, pages = as_text(data, stated=encoding), PageFinder(name, wanted)
+    for line, it in json_texts(text, name, pages):
+        item = json_value(it, wanted.encoding_fix) if isinstance(it, str) else it
         yield line, with_fields(item, wanted) if isinstance(item, dict) else item
     pages.check_whole()
 
@@ -140,13 +184,11 @@ def _is_json(head: bytes, name: str, wanted: ColumnNames, encoding: str | None =
     if not text.strip() or _JSON_START.match(text):
         return True
     rest, json_lines = _JSON_LINE.subn("", text)
-    return bool(json_lines or _JSON_NAME.search(name)) and not tables.has_header(rest, wanted)
+    return bool(json_lines or _JSON_NAME.search(name)) and not has_header(rest, wanted)
 
 
 def _read_all(data: ByteStream, name: str, fix: str) -> bytes:
-    whole = bytearray()
-    while chunk := data.read(1 << 20):
-        whole += chunk
-        if len(whole) > tables.MAX_FILE_BYTES:
-            raise InputError(f"{name} holds over {tables.MAX_FILE_BYTES >> 20} MiB", fix)
-    return bytes(whole)
+    whole = io.BytesIO()
+    while whole.write(data.read(1 << 20)):
+        limits.check_bytes(name, whole.tell(), fix)
+    return whole.getvalue()

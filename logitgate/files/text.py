@@ -12,8 +12,7 @@ from typing import Any, TextIO, TypeAlias
 
 from logitgate.errors import FileError, InputError, Problem
 
-MAX_FILE_BYTES = 256 << 20
-"""The most that is read of a file which has to be held whole."""
+SAVE_AS_UTF8 = "save the file as UTF-8"
 # Windows PowerShell writes UTF-16 when its output is redirected.
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -46,30 +45,36 @@ def as_text(
     By default, a byte that cannot be decoded is kept as a surrogate, so that it spoils only its own
     line.
     """
-    mark, encoding = encoding_of(data.peek(4))
-    return io.TextIOWrapper(data, encoding if mark else stated or encoding, errors)
+    return io.TextIOWrapper(data, encoding_of(data.peek(4), stated)[1], errors)
 
 
-def encoding_of(data: bytes) -> tuple[bytes, str]:
+def encoding_of(data: bytes, stated: str | None = None) -> tuple[bytes, str]:
     """Returns the byte order mark, which may be empty, and the encoding of what follows it."""
-    return next((pair for pair in _MARKS.items() if data.startswith(pair[0])), (b"", "utf-8"))
+    unmarked = b"", stated or "utf-8"
+    return next((pair for pair in _MARKS.items() if data.startswith(pair[0])), unmarked)
 
 
-def decode(data: bytes, name: str, stated: str | None = None, *, errors: str = "strict") -> str:
+def decode(
+    data: bytes,
+    name: str,
+    stated: str | None = None,
+    *,
+    errors: str = "strict",
+    fix: str = SAVE_AS_UTF8,
+) -> str:
     """Decodes a file by its byte order mark, or else as the `stated` encoding, or else as UTF-8."""
-    mark, encoding = encoding_of(data)
-    if stated and not mark:
-        encoding = stated
+    mark, encoding = encoding_of(data, stated)
     try:
         return data[len(mark) :].decode(encoding, errors)
     except LookupError:
         raise InputError(f'"{stated}" is not a text encoding', "write one like cp1252") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, len(mark) + error.start) + 1
-        message = f"this is not {stated or 'UTF-8'}; save the file as UTF-8"
+        message = f"this is not {stated or 'UTF-8'}; {fix}"
         raise FileError([Problem(name, line, message)]) from None
 
 
 def with_plain_newlines(text: str) -> str:
     """Ends every line with a line feed alone, also where a tool has doubled the carriage return."""
-    return re.sub(r"\r+\n|\r", "\n", text)
+    # Only the first of a run of carriage returns starts a match, which keeps the time linear.
+    return re.sub(r"\r(?<!\r\r)\r*+\n", "\n", text).replace("\r", "\n")

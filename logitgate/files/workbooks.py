@@ -13,50 +13,51 @@ from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.utils.escape import unescape
 
 from logitgate.errors import FileError, InputError, Problem, suggest
-from logitgate.files.columns import MAX_TITLE_ROWS, ColumnNames, fold
-from logitgate.files.text import MAX_FILE_BYTES
+from logitgate.files import limits
+from logitgate.files.columns import MAX_TITLE_ROWS, ColumnNames, NumberedCells, fold, is_filled
 
-_Row = tuple[int, list[str]]
+_PARSED_PART = re.compile(r"(worksheets/[^/]*|sharedStrings|styles|workbook)\.xml$", re.IGNORECASE)
+_FILLED_ROW_END = re.compile(rb"</(?:v|is)></c>(?:<c [^>]*/>)*+</row>")
+_MAX_ITEMS, _MAX_ITEM_TAGS = 3_000_000, 1_000_000
 
 
-def sheet_rows(data: bytes, name: str, wanted: ColumnNames, sheet: str | None) -> list[_Row]:
-    """Returns the header and each row below it that is not blank, with their numbers."""
-    with _opened(data, name, formulas=False) as book:
+def sheet_rows(
+    data: bytes, name: str, wanted: ColumnNames, sheet: str | None, *, held: bool
+) -> Iterator[NumberedCells]:
+    """Yields the header and each row below it that is not blank, with their numbers."""
+    with _opened(data, name, formulas=False, held=held) as book:
         title, header = _fitting_sheet(book, name, wanted, sheet)
+        yield header
         places = [at[0] for at in wanted.find(header[1]).values()]
-        rows, valueless = [header], set()
-        for line, cells in _body(book[title], header):
+        valueless = set()
+        for line, cells in _body(book[title], name, header):
             for cell in (cells[place] for place in places):
                 if cell.data_type == "e":
                     raise _fault(name, cell, f"holds the error {cell.value}; correct or clear it")
                 # A formula whose saved result is an empty text has another type.
                 if cell is not EMPTY_CELL and (cell.value, cell.data_type) == (None, "n"):
                     valueless.add((cell.row, cell.column))
-            if texts := _texts([cell.value for cell in cells]):
-                rows.append((line, texts))
+            if is_filled(texts := _texts([cell.value for cell in cells])):
+                yield line, texts
     if valueless:
         with _opened(data, name, formulas=True) as book:
-            for cell in (row[place] for _, row in _body(book[title], header) for place in places):
+            rows = _body(book[title], name, header)
+            for cell in (row[place] for _, row in rows for place in places):
                 if cell.data_type == "f" and (cell.row, cell.column) in valueless:
                     fix = "open the workbook in a spreadsheet program, and save it"
                     raise _fault(name, cell, f"is a formula with no saved result; {fix}")
-    return rows
 
 
 @contextmanager
-def _opened(data: bytes, name: str, *, formulas: bool) -> Iterator[Any]:
+def _opened(data: bytes, name: str, *, formulas: bool, held: bool = False) -> Iterator[Any]:
+    warnings.filterwarnings("ignore", module="openpyxl")  # It warns of styles and extensions.
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if sum(item.file_size for item in archive.infolist()) > MAX_FILE_BYTES:
-                raise InputError(
-                    f"{name} unpacks to over {MAX_FILE_BYTES >> 20} MiB", "save as CSV"
-                )
-        with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles and extensions.
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=not formulas)
-            with closing(book):
-                for page in book.worksheets:
-                    page.reset_dimensions()  # Some programs record the wrong size.
-                yield book
+        _check_size(data, name, held=held)
+        book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=not formulas)
+        with closing(book):
+            for page in book.worksheets:
+                page.reset_dimensions()  # Some programs record the wrong size.
+            yield book
     except InputError:
         raise
     except Exception as error:  # openpyxl has no base class for what a damaged file raises.
@@ -64,9 +65,26 @@ def _opened(data: bytes, name: str, *, formulas: bool) -> Iterator[Any]:
         raise FileError([Problem(name, 1, message)]) from None
 
 
+def _check_size(data: bytes, name: str, *, held: bool) -> None:
+    """openpyxl holds every tag of a row or a text at once, and something of each that it read."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        limits.check_bytes(name, sum(it.file_size for it in archive.infolist()), "save it as CSV")
+        for path in filter(_PARSED_PART.search, archive.namelist()):
+            items, tags, rows = 0, 0, 0
+            with archive.open(path) as part:
+                while chunk := part.read(1 << 20):
+                    starts = len(re.findall(rb"[<:](?:row|si)\b", chunk))
+                    items, tags = items + starts, 0 if starts else tags + chunk.count(b"<")
+                    if items > _MAX_ITEMS or tags > _MAX_ITEM_TAGS:
+                        cause = f"{name} has too many rows, cells, texts or styles"
+                        raise InputError(cause, "save the sheet as CSV")
+                    rows += len(_FILLED_ROW_END.findall(chunk)) if held else 0
+                    limits.check_shape(name, rows - MAX_TITLE_ROWS)
+
+
 def _fitting_sheet(
     book: Any, name: str, wanted: ColumnNames, sheet: str | None
-) -> tuple[str, _Row]:
+) -> tuple[str, NumberedCells]:
     """Returns the sheet's title and its header."""
     titles = [page.title for page in book.worksheets]
     if sheet:
@@ -91,10 +109,18 @@ def _fitting_sheet(
     return fitting.popitem()
 
 
-def _body(page: Any, header: _Row) -> Iterator[tuple[int, Sequence[Any]]]:
+def _body(page: Any, name: str, header: NumberedCells) -> Iterator[tuple[int, Sequence[Any]]]:
     """Reads only as wide as the header, since openpyxl would pad a row up to any styled cell."""
-    first = header[0] + 1
-    return enumerate(page.iter_rows(min_row=first, max_col=len(header[1])), first)
+    first, gap = header[0] + 1, None
+    for line, cells in enumerate(page.iter_rows(min_row=first, max_col=len(header[1])), first):
+        if line > limits.SHEET_ROWS:
+            cause = f"{name} has a row past {limits.SHEET_ROWS:,}, where a sheet ends"
+            raise InputError(cause, "save it again, or as CSV")
+        # openpyxl gives one and the same object for all the rows that the file leaves out.
+        if cells is gap or all(cell is EMPTY_CELL for cell in cells):
+            gap = cells
+        else:
+            yield line, cells
 
 
 def _texts(values: Sequence[object]) -> list[str]:

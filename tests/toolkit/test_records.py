@@ -11,7 +11,7 @@ from logitgate.bulk.rows import BadRow, RowFile
 from logitgate.cases.read import read_cases
 from logitgate.certification.outcomes import read_outcomes_by_decision
 from logitgate.errors import FileError, InputError
-from logitgate.files import tables
+from logitgate.files import limits
 from logitgate.manifest import Cases, Decision
 
 TABLE = [("id", "state", "label"), ("a", "Où, donc?", "yes"), ("b", "{braces}", "no")]
@@ -96,7 +96,7 @@ def test_an_outcome_with_a_decision_key_is_not_taken_for_a_request(tmp_path):
 
 @pytest.mark.parametrize(("read", "content"), [(cases, LINES), (cases, TSV), (rows, TSV)])
 def test_the_size_limit_applies_to_what_a_gzipped_file_holds(tmp_path, monkeypatch, read, content):
-    monkeypatch.setattr(tables, "MAX_FILE_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 1 << 20)
     (path := tmp_path / "export").write_bytes(gzip.compress(content.encode() + b"\n" * (1 << 20)))
     with pytest.raises(InputError, match="over 1 MiB"):
         read(path)
