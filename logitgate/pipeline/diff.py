@@ -10,10 +10,12 @@ from logitgate.aws.account import Json
 from logitgate.aws.cdk import stack_templates
 from logitgate.errors import LogitgateError
 from logitgate.pipeline.markdown import clipped, fenced, folded
-from logitgate.pipeline.stacks import Templates, nested_changes, stack_changes
+from logitgate.pipeline.stacks import Templates, nested_changes, shut_gates, stack_changes
 from logitgate.pipeline.summary import Summary, summarize
+from logitgate.pipeline.summary.alerts import alerts
+from logitgate.pipeline.summary.breaks import Break
 from logitgate.pipeline.summary.fleets import fleet_changes
-from logitgate.pipeline.summary.layout import summary_blocks
+from logitgate.pipeline.summary.layout import alert_blocks, summary_blocks
 from logitgate.pipeline.summary.sections import fleet_section, sections
 from logitgate.pipeline.summary.sides import DiffSide, NoSnapshotError
 
@@ -34,15 +36,19 @@ def diff_markdown(base: Path, head: Path) -> str:
 
 
 def summary_markdown(base: Path, head: Path) -> str:
-    """Without both snapshots, it says why, and gives only what the templates show of the fleets."""
-    fleets = fleet_changes(_templates(base).bodies, _templates(head).bodies)
+    """Without both snapshots, it says why, and gives only what the templates show."""
+    old, new = _templates(base), _templates(head)
+    fleets, breaks = fleet_changes(old.bodies, new.bodies), list[Break]()
     try:
-        blocks = summary_blocks(partial(sections, _summary(base, head), fleets))
+        summary = _summary(base, head)
+        breaks += summary.breaks
+        blocks = summary_blocks(partial(sections, summary, fleets))
     except NoSnapshotError as error:
         blocks = [f"There is no summary, because {error}."]
         if any(asdict(fleets).values()):
             blocks += summary_blocks(lambda names: [fleet_section(fleets, names)])
-    return "\n\n".join(["## What changes", *blocks])
+    first = alert_blocks(alerts(breaks, fleets.removed, shut_gates(old, new)))
+    return "\n\n".join(["## What changes", *first, *blocks])
 
 
 def diff_json(base: Path, head: Path) -> Json:
@@ -53,7 +59,8 @@ def diff_json(base: Path, head: Path) -> Json:
     except NoSnapshotError as error:
         facts = {"no_summary": str(error), **dict.fromkeys(it.name for it in fields(Summary))}
     fleets = fleet_changes(old.bodies, new.bodies)
-    return {**facts, "fleets": asdict(fleets), "stacks": stack_changes(old, new)}
+    shown = {"fleets": asdict(fleets), "stacks": stack_changes(old, new)}
+    return {"shut_gates": shut_gates(old, new), **facts, **shown}
 
 
 def _summary(base: Path, head: Path) -> Summary:

@@ -31,6 +31,16 @@ def stack_changes(base: Templates, head: Templates) -> dict[str, str]:
     }
 
 
+def shut_gates(base: Templates, head: Templates) -> dict[str, str]:
+    """Returns each environment whose gate would stop a deploy, with the word "now" or "still"."""
+
+    def shut(app: Templates) -> set[str]:
+        stopped = (stack for stack, body in app.bodies.items() if "Gate" in body.get("Rules", {}))
+        return {stack.partition("/")[0] for stack in stopped}
+
+    return {name: "still" if name in shut(base) else "now" for name in sorted(shut(head))}
+
+
 def nested_changes(base: Templates, head: Templates, stack: str) -> Iterator[str]:
     """Yields a line for each resource that differs in a stack's nested stacks.
 

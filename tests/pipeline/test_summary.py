@@ -13,12 +13,11 @@ from markdown_it import MarkdownIt
 
 from logitgate import releases
 from logitgate.aws.cdk import stack_templates
-from logitgate.cases import read
 from logitgate.certification.certify import certify
 from logitgate.certification.scoring import Machines
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
-from logitgate.pipeline.diff import diff_json, summary_markdown
+from logitgate.pipeline.diff import diff_json, diff_markdown, summary_markdown
 from logitgate.releases.snapshot import SNAPSHOT_FILE, SNAPSHOT_FOLDER, write_snapshot
 from logitgate_stacks import add_environments
 from tests.support.assembly import Assembly
@@ -227,16 +226,12 @@ def test_the_changed_cases_are_those_whose_scores_differ(route, tmp_path):
         edit(route, cpu={"model": model})
         runs.append({it.id: it for it in certify_on(route, "prod/cpu", "route", skill).run.cases})
         sides.append(snapshot_only(route, tmp_path / model))
-    expected = {id: it.choice for id, it in runs[1].items() if it.choice != runs[0][id].choice}
+    expected = {it.hash: it.choice for id, it in runs[1].items() if it.choice != runs[0][id].choice}
     for (base, head), outcome in ((sides, "now right"), (sides[::-1], "now wrong")):
         [answers] = diff_json(base, head)["answers"]
         answer = "after" if outcome == "now right" else "before"
-        assert {it["id"]: it[answer] for it in answers["changed"]} == expected != {}
+        assert {it["hash"]: it[answer] for it in answers["changed"]} == expected != {}
         assert {it["outcome"] for it in answers["changed"]} == {outcome}
-
-    (route / "decisions/route.csv").unlink()
-    [answers] = diff_json(*sides)["answers"]
-    assert [it["id"] for it in answers["changed"]] == [None] * len(expected)
 
     [copy] = (sides[1] / SNAPSHOT_FOLDER).glob("*.jsonl")
     copy.write_bytes(copy.read_bytes()[:-99])
@@ -245,18 +240,86 @@ def test_the_changed_cases_are_those_whose_scores_differ(route, tmp_path):
     assert "unknown" in line(text, "Answers")
 
 
-def test_cases_from_s3_are_named_by_their_hash_alone(route, tmp_path, monkeypatch):
-    data = (route / "decisions/route.csv").read_bytes()
-    monkeypatch.setattr(read, "download", lambda _: data)
-    pin = f"{{source: 's3://private/route.csv', sha256: {hashlib.sha256(data).hexdigest()}}}"
-    replace_text(route / "decisions/route.yaml", "route.csv", pin)
+def test_no_cell_of_a_case_is_shown_even_if_its_file_is_committed(route, tmp_path):
+    replace_text(route / "decisions/route.csv", " ticket ", " MARKER ")
+    replace_text(route / "decisions/route.csv", "\nt", "\nMARKER")
     sides = []
     for skill in (1, 2):
+        apply_changes(
+            route / "decisions/route.yaml",
+            {"must_pass": [{"state": f"billing MARKER {skill}", "label": "billing"}]},
+        )
         shutil.rmtree(route / "evidence", ignore_errors=True)
         certify_on(route, "prod/cpu", "route", skill)
         sides.append(snapshot_only(route, tmp_path / str(skill)))
-    text = summary_markdown(*sides)
-    assert "now right" in text and "ticket" not in text + json.dumps(diff_json(*sides))
+    text = diff_markdown(*sides)
+    assert "cases, now right" in text and "MARKER" not in text + json.dumps(diff_json(*sides))
+
+
+def alerts(text):
+    """The quoted lines that follow the heading."""
+    first = text.split("\n\n")[1]
+    return [it[2:] for it in first.splitlines()] if first.startswith(">") else []
+
+
+def test_options_that_go_come_first_however_much_else_changes(route, tmp_path):
+    def with_options(folder, question, *options):
+        fields = {"version": 1, "question": question, "options": options}
+        for number in range(8):
+            (route / f"decisions/d{number}.yaml").write_text(json.dumps(fields))
+        return snapshot_only(route, tmp_path / folder)
+
+    def option(id, about=None, **more):
+        return {"id": id, "description": about or f"About {id}", **more}
+
+    base = with_options("base", "Which?", *map(option, "abcdefg"))
+    kept = [option("a", "Anew", labels=["b"]), option("c2", "About c")]
+    head = with_options("head", "Who?", *kept, option("de", labels=["d", "e"]), option("g"))
+    changes = (
+        "the option `b` is merged into `a`; the option `c` is renamed to `c2`; the option `d` is "
+        "merged into `de`; the option `e` is merged into `de`; the option `f` is removed"
+    )
+    first, *rest = alerts(summary_markdown(base, head))
+    assert first.startswith("- **Breaks callers:**")
+    assert rest == [f"  - In `d{number}`, {changes}." for number in range(8)]
+    assert diff_json(base, head)["breaks"][1] == {
+        "decision": "d0",
+        "change": "renamed",
+        "option": "c",
+        "into": "c2",
+        "where": ["prod/cpu"],
+    }
+    reworded = with_options("reworded", "Who?", *map(option, "gfedcbah"))
+    assert alerts(summary_markdown(base, reworded)) == []
+
+
+def test_every_decision_that_goes_is_named_first(route, tmp_path):
+    names = [f"d{number}" for number in range(5)]
+    for name in names:
+        shutil.copy(route / "decisions/route.yaml", route / f"decisions/{name}.yaml")
+    base = snapshot_only(route, tmp_path / "base")
+    for name in names[1:]:
+        (route / f"decisions/{name}.yaml").unlink()
+    edit(route, cpu={"decisions": ["route"]})
+    assert alerts(summary_markdown(base, snapshot_only(route, tmp_path / "head")))[1:] == [
+        "  - The decisions `d1`, `d2`, `d3` and `d4` are removed.",
+        "  - `prod/cpu` no longer serves `d0`.",
+    ]
+
+
+def test_a_removed_endpoint_and_a_shut_gate_come_first(deployed, branch, tmp_path):
+    (branch / "environments/prod.yaml").unlink()
+    edit(branch, cpu=CPU | {"model": "qwen3.5-2b"})
+    apply_changes(branch / "environments/prod.yaml", {"gate": "true"})
+    head = synth(branch, tmp_path / "head")
+    *callers, gate = alerts(summary_markdown(deployed.base, head))
+    assert "  - The endpoint `prod/gpu` is removed." in callers
+    assert gate.startswith("- **Gate:** This change shuts the gate of `prod`")
+    assert diff_json(deployed.base, head)["shut_gates"] == {"prod": "now"}
+    assert diff_json(head, deployed.base)["shut_gates"] == {}
+    shutil.rmtree(head / SNAPSHOT_FOLDER)
+    [gate] = alerts(summary_markdown(head, head))
+    assert "The gate stays shut for `prod`" in gate
 
 
 @pytest.mark.parametrize(
@@ -288,7 +351,6 @@ def test_a_decision_that_moves_is_compared_with_where_it_was(route, tmp_path):
 
 def test_a_users_text_stays_text(route, tmp_path):
     markup = "``</details><img src=x>[a](//b) @all **c** `"
-    replace_text(route / "decisions/route.csv", " ticket ", f" {markup} ")
     sides = []
     for skill, question in ((1, "Which?"), (2, f"{markup}\n\n# d")):
         apply_changes(route / "decisions/route.yaml", {"question": question})
@@ -296,7 +358,7 @@ def test_a_users_text_stays_text(route, tmp_path):
         sides.append(snapshot_only(route, tmp_path / str(skill)))
     blocks = MarkdownIt().parse(summary_markdown(*sides))
     spans = [span for block in blocks for span in block.children or ()]
-    assert sum(markup in it.content for it in spans if it.type == "code_inline") > 5
+    assert any(markup in it.content for it in spans if it.type == "code_inline")
     others = [it for it in (*spans, *blocks) if it.type not in ("code_inline", "inline")]
     assert not any(sign in it.content for it in others for sign in ("img", "@all", "# d", "//b"))
 
@@ -324,5 +386,5 @@ def test_three_environments_of_30_endpoints_and_200_decisions_fit_in_20_lines(ro
     assert len(visible(text)) <= 20 and max(map(len, visible(text))) < 220
     assert "`Which team?` → `Which group?`" in line(text, "Decisions")
     assert "for 200 decisions. Evidence of `d7` is now stale" in line(text, "Share automated")
-    assert "`staging/e29`" in text and "`d199`, case" in text
+    assert "`staging/e29`" in text and "- `d199`: `" in text
     assert len(list((head / SNAPSHOT_FOLDER).iterdir())) == 2  # The evidence is copied once.

@@ -1,6 +1,7 @@
 """Fits the sections of a summary into a few lines, and folds the whole of them beneath."""
 
 from collections.abc import Callable, Sequence
+from textwrap import indent
 
 from logitgate.pipeline.markdown import clipped, folded
 from logitgate.pipeline.summary.phrases import Names
@@ -10,7 +11,13 @@ MAX_LINES = 14
 """The most lines in the list. With the heading and the fold's title, the summary is under 20."""
 MAX_DETAILS = 4
 MAX_NAMES = 3
-MAX_FOLD_BYTES = 300_000
+MAX_ALERT_BYTES, MAX_FOLD_BYTES = 100_000, 300_000
+
+
+def alert_blocks(alerts: Sequence[Section]) -> list[str]:
+    """Returns a quoted list with all of each section, however many lines that takes."""
+    text = clipped(_bullets(alerts, [len(it.details) for it in alerts]), MAX_ALERT_BYTES)
+    return [indent(text, "> ")] if alerts else []
 
 
 def summary_blocks(sections: Callable[[Names], Sequence[Section]]) -> list[str]:

@@ -8,13 +8,12 @@ from typing import TypeVar
 
 from logitgate.pipeline.markdown import code
 from logitgate.pipeline.summary import Summary
-from logitgate.pipeline.summary.answers import OUTCOMES, AnswerChanges, ChangedCase
+from logitgate.pipeline.summary.answers import OUTCOMES, AnswerChanges
 from logitgate.pipeline.summary.costs import CostChange
 from logitgate.pipeline.summary.edits import DECISION, ENDPOINTS, FILE, HEAD, IMAGE, Edit
 from logitgate.pipeline.summary.fleets import FleetChanges
 from logitgate.pipeline.summary.phrases import Names, changed, counted, dollars, spread
 from logitgate.pipeline.summary.policies import PolicyChange, Status
-from logitgate.releases.served import SHORT
 from logitgate.terminal import shortened
 
 _UNTIL = "so nothing is automated until it is certified"
@@ -180,14 +179,13 @@ def _answers(answers: Sequence[AnswerChanges], names: Names) -> Section:
             f"The changes are unknown for {names([it.decision for it in unknown])} on {where}, "
             "as there is no evidence from both before and after."
         )
-    return Section("Answers", " ".join(sentences), [_case(*pair) for pair in cases])
-
-
-def _case(decision: str, case: ChangedCase) -> str:
-    name = code(shortened(case.id or case.hash[:SHORT]))
-    text = f" {code(case.excerpt)}" if case.excerpt else ""
-    answers = changed(case.before, case.after)
-    return f"{code(decision)}, case {name}{text}: {answers}, {case.outcome}."
+    moves = Counter((name, it.before, it.after, it.outcome) for name, it in cases).most_common()
+    moves.sort(key=lambda move: OUTCOMES.index(move[0][3]))
+    details = [
+        f"{code(name)}: {changed(before, after)} in {counted(count, 'case')}, {outcome}."
+        for (name, before, after, outcome), count in moves
+    ]
+    return Section("Answers", " ".join(sentences), details)
 
 
 def _where(changes: Iterable[PolicyChange], names: Names) -> str:
