@@ -24,6 +24,7 @@ from logitgate.cli import (
     serve,
     validate,
 )
+from logitgate.cli.numbers import NumberAdvice
 from logitgate.cli.overview import ByTask
 from logitgate.errors import FileError, LogitgateError
 from logitgate_adapter.errors import StartupError
@@ -54,7 +55,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     *promotion.COMMANDS,
 )
 for command in _COMMANDS:
-    app.command()(command)
+    app.command(cls=NumberAdvice)(command)
 
 
 def _show_version(wanted: bool) -> None:

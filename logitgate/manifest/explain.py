@@ -14,6 +14,7 @@ from logitgate.manifest.yaml_file import Location, YamlFile
 _MAPPING = "write keys and values here, indented below it"
 _WHOLE = "{input} is not a whole number; write digits alone"
 _NUMBER = "{input} is not a number; write it in digits, with a point before any decimals"
+_DECIMALS = "if these are decimals, write a point before them, and not a comma"
 _TRUTH = "{input} is neither true nor false; write one of them"
 _MESSAGES = {
     "bool_parsing": _TRUTH,
@@ -21,12 +22,10 @@ _MESSAGES = {
     "dict_type": _MAPPING,
     "model_type": _MAPPING,
     "finite_number": _NUMBER,
-    "float_parsing": _NUMBER,
     "float_type": _NUMBER,
     "greater_than": "{input} is too small; write more than {gt}",
     "greater_than_equal": "{input} is too small; write at least {ge}",
     "less_than_equal": "{input} is too large; write at most {le}",
-    "int_parsing": _WHOLE,
     "int_type": _WHOLE,
     "string_type": "write one value here, not a list or keys",
     "string_too_long": "this is too long; write at most {max_length} characters",
@@ -52,7 +51,8 @@ def check_schema(file: YamlFile, schema: type[BaseModel]) -> dict[str, Any]:
         parent, key = location[:-1], str(location[-1])
         if fault["type"] == "extra_forbidden":
             fields = _schema_at(schema, parent).model_fields
-            fix = suggest(key, fields)
+            # Between braces, YAML reads "max_miss: 0,05" as a value of 0 and a key 05.
+            fix = _DECIMALS if re.fullmatch(r"[0-9]+ ?%?", key) else suggest(key, fields)
             misspelt.add((*parent, nearest_name(key, fields)))
             file.report(location, f'unknown key "{key}"; {fix}', subject=parent)
         elif fault["type"] == "missing":
@@ -62,20 +62,21 @@ def check_schema(file: YamlFile, schema: type[BaseModel]) -> dict[str, Any]:
         elif fault["type"] == "too_short" and len(fault["input"]) >= fault["ctx"]["min_length"]:
             _blank(sound, location)  # pydantic does not count entries that have faults themselves.
         elif key == "[key]" and fault["type"] == "value_error":
-            file.report(parent, _message(fault), subject=parent[:-1])
+            file.report(parent, fault_message(fault), subject=parent[:-1])
         else:
-            file.report(location, _message(fault))
+            file.report(location, fault_message(fault))
             _blank(sound, location)
     return sound
 
 
-def _message(fault: ErrorDetails) -> str:
+def fault_message(fault: ErrorDetails) -> str:
+    """Words pydantic's error about one value as a cause and a fix."""
     if fault["input"] is None:
         return "this has no value; give one, or remove the key"
+    if fault["type"] in ("float_parsing", "int_parsing"):
+        return number_fault(str(fault["input"]), whole=fault["type"] == "int_parsing")
     if fault["type"] not in _MESSAGES:
         return fault["msg"]
-    if fault["type"] in ("float_parsing", "int_parsing") and (fix := _respelt(str(fault["input"]))):
-        return f'"{fault["input"]}" is not how a number is written here; write {fix}'
     shown = f'"{str(fault["input"])[:40]}"'
     return _MESSAGES[fault["type"]].format(input=shown, **fault.get("ctx", {}))
 
@@ -102,10 +103,13 @@ def _blank(data: Any, location: Location) -> None:
     data[location[-1]] = None
 
 
-def _respelt(text: str) -> str | None:
-    """Returns what a number with a comma in it means, or both readings if it has two."""
-    if not re.fullmatch(r"[0-9]{1,9},[0-9]{1,9} ?%?", text):
-        return None
-    decimal = text.replace(",", ".").replace(" ", "")
-    thousands = re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text)
-    return f"{text.replace(',', '')} or {decimal}, whichever you mean" if thousands else decimal
+def number_fault(text: str, *, whole: bool) -> str:
+    """Returns the message for a text that is not a number. One with a comma gets its meanings."""
+    thousands = re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", text)
+    decimal = not whole and re.fullmatch(r"[0-9]{1,9},[0-9]{1,9} ?%?", text)
+    meanings = [text.replace(",", "")] if thousands else []
+    meanings += [text.replace(",", ".").replace(" ", "")] if decimal else []
+    if not meanings:
+        return (_WHOLE if whole else _NUMBER).format(input=f'"{text[:40]}"')
+    fix = " or ".join(meanings) + (", whichever you mean" if meanings[1:] else "")
+    return f'"{text[:40]}" is not how a number is written here; write {fix}'
