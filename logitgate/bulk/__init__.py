@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from logitgate.bulk.results import ChangedError, ResultFile, ResultLine
-from logitgate.bulk.rows import AnyRow, BadRow
+from logitgate.bulk.rows import AnyRow, BadRow, sent_part
 from logitgate.client import Answer, Client, Outcome, RefusedError
 from logitgate.client.calls import WINDOW_ROWS
 from logitgate.client.errors import about_rows, refusal
@@ -17,7 +17,7 @@ def outcomes(
 ) -> Iterator[tuple[AnyRow, Answer | RefusedError]]:
     """Yields each row with its answer or refusal. Any other error, like an outage, is raised."""
     while window := list(islice(rows, WINDOW_ROWS)):
-        answers = client.stream(row for row in window if not isinstance(row, BadRow))
+        answers = client.stream(sent_part(row) for row in window if not isinstance(row, BadRow))
         for row in window:
             if isinstance(row, BadRow):
                 outcome: Outcome = refusal(Reply.of(row.record(), 400))

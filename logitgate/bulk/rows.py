@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from logitgate.client.bodies import check_row
-from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
-from logitgate.files.columns import ROW_KEYS, ColumnNames, FileOptions
-from logitgate.files.records import limited_records, missing, stream_records
+from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem, listed
+from logitgate.files.columns import ROW_KEYS, ColumnNames, FileOptions, fold
+from logitgate.files.records import headings_of, limited_records, missing, stream_records
 from logitgate.files.statuses import StatusWatch
 from logitgate.files.tables import read_bytes
 from logitgate.files.writing import naming
-from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter.errors import Code, RequestError, quoted
 from logitgate_adapter.wire import MAX_ID_CHARS, as_json_data
 
+_SENT_KEYS = ("id", "state", *ROW_KEYS)
 _UNREAD: dict[str, list[str]] = {
     f"unread {key}": [key] for key in ("question", "options", "layout")
 }
@@ -74,7 +75,7 @@ class RowFile:
 
         A row without an id gets its number, counted from `first`.
         """
-        watch, unread = StatusWatch(), set[str]()
+        watch, unread, others = StatusWatch(), set[str](), list[str]()
         sheet, encoding = self._options.sheet, self._options.encoding
         records = stream_records(
             self.path, self.name, self._columns, sheet=sheet, encoding=encoding
@@ -82,6 +83,7 @@ class RowFile:
         for number, (line, raw) in enumerate(records, first):
             row = raw
             if isinstance(raw, dict):
+                others = self._other_columns(raw) if number == first else others
                 unread |= _take_unread(raw)
                 raw = self._own_part(raw)
                 row = {"id": str(number), **self._defaults, **raw}
@@ -96,11 +98,16 @@ class RowFile:
                 if "question" not in raw:  # Rows with questions of their own often share a state.
                     watch.see(raw.get("state"))
                 yield row
-        warnings = [watch.warning(self.name), *(_unread(self.name, key) for key in sorted(unread))]
+        if others and watch.statuses:
+            raise InputError(
+                f"every state in {self.name} is {watch.statuses}, which looks like a status",
+                f"give --state-column the column of the text ({listed(list(map(quoted, others)))}), or give it "
+                "state if these are the texts",
+            )
         warn, self._warn = self._warn, None
-        for warning in filter(None, warnings):
+        for key in sorted(unread):
             if warn:
-                warn(warning)
+                warn(_unread(self.name, key))
 
     def check(self, *, allow_bad_rows: bool = False) -> int:
         """Checks the whole file, and returns the number of rows.
@@ -134,6 +141,13 @@ class RowFile:
         for _ in limited_records(data, self.name, self._columns, sheet=sheet, encoding=encoding):
             pass
 
+    def _other_columns(self, raw: dict[str, Any]) -> list[str]:
+        """Returns the columns that could hold the text, unless the user has said which one does."""
+        if "state" in self._options.columns:
+            return []
+        known = set(map(fold, [*_SENT_KEYS, *_UNREAD, *self._options.columns.values()]))
+        return [it for it in headings_of([(0, raw)]) if fold(it.partition(".")[0]) not in known]
+
     def _own_part(self, raw: dict[str, Any]) -> dict[str, Any]:
         """Returns the keys that a record gives its row."""
         if "id" in raw and (raw["id"] in (None, "") or _only_looks_like_id(raw)):
@@ -160,9 +174,14 @@ class RowFile:
         except RequestError:
             if not isinstance(row, dict):
                 raise
-            row = {key: it for key, it in row.items() if key in ("id", "state", *ROW_KEYS)}
+            row = sent_part(row)
             check_row(as_json_data(row))
         return row
+
+
+def sent_part(row: dict[str, Any]) -> dict[str, Any]:
+    """Returns the keys that a server reads. An export's other keys never leave this machine."""
+    return {key: it for key, it in row.items() if key in _SENT_KEYS}
 
 
 def _only_looks_like_id(raw: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""The rows of a table that is held in memory, whose other columns are read only on demand."""
+"""Rows that have only the wanted columns of a table, whose others are read on demand."""
 
 import marshal
 import zlib
@@ -16,7 +16,7 @@ class ColumnSource(Protocol):
         """Yields the value of each row, in order."""
 
 
-class HeldRow(dict[str, Any]):
+class PartialRow(dict[str, Any]):
     """The wanted values of a row, and where to find its others."""
 
     __slots__ = ("index", "source")

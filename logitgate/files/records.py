@@ -10,7 +10,7 @@ from typing import Any
 
 from logitgate.errors import FileError, InputError, Problem
 from logitgate.files import limits, tables
-from logitgate.files.cells import HeldRow
+from logitgate.files.cells import PartialRow
 from logitgate.files.columns import ColumnNames
 from logitgate.files.delimited import has_header
 from logitgate.files.json_stream import json_texts, json_value
@@ -46,8 +46,7 @@ def stream_records(
         data.seek(0)
         _check_sheet(head, name, sheet)
         if is_parquet(head):
-            rows = ParquetTable(data, name, wanted, held=False).rows()
-            yield from enumerate((with_fields(row, wanted) for row in rows), 1)
+            yield from _parquet_records(data, name, wanted, held=False)
         elif _is_json(head, name, wanted, encoding):
             yield from _json_records(data, name, wanted, encoding)
         else:
@@ -70,10 +69,7 @@ def limited_records(
         head, stream = data[:_HEAD_BYTES], io.BufferedReader(io.BytesIO(data))
         _check_sheet(head, name, sheet)
         if is_parquet(head):
-            table = ParquetTable(stream, name, wanted, held=True)
-            for index, row in enumerate(table.rows()):
-                item = with_fields(row, wanted)
-                yield index + 1, HeldRow(item, table, index) if isinstance(item, dict) else item
+            yield from _parquet_records(stream, name, wanted, held=True)
         elif _is_json(head, name, wanted, encoding):
             _check_json_size(data, name, wanted, encoding)
             for count, record in enumerate(_json_records(stream, name, wanted, encoding), 1):
@@ -115,7 +111,7 @@ def read_records(
 
 def headings_of(records: Sequence[tables.TableRow]) -> list[str]:
     """Returns every heading of a table, or the paths that the first and last objects have."""
-    if isinstance(first := records[0][1], HeldRow):
+    if isinstance(first := records[0][1], PartialRow):
         return list(first.source.headings)
     ends = (*records[:_SAMPLED], *records[-_SAMPLED:])
     return list(dict.fromkeys(path for _, item in ends for path in paths_in(item)))
@@ -124,9 +120,9 @@ def headings_of(records: Sequence[tables.TableRow]) -> list[str]:
 def column(records: Sequence[tables.TableRow], heading: str) -> Iterator[Any]:
     """Yields each record's value under one of `headings_of`, which need not have been wanted."""
     first, seen = records[0][1], list[Any]()
-    values = first.source.values(heading) if isinstance(first, HeldRow) else iter(())
+    values = first.source.values(heading) if isinstance(first, PartialRow) else iter(())
     for _, item in records:
-        if isinstance(item, HeldRow):
+        if isinstance(item, PartialRow):
             while len(seen) <= item.index:
                 seen.append(next(values))
             yield seen[item.index]
@@ -150,6 +146,15 @@ def missing(item: dict[str, Any], wanted: ColumnNames) -> str:
 def _check_sheet(head: bytes, name: str, sheet: str | None) -> None:
     if sheet and not tables.is_binary(head):
         raise InputError(f"{name} is not a workbook, so it has no sheets", "leave the sheet out")
+
+
+def _parquet_records(
+    data: ByteStream, name: str, wanted: ColumnNames, *, held: bool
+) -> Iterator[tuple[int, Any]]:
+    table = ParquetTable(data, name, wanted, held=held)
+    for index, row in enumerate(table.rows()):
+        item = with_fields(row, wanted)
+        yield index + 1, PartialRow(item, table, index) if isinstance(item, dict) else item
 
 
 def _check_json_size(data: bytes, name: str, wanted: ColumnNames, encoding: str | None) -> None:

@@ -21,11 +21,15 @@ class StatusWatch:
             if len(self._values) > _MOST_VALUES:
                 self._values = None
 
-    def warning(self, name: str) -> str | None:
-        """Returns a warning if a few short values have repeated as every state."""
+    @property
+    def statuses(self) -> str | None:
+        """The states in words, if a few short values have repeated as every one."""
         if not self._values or len(self._values) == self._count:
             return None
-        return (
-            f"Every state in {name} is {' or '.join(map(repr, self._values))}. If the text is in "
+        return " or ".join(map(repr, self._values))
+
+    def warning(self, name: str) -> str | None:
+        return self.statuses and (
+            f"Every state in {name} is {self.statuses}. If the text is in "
             "another column, name it with --state-column, or in a decision's cases.columns.state."
         )

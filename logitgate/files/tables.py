@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from logitgate.errors import FileError, InputError, Problem
-from logitgate.files.cells import HeldRow, PackedTable
+from logitgate.files.cells import PartialRow, PackedTable
 from logitgate.files.columns import ColumnNames, NumberedCells
 from logitgate.files.delimited import delimited_rows
 from logitgate.files.limits import MAX_FILE_BYTES as MAX_FILE_BYTES
@@ -17,7 +17,7 @@ TableRow = tuple[int, dict[str, Any]]
 """A line or row number, and the values by field. A JSON object keeps its other keys too."""
 
 
-class Cells(HeldRow):
+class Cells(PartialRow):
     """A row of a CSV file or a sheet. Unlike an object, it has every field, and each is text."""
 
     __slots__ = ()
@@ -51,7 +51,7 @@ def table_rows(
 ) -> Iterator[TableRow]:
     """Yields the wanted columns of each row below the header, which may follow title rows.
 
-    Rows that are to be `held` are limited in number and size, and lead to their other columns.
+    Rows that are to be `held` are limited in number and size, and keep their other cells.
     """
     if is_workbook(data):
         from logitgate.files.workbooks import sheet_rows
@@ -70,7 +70,7 @@ def table_rows(
             check_shape(name, index + 1, max(len(header), len(cells)))
             check_bytes(name, size := size + sum(map(len, cells)))  # A workbook shares its texts.
             table.add(cells[: len(header)])
-        yield line, Cells(values, table, index) if held else values
+        yield line, Cells(values, table, index)
 
 
 def _places(name: str, line: int, header: list[str], wanted: ColumnNames) -> dict[str, int]:

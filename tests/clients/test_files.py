@@ -3,12 +3,15 @@
 import csv
 import gzip
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from logitgate.aws.s3 import S3Location
 from logitgate.bulk import fill
+from logitgate.bulk.batch.staging import stage
 from logitgate.bulk.results import result_file
 from logitgate.bulk.rows import BadRow, RowFile
 from logitgate.client import Client, Policy
@@ -144,6 +147,16 @@ def test_one_bad_value_does_not_pass_for_a_whole_list(tmp_path):
     (tmp_path / "rows").write_text('[{"state": "a"}, {"state": [NaN]}]')
     good, bad = RowFile(tmp_path / "rows", NAMED).rows()
     assert good["state"] == "a" and "row 2: the row is not JSON data" in bad.problem.message
+
+
+def test_the_other_keys_of_a_row_are_neither_sent_nor_staged(tmp_path, fake):
+    (tmp_path / "rows").write_text('{"state": "My parcel is late.", "mail": "al@example.com"}')
+    file, bodies, send = RowFile(tmp_path / "rows", NAMED), [], fake.send
+    fake.send = lambda body: bodies.append(body) or send(body)
+    write(fake, file, tmp_path / "out.jsonl")
+    aws = SimpleNamespace(call=lambda *_, **call: bodies.append(call["Body"]))
+    stage(aws, file.rows(), S3Location("bucket", "batch/"))
+    assert [(b"parcel" in it, b"example.com" in it) for it in bodies] == [(True, False)] * 2
 
 
 def test_a_whole_number_serves_as_an_id(tmp_path):

@@ -150,7 +150,7 @@ def test_a_lone_object_that_is_a_row_and_holds_rows_is_refused(saved):
     with pytest.raises(FileError, match="could be one row, or hold the rows in results"):
         rows(saved(lines([both])))
     assert states(saved(lines([[both]]))) == ["completed"]
-    assert states(saved(lines([both, both]))) == ["completed"] * 2
+    assert states(saved(lines([both, both | {"state": "done"}]))) == ["completed", "done"]
 
 
 def test_a_null_or_an_unreadable_column_of_parquet_is_as_good_as_none(saved):
@@ -271,15 +271,26 @@ def test_a_formula_gives_its_saved_result_and_an_empty_one_is_a_blank_row(saved)
     assert states(saved(data.getvalue())) == ["late"]
 
 
-def test_a_status_in_the_place_of_the_text_gets_one_warning(saved):
-    path, said = saved(EXPORTS["a status as state"][0]), []
-    file = RowFile(path, {"name": "n"}, warn=said.append)
-    assert (file.check(), len(list(file.rows()))) == (2, 2)
-    rows(path, said.append, state="text")
-    [warning] = said
-    assert "Every state in" in warning and "is 'open'" in warning and "--state-column" in warning
+@pytest.mark.parametrize(
+    "content",
+    [
+        EXPORTS["a status as state"][0],
+        "id,state,text,label\n7,open,Late,post\n8,open,Paid,money",
+        parquet([it | {"state": "open"} for it in FLAT]),
+    ],
+    ids=["JSON", "CSV", "Parquet"],
+)
+def test_a_status_in_the_place_of_the_text_is_refused_until_a_column_is_named(saved, content):
+    path = saved(content)
+    with pytest.raises(InputError, match=r"is 'open', .*--state-column .*'text'"):
+        RowFile(path, {"name": "n"}).check(allow_bad_rows=True)
+    assert [it["state"] for it in rows(path, state="state")] == ["open", "open"]
     with pytest.raises(FileError, match="--state-column"):
         cases(path)
+
+
+def test_a_repeated_short_state_is_read_if_no_other_column_could_be_the_text(saved):
+    assert states(saved("ID,State\n1,hello\n2,hello")) == ["hello", "hello"]
 
 
 def test_a_column_that_looks_as_if_it_were_read_gets_a_warning(saved):

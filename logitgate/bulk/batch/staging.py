@@ -12,7 +12,7 @@ from typing import Any
 
 from logitgate.aws.account import Aws, aws_errors
 from logitgate.aws.s3 import S3Location
-from logitgate.bulk.rows import AnyRow, BadRow, RowFile, Warn, row_file
+from logitgate.bulk.rows import AnyRow, BadRow, RowFile, Warn, row_file, sent_part
 from logitgate.client.bodies import encode
 from logitgate.errors import Problem
 from logitgate.files.columns import FileOptions
@@ -77,7 +77,7 @@ def stage(aws: Aws, rows: Iterable[AnyRow], inputs: S3Location) -> Staged:
             staged.first_problem = staged.first_problem or row.problem
         else:
             staged.sound += 1
-        shard += encode(asdict(row) if isinstance(row, BadRow) else row) + b"\n"
+        shard += encode(asdict(row) if isinstance(row, BadRow) else sent_part(row)) + b"\n"
         if count % SHARD_ROWS == 0 or len(shard) > SHARD_BYTES:
             put()
     if shard:
