@@ -99,10 +99,11 @@ class RowFile:
                     watch.see(raw.get("state"))
                 yield row
         if others and watch.statuses:
+            names = listed(list(map(quoted, others)))
             raise InputError(
                 f"every state in {self.name} is {watch.statuses}, which looks like a status",
-                f"give --state-column the column of the text ({listed(list(map(quoted, others)))}), or give it "
-                "state if these are the texts",
+                f"give --state-column the column of the text ({names}), or give it state if these "
+                "are the texts",
             )
         warn, self._warn = self._warn, None
         for key in sorted(unread):

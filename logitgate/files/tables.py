@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from logitgate.errors import FileError, InputError, Problem
-from logitgate.files.cells import PartialRow, PackedTable
+from logitgate.files.cells import PackedTable, PartialRow
 from logitgate.files.columns import ColumnNames, NumberedCells
 from logitgate.files.delimited import delimited_rows
 from logitgate.files.limits import MAX_FILE_BYTES as MAX_FILE_BYTES

@@ -140,9 +140,9 @@ def test_tickets_and_dates_are_found_among_the_columns_that_are_not_held(saved, 
 
 def test_the_other_cells_of_a_table_take_little_memory(peak, monkeypatch):
     monkeypatch.setattr(cells, "_BLOCK_CELLS", 5000)
-    data = table([{"state": "late"} | {f"c{n}": "no" for n in range(200)}] * 1000)
+    data = table([{"state": "late"} | {f"c{n}": "no" for n in range(200)}] * 400)
     held = read_records(data, "export", WANTED)
-    assert len(held) == 1000 and tracemalloc.get_traced_memory()[0] < 3 * MEGA  # As texts, 11 MB.
+    assert len(held) == 400 and tracemalloc.get_traced_memory()[0] < MEGA  # As texts, 4 MB.
 
 
 def test_an_unused_parquet_column_is_never_unpacked(saved, peak):
