@@ -47,7 +47,15 @@ def extract(name: str, decision: Decision, source: Cases, data: bytes) -> Extrac
     A CSV stays one. Anything else becomes JSON Lines, in which no text can turn into a formula.
     """
     fields, folded = row_fields(decision.named(name)), decision.folded_labels
-    records, found = cases_in(data, source.source, source, fields, folded=folded, dated=True)
+    records, found = cases_in(
+        data,
+        source.source,
+        source,
+        fields,
+        folded=folded,
+        dated=True,
+        encoding_setting="--encoding",
+    )
     rows = [record for _, record in records]
     named = {"state": "state", "label": "label", "id": "id"} | source.columns.named
     spelling: dict[str, Any] = {"state": lambda state: state, "label": label_text}

@@ -42,12 +42,14 @@ def read_cases(
 ) -> CaseSet:
     """Reads and checks a file of cases, which may be local or in S3. See `cases_in`."""
     name = source.source if source.remote else os.path.normpath(base / source.source)
+    discreet = source.private and in_ci()  # Faults and warnings quote cells.
     try:
-        return cases_in(cases_bytes(source, base), name, source, fields, **reading)[1]
+        _, found = cases_in(cases_bytes(source, base), name, source, fields, **reading)
     except FileError as error:
-        if not (source.private and in_ci()):
+        if not discreet:
             raise
         raise FileError([replace(it, message=_WITHHELD) for it in error.problems]) from None
+    return replace(found, warnings=()) if discreet else found
 
 
 def cases_in(
@@ -60,6 +62,7 @@ def cases_in(
     only: str | None = None,
     like: Columns | None = None,
     dated: bool = False,
+    encoding_setting: str = "the key encoding beside this file's source in the decision",
 ) -> tuple[Sequence[TableRow], CaseSet]:
     """Returns the records of a file, and its cases, which are not grouped or keyed yet.
 
@@ -74,7 +77,8 @@ def cases_in(
     names |= {key: [it, *names.get(key, ())] for key, it in shared.items() if key != "time"}
     fix = ColumnNames.fix + ", or in columns.{field} beside this file's source in the decision"
     required = ["state", *([] if only else ["label"]), *chosen]
-    wanted = ColumnNames(names | {key: [chosen[key]] for key in chosen}, required, fix)
+    names |= {key: [chosen[key]] for key in chosen}
+    wanted = ColumnNames(names, required, fix, encoding_setting)
     records = read_records(data, name, wanted, sheet=source.sheet, encoding=source.encoding)
     maker = _CaseMaker(fields, folded, only, cache=source.cache or not source.remote)
     status = None if "state" in chosen or not maker.template else _status_warning(records, name)

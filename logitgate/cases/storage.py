@@ -4,7 +4,8 @@ import hashlib
 from pathlib import Path
 
 from logitgate.errors import InputError
-from logitgate.files.tables import MAX_FILE_BYTES, read_bytes
+from logitgate.files.limits import check_bytes
+from logitgate.files.tables import read_bytes
 from logitgate.manifest import Cases
 
 
@@ -47,6 +48,5 @@ def download(address: str) -> bytes:
             f"{address} is neither a path nor s3://BUCKET/KEY", "write it in one of those forms"
         )
     with open_stream(S3Source(bucket, key), 0) as stream:
-        if (stream.total or 0) > MAX_FILE_BYTES:
-            raise InputError(f"{address} is over {MAX_FILE_BYTES >> 20} MiB", "take a sample")
+        check_bytes(address, stream.total or 0)
         return b"".join(stream.chunks)

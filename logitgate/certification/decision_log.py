@@ -26,6 +26,9 @@ EXPORT = (
 OWN_ID = re.compile("|".join([*(row["id"] for row in PROBES), "smoke-[0-9a-f]{32}"]))
 """The ids of the rows that promote and smoke send. They are no traffic, and get no outcome."""
 
+_MAX_LINE_CHARS = 16 << 20
+"""No line of ours is so long, and a file that is one endless line must not fill the memory."""
+
 
 class Logged(NamedTuple):
     """One answer to a named decision, as the server logged it."""
@@ -63,7 +66,8 @@ def answers(lines: Iterable[str], name: str) -> Iterator[Logged]:
 def file_lines(path: Path) -> Iterator[str]:
     """Streams the lines of a log, which may be plain or gzipped as CloudWatch exports it."""
     with open_bytes(path, str(path)) as data:
-        yield from as_text(data, errors="replace")
+        text = as_text(data, errors="replace")
+        yield from iter(lambda: text.readline(_MAX_LINE_CHARS), "")
 
 
 def endpoint_lines(aws: "Aws", endpoint: str, name: str, since: datetime) -> Iterator[str]:

@@ -24,6 +24,7 @@ from logitgate.files.writing import locked, write_whole
 from logitgate.manifest import Cases, Columns, Decision, values
 from logitgate.manifest.decision import DECISIONS_FOLDER, PRIVATE_FOLDER
 from logitgate.manifest.discovery import yaml_files
+from logitgate.manifest.explain import fault_message
 from logitgate_adapter.wire import MAX_OPTIONS
 
 DEFAULT_QUESTION = "Which option fits this best?"
@@ -113,8 +114,10 @@ def _decision(fields: Mapping[str, Any]) -> Decision:
         return Decision.model_validate(fields)
     except ValidationError as error:
         fault = error.errors()[0]
-        where = ".".join(map(str, fault["loc"]))
-        raise InputError(f"{where}: {fault['msg'].removeprefix('Value error, ')}") from None
+        key = str(fault["loc"][-1])
+        is_flag = key in ("max_error", "max_miss", "question")
+        where = f"--{key.replace('_', '-')}" if is_flag else ".".join(map(str, fault["loc"]))
+        raise InputError(f"{where}: {fault_message(fault)}") from None
 
 
 def _check_name(team: Sequence[str], name: str) -> None:

@@ -8,7 +8,6 @@ from logitgate.errors import FileError, InputError, Problem
 from logitgate.files.cells import PackedTable, PartialRow
 from logitgate.files.columns import ColumnNames, NumberedCells
 from logitgate.files.delimited import delimited_rows
-from logitgate.files.limits import MAX_FILE_BYTES as MAX_FILE_BYTES
 from logitgate.files.limits import check_bytes, check_shape
 
 _OLD_WORKBOOK_MARK = b"\xd0\xcf\x11\xe0"

@@ -6,7 +6,7 @@ import pytest
 
 from logitgate.cases.read import read_cases
 from logitgate.errors import InputError
-from logitgate.files import tables
+from logitgate.files import limits
 from logitgate.manifest import Cases
 from tests.support import datasets
 
@@ -109,7 +109,7 @@ def test_a_faulty_file_names_its_line_and_the_fix(read, content, message):
 
 def test_a_file_past_the_limit_is_refused_unread(read, tmp_path):
     with (tmp_path / "cases").open("wb") as file:
-        file.truncate(tables.MAX_FILE_BYTES + 1)
+        file.truncate(limits.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="over 256 MiB"):
         read(None)
 

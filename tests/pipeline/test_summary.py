@@ -13,9 +13,10 @@ from markdown_it import MarkdownIt
 
 from logitgate import releases
 from logitgate.aws.cdk import stack_templates
+from logitgate.cases.private import replace_cases
 from logitgate.certification.certify import certify
 from logitgate.certification.scoring import Machines
-from logitgate.manifest import load_manifest
+from logitgate.manifest import Cases, load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.pipeline.diff import diff_json, diff_markdown, summary_markdown
 from logitgate.releases.snapshot import SNAPSHOT_FILE, SNAPSHOT_FOLDER, write_snapshot
@@ -226,11 +227,11 @@ def test_the_changed_cases_are_those_whose_scores_differ(route, tmp_path):
         edit(route, cpu={"model": model})
         runs.append({it.id: it for it in certify_on(route, "prod/cpu", "route", skill).run.cases})
         sides.append(snapshot_only(route, tmp_path / model))
-    expected = {it.hash: it.choice for id, it in runs[1].items() if it.choice != runs[0][id].choice}
+    expected = {id: it.choice for id, it in runs[1].items() if it.choice != runs[0][id].choice}
     for (base, head), outcome in ((sides, "now right"), (sides[::-1], "now wrong")):
         [answers] = diff_json(base, head)["answers"]
         answer = "after" if outcome == "now right" else "before"
-        assert {it["hash"]: it[answer] for it in answers["changed"]} == expected != {}
+        assert {it["id"]: it[answer] for it in answers["changed"]} == expected != {}
         assert {it["outcome"] for it in answers["changed"]} == {outcome}
 
     [copy] = (sides[1] / SNAPSHOT_FOLDER).glob("*.jsonl")
@@ -240,9 +241,10 @@ def test_the_changed_cases_are_those_whose_scores_differ(route, tmp_path):
     assert "unknown" in line(text, "Answers")
 
 
-def test_no_cell_of_a_case_is_shown_even_if_its_file_is_committed(route, tmp_path):
+def test_no_cell_of_a_private_case_is_shown(route, tmp_path):
     replace_text(route / "decisions/route.csv", " ticket ", " MARKER ")
     replace_text(route / "decisions/route.csv", "\nt", "\nMARKER")
+    replace_cases(route, "route", Cases(source=str(route / "decisions/route.csv")))
     sides = []
     for skill in (1, 2):
         apply_changes(
@@ -351,6 +353,7 @@ def test_a_decision_that_moves_is_compared_with_where_it_was(route, tmp_path):
 
 def test_a_users_text_stays_text(route, tmp_path):
     markup = "``</details><img src=x>[a](//b) @all **c** `"
+    replace_text(route / "decisions/route.csv", " ticket ", f" {markup} ")
     sides = []
     for skill, question in ((1, "Which?"), (2, f"{markup}\n\n# d")):
         apply_changes(route / "decisions/route.yaml", {"question": question})
@@ -358,7 +361,7 @@ def test_a_users_text_stays_text(route, tmp_path):
         sides.append(snapshot_only(route, tmp_path / str(skill)))
     blocks = MarkdownIt().parse(summary_markdown(*sides))
     spans = [span for block in blocks for span in block.children or ()]
-    assert any(markup in it.content for it in spans if it.type == "code_inline")
+    assert sum(markup in it.content for it in spans if it.type == "code_inline") > 5
     others = [it for it in (*spans, *blocks) if it.type not in ("code_inline", "inline")]
     assert not any(sign in it.content for it in others for sign in ("img", "@all", "# d", "//b"))
 
@@ -386,5 +389,5 @@ def test_three_environments_of_30_endpoints_and_200_decisions_fit_in_20_lines(ro
     assert len(visible(text)) <= 20 and max(map(len, visible(text))) < 220
     assert "`Which team?` → `Which group?`" in line(text, "Decisions")
     assert "for 200 decisions. Evidence of `d7` is now stale" in line(text, "Share automated")
-    assert "`staging/e29`" in text and "- `d199`: `" in text
+    assert "`staging/e29`" in text and "`d199`, case" in text
     assert len(list((head / SNAPSHOT_FOLDER).iterdir())) == 2  # The evidence is copied once.

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,8 @@ def choose_cases(
         "encoding": encoding or spec.encoding,
     }
     spec = spec.model_copy(update=changes)
-    cases = read_cases(spec, fields, base=base, folded=folded, like=like, dated=bool(owner))
+    read = partial(read_cases, base=base, folded=folded, like=like, encoding_setting="--encoding")
+    cases = read(spec, fields, dated=bool(owner))
     cases = replace(cases, cases=grouped(cases.cases))
     key = None if owner or show_text else cases.content_key
     if name and entry.private:

@@ -31,5 +31,5 @@ def summarize(base: DiffSide, head: DiffSide) -> Summary:
         settings=setting_edits(base.snapshot, head.snapshot),
         cost=cost_change(base.snapshot, head.snapshot),
         policies=policy_changes(moves),
-        answers=answer_changes(moves),
+        answers=answer_changes(moves, head.snapshot),
     )

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from logitgate.pipeline.markdown import code
 from logitgate.pipeline.summary import Summary
-from logitgate.pipeline.summary.answers import OUTCOMES, AnswerChanges
+from logitgate.pipeline.summary.answers import OUTCOMES, AnswerChanges, ChangedCase
 from logitgate.pipeline.summary.costs import CostChange
 from logitgate.pipeline.summary.edits import DECISION, ENDPOINTS, FILE, HEAD, IMAGE, Edit
 from logitgate.pipeline.summary.fleets import FleetChanges
@@ -179,13 +179,21 @@ def _answers(answers: Sequence[AnswerChanges], names: Names) -> Section:
             f"The changes are unknown for {names([it.decision for it in unknown])} on {where}, "
             "as there is no evidence from both before and after."
         )
-    moves = Counter((name, it.before, it.after, it.outcome) for name, it in cases).most_common()
-    moves.sort(key=lambda move: OUTCOMES.index(move[0][3]))
-    details = [
-        f"{code(name)}: {changed(before, after)} in {counted(count, 'case')}, {outcome}."
-        for (name, before, after, outcome), count in moves
+    return Section("Answers", " ".join(sentences), _cases(cases))
+
+
+def _cases(cases: Sequence[tuple[str, ChangedCase]]) -> list[str]:
+    """Gives a committed case a line of its own. Private ones that change alike share one."""
+    lines = Counter(
+        (name, it.id, it.excerpt, changed(it.before, it.after), it.outcome) for name, it in cases
+    )
+    ranked = sorted(lines.most_common(), key=lambda line: OUTCOMES.index(line[0][-1]))
+    return [
+        f"{code(name)}, case {code(shortened(id))} {code(text)}: {answers}, {outcome}."
+        if id and text
+        else f"{code(name)}: {answers} in {counted(count, 'case')}, {outcome}."
+        for (name, id, text, answers, outcome), count in ranked
     ]
-    return Section("Answers", " ".join(sentences), details)
 
 
 def _where(changes: Iterable[PolicyChange], names: Names) -> str:
