@@ -21,6 +21,7 @@ from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.manifest import Decision, Manifest
 from logitgate.manifest.discovery import unread_files
 from logitgate.manifest.load import known_environment
+from logitgate.releases.drops import drops
 from logitgate.releases.gaps import GapKind, PoolRequirement, requirements
 from logitgate.releases.placement import placement_warnings
 from logitgate_adapter.decisions import DecisionPolicy
@@ -46,11 +47,14 @@ class GateReport:
 
     environment: str
     rows: Sequence[tuple[PoolRequirement, GateResult]]
+    dropped: Sequence[str]
+    """The problems with decisions that nothing serves, and which therefore have no row."""
     notes: Sequence[str]
 
     @property
     def verdict(self) -> Conclusion:
-        return Conclusion.worst(result.verdict for _, result in self.rows)
+        worst = Conclusion.worst(result.verdict for _, result in self.rows)
+        return Conclusion.FAIL if self.dropped else worst
 
     @property
     def problems(self) -> list[str]:
@@ -60,7 +64,7 @@ class GateReport:
             for cause in result.causes:
                 key = (requirement.decision, requirement.endpoint, cause)
                 places.setdefault(key, []).append(requirement.instance_type)
-        return [
+        return [*self.dropped] + [
             f"{decision} on {endpoint} ({', '.join(dict.fromkeys(types))}): {cause}"
             for (decision, endpoint, cause), types in places.items()
         ]
@@ -93,11 +97,14 @@ def gate(manifest: Manifest, environment: str) -> GateReport:
         )
         if manifest.folder and not baseline_path(manifest.folder, name).exists()
     ]
+    found = list(drops(manifest, environment))
+    dropped = [drop.message for drop in found if drop.shuts_gate]
+    notes += [drop.message for drop in found if not drop.shuts_gate]
     notes += placement_warnings(manifest, environment)
     notes += unread_files(manifest.folder) if manifest.folder else []
-    if not rows:
+    if not (rows or dropped):
         notes.append(f"{environment} serves no named decision, so there is nothing to check")
-    return GateReport(environment=environment, rows=rows, notes=notes)
+    return GateReport(environment=environment, rows=rows, dropped=dropped, notes=notes)
 
 
 def _deciding(requirement: PoolRequirement, shipped: Mapping[str, Evidence]) -> Iterator[Evidence]:

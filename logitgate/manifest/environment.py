@@ -212,5 +212,7 @@ class Environment(Hosting):
     """The environment whose models and images this one copies, in place of building them."""
     gate: bool = False
     """Whether a release needs evidence to be deployed here."""
+    not_served: tuple[values.Name, ...] = ()
+    """Decisions that no endpoint here is meant to serve. Dropping any other shuts the gate."""
     endpoints: dict[values.EndpointName, Endpoint] = Field(min_length=1)
     """The endpoints, by name."""

@@ -11,7 +11,8 @@ from logitgate.aws.bucket import Bucket
 from logitgate.aws.cloudformation import Snapshot
 from logitgate.promotion.holds import Hold
 from logitgate.releases.served import DeployedRelease, StoredRecord, deployment_id
-from logitgate_build.layout import HISTORY, SERVED
+from logitgate_adapter.release import RELEASE_FILE
+from logitgate_build.layout import HISTORY, SERVED, release_prefix
 
 _ENTRIES = f"{HISTORY}entries/"
 _PENDING = f"{HISTORY}pending.json"
@@ -94,6 +95,12 @@ class History:
 
     def live(self) -> StackRecord:
         return self._read(SERVED, StackRecord) or StackRecord()
+
+    def live_decisions(self) -> set[str]:
+        """Returns the names of the decisions in the releases that are in service."""
+        keys = {release_prefix(it.release) + RELEASE_FILE for it in self.live().endpoints.values()}
+        releases = [self.bucket.read(key) or {} for key in keys]
+        return {it["name"] for release in releases for it in release.get("decisions", ())}
 
     def pending(self) -> Pending | None:
         return self._read(_PENDING, Pending)

@@ -14,6 +14,7 @@ from logitgate.operations.doctor import PATIENT_SECONDS, doctor
 from logitgate.operations.findings import CheckStatus
 from logitgate.promotion.history import History, HistoryEntry, StackRecord
 from logitgate.promotion.holds import Hold
+from logitgate.releases.routes import homes
 from logitgate.releases.served import DeployedRelease, Endpoints, deployment_id, planned
 from logitgate.terminal import Say
 
@@ -74,6 +75,23 @@ def check_gate(
     error = LogitgateError(_listed(f"the gate stops {name}", report.problems), fix, "gate_shut")
     error.exit_status = status
     raise error
+
+
+def check_drops(manifest: Manifest, name: str, history: History) -> None:
+    """Raises if a gated environment would stop serving a decision that `not_served` does not name.
+
+    The gate cannot see a decision whose files are all gone, so this reads the live releases.
+    """
+    environment = manifest.environments[name]
+    if not environment.gate:
+        return
+    lost = history.live_decisions() - homes(manifest, name).keys() - set(environment.not_served)
+    if listed := ", ".join(sorted(lost)):
+        raise LogitgateError(
+            f"{name} would stop serving {listed}",
+            f"if that is meant, write not_served: [{listed}] in {name}'s file",
+            "gate_shut",
+        )
 
 
 def check_holds(holds: Sequence[tuple[HistoryEntry, Hold]], wanted: Endpoints) -> None:

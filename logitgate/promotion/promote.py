@@ -107,6 +107,7 @@ class Promotion:
         live = self._history.live()
         preconditions.check_doctor(manifest, name, say)
         override = preconditions.check_gate(manifest, name, wanted, live, self._override, say)
+        preconditions.check_drops(manifest, name, self._history)
         if not self._again and self._history.bucket.exists():
             preconditions.check_holds(self._history.holds(), wanted)
         if manifest.environments[name].promote_from:

@@ -13,6 +13,7 @@ from logitgate.evidence.store import EVIDENCE_FOLDER, Evidence, read_evidence, t
 from logitgate.manifest import Manifest
 from logitgate.manifest.discovery import unread_files
 from logitgate.releases import release_without_decisions
+from logitgate.releases.drops import drops
 from logitgate.releases.placement import needing_evidence, placement_warnings, served_by
 
 
@@ -137,6 +138,7 @@ def warnings(manifest: Manifest) -> list[str]:
             if cause:
                 lines.append(f"{evidence.path} is stale: {cause}; certify again, or remove it")
     for name, environment in manifest.environments.items():
+        lines += [drop.message for drop in drops(manifest, name)]
         lines += placement_warnings(manifest, name)
         found_gaps = gaps(manifest, name)
         if stale := [gap for gap in found_gaps if gap.lack is GapKind.STALE]:

@@ -28,21 +28,30 @@ def served_by(manifest: Manifest, endpoint: Endpoint) -> dict[str, Decision]:
     return {name: it for name, it in manifest.decisions.items() if suits(name, it)}
 
 
+def unserved(manifest: Manifest, environment: str) -> list[str]:
+    """Returns the decisions that no endpoint of an environment serves."""
+    endpoints = manifest.environments[environment].endpoints.values()
+    served = {name for entry in endpoints for name in served_by(manifest, entry)}
+    return [name for name in manifest.decisions if name not in served]
+
+
 def needing_evidence(manifest: Manifest, environment: str) -> dict[str, list[str]]:
     """Returns, for each decision, the endpoints of an environment on which it is to be certified.
 
-    They are those that serve it, and those that await its head. Without the latter, a roll of
-    their model would drop a learned decision and still pass the gate.
+    They are those that serve it, and those that await its head, as they do after a roll. Nothing
+    awaits the head of a decision under `not_served`.
     """
-    endpoints = manifest.environments[environment].endpoints
-    served = {key: served_by(manifest, entry) for key, entry in endpoints.items()}
+    settings = manifest.environments[environment]
+    served = {key: served_by(manifest, entry) for key, entry in settings.endpoints.items()}
     placed = {}
     for name in manifest.decisions:
         homeless = not any(name in decisions for decisions in served.values())
+        wanted = name not in settings.not_served
         placed[name] = [
             key
-            for key, entry in endpoints.items()
-            if name in served[key] or _awaits_head(manifest, entry, name, homeless=homeless)
+            for key, entry in settings.endpoints.items()
+            if name in served[key]
+            or (wanted and _awaits_head(manifest, entry, name, homeless=homeless))
         ]
     return placed
 
@@ -65,15 +74,9 @@ def _awaits_head(manifest: Manifest, endpoint: Endpoint, name: str, *, homeless:
 
 
 def placement_warnings(manifest: Manifest, environment: str) -> Iterator[str]:
-    """Names each decision that nothing serves, and each fallback or shadow that lacks one."""
+    """Names each fallback or shadow that lacks a decision of its endpoint."""
     endpoints = manifest.environments[environment].endpoints
     served = {key: served_by(manifest, entry) for key, entry in endpoints.items()}
-    for name, decision in manifest.decisions.items():
-        if not any(name in decisions for decisions in served.values()):
-            fix = "list it under an endpoint's decisions"
-            if decision.learn:
-                fix += ", and certify it on that endpoint's model"
-            yield f"nothing in {environment} serves {name}; {fix}"
     for key, entry in endpoints.items():
         yield from _shadow_warnings(manifest, f"{environment}/{key}", entry)
         if entry.fallback and (lacking := served[key].keys() - served[entry.fallback].keys()):

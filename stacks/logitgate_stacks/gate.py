@@ -9,6 +9,7 @@ from constructs import Construct
 
 from logitgate.aws import names
 from logitgate.manifest import Manifest
+from logitgate.releases.drops import drops
 from logitgate.releases.gaps import gaps
 from logitgate.releases.served import deployment_id, planned
 
@@ -34,7 +35,7 @@ def enforce_gate(scope: Construct, manifest: Manifest, environment: str) -> str 
     rule = cdk.CfnRule(stack, "Gate")
     rule.add_assertion(
         cdk.Fn.condition_equals(override, releases),
-        f"The gate stops {environment}: its releases lack passing evidence. {advice}",
+        f"The gate stops {environment}: a decision lacks passing evidence or is dropped. {advice}",
     )
     rule.add_assertion(
         cdk.Fn.condition_not(cdk.Fn.condition_equals(reason, "")),
@@ -45,6 +46,8 @@ def enforce_gate(scope: Construct, manifest: Manifest, environment: str) -> str 
 
 def _problem(manifest: Manifest, environment: str) -> str | None:
     """Returns the first reason why the gate is shut, or None if it is open."""
+    if dropped := [drop for drop in drops(manifest, environment) if drop.shuts_gate]:
+        return dropped[0].message
     if lacking := gaps(manifest, environment):
         return str(lacking[0])
     if not manifest.decisions:

@@ -41,8 +41,8 @@ def test_an_export_becomes_a_decision_with_the_lines_that_serve_it(run, manifest
         file.write(found["next"].split("\n\n")[1] + "\n")
     warnings = report(run("validate", "--json"))["warnings"]
     assert [it for it in warnings if "triage" in it] == [
-        f"nothing in {name} serves triage; list it under an endpoint's decisions, and certify it "
-        "on that endpoint's model"
+        f"nothing in {name} serves triage; list it under an endpoint's decisions and certify it "
+        f"on that endpoint's model, or else add it to not_served in {name}'s file"
         for name in ("prod", "staging")
     ]
 

@@ -50,7 +50,7 @@ def test_by_default_a_learned_decision_goes_where_it_has_a_head(folder, run):
     assert needed(folder) == {("intent", "router"), ("safe", "guard")}
 
 
-def test_a_decision_that_was_tried_on_another_model_shuts_no_gate_and_needs_no_gpu(folder):
+def test_a_decision_that_was_tried_on_another_model_needs_no_gpu(folder):
     WordCounter(folder).certify(pool=None).save(folder)
     place(folder, router={"decisions": []})
     assert needed(folder) == {("safe", "guard")}

@@ -44,3 +44,13 @@ def test_only_passing_evidence_for_every_pool_lifts_the_rule(synth, manifests, s
     ).save(manifests)
     apply_changes(manifests / "environments/dev.yaml", {"gate": "true", "endpoints": {"cpu": edit}})
     assert (not broken_rules(synth(manifests).templates["dev/Endpoints"], {})) is open_
+
+
+def test_a_roll_that_drops_a_decision_keeps_the_rule_until_it_is_declared(synth, manifests):
+    for name in ("staging", "prod"):
+        (manifests / f"environments/{name}.yaml").unlink()
+    file = manifests / "environments/dev.yaml"
+    apply_changes(file, {"gate": "true", "endpoints": {"cpu": {"model": "minilm-l6"}}})
+    assert "is dropped" in broken_rules(synth(manifests).templates["dev/Endpoints"], {})[0]
+    apply_changes(file, {"not_served": ["route-ticket"]})
+    assert not broken_rules(synth(manifests).templates["dev/Endpoints"], {})
