@@ -158,10 +158,10 @@ class Hosting(Strict):
     """The settings that all endpoints of an environment share."""
 
     retain: bool | None = None
-    """Whether models and images survive cdk destroy.
+    """Whether the history, models, images and logs survive cdk destroy.
 
-    By default they do only if the environment's name is prod or production, alone or before a
-    hyphen.
+    By default they do if the environment is gated, or if its name is prod or production, alone or
+    before a hyphen. Once they do, only false ends that.
     """
     hub_token_secret: values.SecretName | None = None
     """The Secrets Manager secret that holds a token for gated hub models."""
@@ -193,10 +193,14 @@ class Hosting(Strict):
             raise ValueError(f"CloudWatch cannot keep logs for {days} days; write {near}")
         return days
 
-    def retains(self, environment: str) -> bool:
-        """Returns whether models and images survive cdk destroy in an environment of this name."""
-        production = environment.partition("-")[0] in ("prod", "production")
-        return production if self.retain is None else self.retain
+    def retains(self, environment: str) -> bool | None:
+        """Returns whether the storage of an environment of this name survives cdk destroy.
+
+        None means that it does not, but only by default, which must not end an earlier retention.
+        """
+        if self.retain is None and environment.partition("-")[0] in ("prod", "production"):
+            return True
+        return self.retain
 
 
 class Environment(Hosting):
@@ -216,3 +220,6 @@ class Environment(Hosting):
     """Decisions that no endpoint here is meant to serve. Dropping any other shuts the gate."""
     endpoints: dict[values.EndpointName, Endpoint] = Field(min_length=1)
     """The endpoints, by name."""
+
+    def retains(self, environment: str) -> bool | None:
+        return True if self.gate and self.retain is None else super().retains(environment)

@@ -49,10 +49,6 @@ class Manifest:
         assert hardware
         return hardware
 
-    def retains(self, environment: str) -> bool:
-        """Returns whether the environment's models and images outlive its stacks."""
-        return self.environments[environment].retains(environment)
-
 
 def known_environment(manifest: Manifest, name: str) -> str:
     """Returns the name, or raises if the manifest has no such environment."""

@@ -1,6 +1,6 @@
 """The log groups of an environment's endpoints."""
 
-from aws_cdk import CfnResource, CustomResource
+from aws_cdk import CfnResource, CustomResource, Stack
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
@@ -8,6 +8,8 @@ from logitgate.aws import names
 from logitgate.manifest.environment import LOG_DAYS
 from logitgate_stacks.functions import handler_function, handler_role, provider
 from logitgate_stacks.policies import allow, named_arn
+
+_RETAIN = {True: "true", False: "false", None: "unset"}
 
 
 def log_group_arn(scope: Construct, name: str) -> str:
@@ -22,7 +24,7 @@ class EndpointLogs:
         scope: Construct,
         *,
         environment: str,
-        retain: bool,
+        retain: bool | None,
         kms_key: str | None,
         handler_logs: logs.ILogGroup,
         days: int = LOG_DAYS,
@@ -33,6 +35,7 @@ class EndpointLogs:
         groups = [log_group_arn(scope, group) for group in self._groups_of("*", component=True)]
         actions = "logs:CreateLogGroup logs:DeleteLogGroup logs:PutRetentionPolicy"
         allow(role, actions, *groups, why="An endpoint's removal must not take its grant along.")
+        allow(role, "cloudformation:DescribeStacks", Stack.of(scope).stack_id)
         if kms_key:
             allow(role, "logs:AssociateKmsKey", *groups)
             allow(role, "kms:DescribeKey", kms_key)
@@ -40,7 +43,7 @@ class EndpointLogs:
             scope, "LogsHandler", "log_groups.on_event", role=role, log_group=handler_logs
         )
         framework = provider(scope, "LogsProvider", handler, log_group=handler_logs)
-        settings = {"Names": [], "Days": str(days), "Retain": "true" if retain else "false"}
+        settings = {"Names": [], "Days": str(days), "Retain": _RETAIN[retain]}
         self.resource = CustomResource(
             scope,
             "EndpointLogs",

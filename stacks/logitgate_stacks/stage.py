@@ -35,7 +35,7 @@ class EnvironmentStage(cdk.Stage):
             self.storage_stack,
             "Storage",
             environment=name,
-            retain=manifest.retains(name),
+            retain=environment.retains(name),
             kms_key=environment.kms_key,
             log_days=environment.log_retention_days,
         )

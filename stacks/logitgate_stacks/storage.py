@@ -32,12 +32,13 @@ class Storage(Construct):
         id: str,
         *,
         environment: str,
-        retain: bool,
+        retain: bool | None,
         kms_key: str | None = None,
         log_days: int = LOG_DAYS,
     ) -> None:
-        """Creates the storage. With `retain`, models, images and endpoint logs outlive the stack.
+        """Creates the storage. With `retain`, the history, models, images and logs outlive it.
 
+        With None they do not, but a deploy fails if they were retained until then.
         `kms_key` is a key's ARN. Without it, each service encrypts with its own key.
         """
         super().__init__(scope, id)
@@ -60,6 +61,8 @@ class Storage(Construct):
             versioned=True,
             lifecycle_rules=_lifecycle(),
             removal_policy=removal,
+            # Turning this off removes a resource that empties the bucket as it goes. It spares a
+            # bucket without the CDK's tag, which the same update has removed by then.
             auto_delete_objects=not retain,
         )
         acknowledge(self.bucket, "S1", "Versions keep every write. Audit reads with CloudTrail.")
@@ -83,7 +86,7 @@ class Storage(Construct):
             self,
             "BuildLogs",
             encryption_key=key,
-            removal_policy=RemovalPolicy.DESTROY,
+            removal_policy=removal,
         )
         group = self.build_logs.node.default_child
         assert isinstance(group, logs.CfnLogGroup)
@@ -96,6 +99,9 @@ class Storage(Construct):
             handler_logs=self.build_logs,
             days=log_days,
         )
+        if retain is None:  # That resource may refuse the deploy, and must do so before these change.
+            for kept in (self.bucket, *self.repositories.values()):
+                kept.node.add_dependency(self.endpoint_logs.resource)
         self.cleanup = None if retain else self._collect_cleanup_logs()
         """The CDK's function that empties the bucket. It is a child of the stack, not of this."""
 

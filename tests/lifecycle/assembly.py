@@ -44,7 +44,7 @@ class LightAssembly:
     def template(self, stack):
         return json.loads(self._paths[stack].read_bytes())
 
-    def deploy(self, path, parameters=None, *, stop=lambda: False):
+    def deploy(self, path, parameters=None, *, stop=lambda: False, imports=False):
         name, template = self._name(path), self.template(path)
         stacks, key = self._cloud.cloudformation.stacks, (self._place, name)
         if key in stacks and stacks[key].status == "ROLLBACK_COMPLETE":
@@ -61,6 +61,7 @@ class LightAssembly:
             TemplateURL=self._upload(path),
             Parameters=given,
             Capabilities=["CAPABILITY_NAMED_IAM"],
+            ImportExistingResources=imports,
         )
         self._call("ExecuteChangeSet", **change)
         if self._wait(stack := stacks[key], stop) not in ("CREATE_COMPLETE", "UPDATE_COMPLETE"):

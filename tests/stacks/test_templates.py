@@ -175,6 +175,30 @@ def test_endpoint_logs_expire_and_go_with_the_stack_unless_retained(
     assert len(logs.describe_log_groups()["logGroups"]) == left
 
 
+@pytest.mark.parametrize(
+    ("name", "keys", "kept"),
+    [
+        ("live", {"gate": "true"}, True),
+        ("eu-prod", {"gate": "true"}, True),
+        ("prod-eu", {}, True),
+        ("live", {"gate": "true", "retain": "false"}, False),
+        ("live", {}, False),
+    ],
+)
+def test_whatever_is_gated_is_retained(name, keys, kept):
+    endpoints = {"cpu": {"model": "m", "runtime": "cpu", "instances": ["ml.c6i.large"]}}
+    entry = Environment(version=1, endpoints=endpoints, **keys)
+    stack = cdk.Stack(cdk.App(), "Own")
+    Host(stack, "Decisions", name=name, hosting=entry)
+    resources = Template.from_stack(stack).to_json()["Resources"].values()
+    stateful = ("AWS::ECR::Repository", "AWS::Logs::LogGroup", "AWS::S3::Bucket")
+    policies = [it["DeletionPolicy"] for it in resources if it["Type"] in stateful]
+    assert policies == ["RetainExceptOnCreate" if kept else "Delete"] * 5
+    for deleting in ("AutoDeleteObjects", "'EmptyOnDelete': True"):
+        assert (deleting in str(resources)) is not kept
+    assert ("'Retain': 'true'" in str(resources)) is kept
+
+
 def test_a_named_account_and_region_give_the_literal_names_that_an_import_needs(everything):
     bucket = everything.resource("all/Storage", "StorageBucket")["Properties"]
     assert bucket["BucketName"] == f"logitgate-all-{ACCOUNT}-us-east-1"

@@ -49,7 +49,7 @@ def test_the_shipped_manifests_hold_the_promised_models_and_endpoints():
     assert set(SHIPPED.models) == fetched | recorded
     endpoints = {name: list(env.endpoints) for name, env in SHIPPED.environments.items()}
     assert endpoints == {"dev": ["cpu"], "staging": ["cpu", "gpu"], "prod": ["cpu", "gpu"]}
-    assert [name for name in SHIPPED.environments if SHIPPED.retains(name)] == ["prod"]
+    assert [name for name, it in SHIPPED.environments.items() if it.retains(name)] == ["prod"]
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,11 @@ def check_stacks(deploy: Deploy) -> Iterator[CheckResult]:
             yield failed(cause, "read why in its events, put that right, and delete the stack")
         elif state.endswith("_FAILED"):
             yield failed(cause, f"run npx cdk rollback {deploy.name}/{part.title()}")
+        elif part == "storage" and _ends_retention_unasked(deploy):
+            yield failed(
+                f"{deploy.name} is retained now, and this would let cdk destroy delete its history",
+                "write retain: true in its file to keep that, or retain: false",
+            )
         else:
             yield ok(cause)
 
@@ -57,9 +62,10 @@ def check_leftovers(deploy: Deploy) -> Iterator[CheckResult]:
     """Looks for resources that no stack owns, and that bill or have a name which a stack needs."""
     results = []
     if _state(deploy, "storage") in EMPTY_STATES and (kept := _storage(deploy)):
+        retain = "" if deploy.environment.retains(deploy.name) else " and retain: true"
         fix = (
-            "name the account and region in the environment's file and run npx cdk deploy "
-            f"'{deploy.name}/*' --import-existing-resources, or delete what is left"
+            f"write the account and region{retain} in the environment's file and run npx cdk "
+            f"deploy {deploy.name}/Storage --import-existing-resources, or delete what is left"
         )
         results.append(failed(f"an earlier {deploy.name} left {', '.join(kept)}", fix))
     if _state(deploy, "endpoints") in EMPTY_STATES:
@@ -158,6 +164,17 @@ def _qualifier() -> str:
 
 def _state(deploy: Deploy, part: str) -> str | None:
     return Stack(deploy.aws, names.stack_name(deploy.name, part)).status()
+
+
+def _ends_retention_unasked(deploy: Deploy) -> bool:
+    """Says whether the deployed bucket is retained, and the manifest no longer speaks of that."""
+    if deploy.environment.retains(deploy.name) is not None:
+        return False
+    deployed = Stack(deploy.aws, names.stack_name(deploy.name, "storage")).snapshot()
+    return any(
+        it["Type"] == "AWS::S3::Bucket" and it.get("DeletionPolicy", "").startswith("Retain")
+        for it in (deployed.template["Resources"].values() if deployed else ())
+    )
 
 
 def _storage(deploy: Deploy) -> list[str]:

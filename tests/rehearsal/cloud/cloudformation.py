@@ -18,6 +18,7 @@ class CloudFormation:
     def __init__(self, cloud):
         self._cloud = cloud
         self.stacks, self._change_sets, self._taken = {}, {}, set()
+        self._importing = set()
         self.by_id = {}
         """Deleted ones too."""
         self.reading = STRICT
@@ -35,6 +36,12 @@ class CloudFormation:
 
     def release(self, place, resource):
         self._taken.discard((place, resource.kind, resource.physical))
+
+    def is_orphan(self, place, resource):
+        name = (resource.kind, resource.physical)
+        stacks = [it for it in list(self.stacks.values()) if it.place == place]
+        held = [it for stack in stacks for it in list(stack.resources.values()) if it.exists]
+        return (place, *name) in self._taken and name not in {(it.kind, it.physical) for it in held}
 
     def nested(self, place, name):
         """Returns the nested stack of this name, which is empty if it is new."""
@@ -89,6 +96,8 @@ class CloudFormation:
         self.stacks[key] = self.by_id[stack.id] = stack
         name = request["ChangeSetName"]
         self._change_sets[stack.id, name] = change
+        if request.get("ImportExistingResources") in (True, "true"):
+            self._importing.add((stack.id, name))
         return {"Id": name, "StackId": stack.id}
 
     def describe_change_set(self, caller, request):
@@ -108,7 +117,9 @@ class CloudFormation:
 
     def execute_change_set(self, caller, request):
         stack = self._stack(caller, request)
-        stack.start(*self._change_sets.pop((stack.id, request["ChangeSetName"])))
+        key = (stack.id, request["ChangeSetName"])
+        stack.start(*self._change_sets.pop(key), imports=key in self._importing)
+        self._importing.discard(key)
         return {}
 
     def update_stack(self, caller, request):

@@ -17,11 +17,9 @@ _LONGEST_POLL_SECONDS = 15
 def send(stack, resource, request_type, old=None):
     """Does what the CDK's provider framework does, and yields for as long as the handlers slept."""
     cloud, place, given = stack.cloud, stack.place, resource.properties
-    if resource.kind == "Custom::S3AutoDeleteObjects":  # The CDK's own, for Node.
+    if resource.kind == "Custom::S3AutoDeleteObjects":
         if request_type == "Delete":
-            s3, bucket = cloud.client("s3", place), given["BucketName"]
-            for item in s3.list_objects_v2(Bucket=bucket).get("Contents", []):
-                s3.delete_object(Bucket=bucket, Key=item["Key"])
+            _auto_delete(cloud.client("s3", place), given["BucketName"])
         return
     if request_type == "Update" and old.properties["ServiceToken"] != given["ServiceToken"]:
         raise RefusalError("Failed", "Modifying service token is not allowed.")
@@ -33,13 +31,30 @@ def send(stack, resource, request_type, old=None):
     event = {
         "RequestType": request_type,
         "RequestId": str(uuid.uuid4()),
+        "StackId": stack.id,
         "ResourceProperties": as_text(given),
     }
+    if request_type == "Update":
+        event["OldResourceProperties"] = as_text(old.properties)
     event |= on_event(event)
     while polls and not (event := event | polls[0](event))["IsComplete"]:
         time.sleep(0.5)  # A build takes real time, during which the clock stands still.
+    # A new id means a replacement. CloudFormation deletes the old resource, though later than this.
+    before = resource.attributes.get("PhysicalResourceId")
+    if request_type == "Update" and event.get("PhysicalResourceId", before) != before:
+        gone = {"RequestType": "Delete", "ResourceProperties": event["OldResourceProperties"]}
+        on_event(event | gone | {"PhysicalResourceId": before})
+    resource.attributes["PhysicalResourceId"] = event.get("PhysicalResourceId", before)
     resource.attributes |= event.get("Data") or {}
     yield from cloud.clock.pause(1 + on_event.slept)
+
+
+def _auto_delete(s3, bucket):
+    """Does what the CDK's own handler does, which is for Node: it empties a tagged bucket."""
+    tags = s3.get_bucket_tagging(Bucket=bucket)["TagSet"]
+    if {"Key": "aws-cdk:auto-delete-objects", "Value": "true"} in tags:
+        for item in s3.list_objects_v2(Bucket=bucket).get("Contents", []):
+            s3.delete_object(Bucket=bucket, Key=item["Key"])
 
 
 class _Function:

@@ -95,6 +95,7 @@ def plan(stack, name, definition, properties, old):
 
 def put(stack, resource, old):
     """Creates or updates the resource, and yields while that takes time."""
+    resource.exists |= _imports(stack, resource)
     cloud, new = stack.cloud, not resource.exists
     cloud.enforce(stack.place, resource.kind, resource.properties)
     if new:
@@ -116,6 +117,18 @@ def put(stack, resource, old):
     finally:
         if not resource.exists:
             cloud.cloudformation.release(stack.place, resource)
+
+
+def _imports(stack, resource):
+    """Whether the change set takes over a resource of this name, which no stack owns."""
+    cloudformation, place = stack.cloud.cloudformation, stack.place
+    if resource.exists or not (stack.imports and cloudformation.is_orphan(place, resource)):
+        return False
+    definition = stack.template["Resources"][resource.name]
+    [name] = [it for key, it in definition["Properties"].items() if key in _NAMES]
+    given = {"Name": name, "DeletionPolicy": definition.get("DeletionPolicy", "Delete")}
+    stack.cloud.enforce(place, "cloudformation:(import)", given)
+    return True
 
 
 def delete(stack, resource):
@@ -145,6 +158,8 @@ def _put(cloud, place, resource, *, new):
         case "S3::Bucket":
             if new:
                 create_bucket(cloud, place, name)
+            tags = {"TagSet": given.get("Tags", [])}
+            cloud.client("s3", place).put_bucket_tagging(Bucket=name, Tagging=tags)
         case "S3::BucketPolicy":
             cloud.iam.resource_policies[f"arn:aws:s3:::{given['Bucket']}"] = given["PolicyDocument"]
         case "ECR::Repository":

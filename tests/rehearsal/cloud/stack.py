@@ -27,6 +27,8 @@ class Stack:
         self.id = place.arn("cloudformation", f"stack/{name}/{uuid.uuid4()}")
         self.template, self.parameters, self.resources, self.outputs = {}, {}, {}, []
         self.events, self.at_rest = [], threading.Event()
+        self.imports = False
+        """Whether the change set under way imports the named resources that exist."""
         self._spare = []
         """What the cleanup will delete: replaced resources, or those of a failed update."""
         self._unsettled = set()
@@ -49,10 +51,10 @@ class Stack:
             "Outputs": self.outputs,
         }
 
-    def start(self, template, parameters):
+    def start(self, template, parameters, *, imports=False):
         verb = "UPDATE" if self.template else "CREATE"
         self._before = (self.template, self.parameters, dict(self.resources))
-        self.template, self.parameters = template, parameters
+        self.template, self.parameters, self.imports = template, parameters, imports
         self._begin(f"{verb}_IN_PROGRESS", partial(self._operate, verb))
 
     def cancel(self):

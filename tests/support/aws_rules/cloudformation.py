@@ -1,6 +1,7 @@
 """CloudFormation's rules for stacks, templates and the resources in them.
 
-Three subjects are steps of a stack's work and not calls: `(template)`, `(create)` and `(unexport)`.
+Some subjects are steps of a stack's work and not calls: `(template)`, `(create)`, `(import)` and
+`(unexport)`.
 """
 
 import json
@@ -201,6 +202,17 @@ def template_past_its_quotas(given, _):
 def physical_name_that_is_taken(resource, look):
     """A resource of this type and name already exists. To be replaced, it needs another name."""
     return look("cloudcontrol:GetResource", **resource)
+
+
+@rule(
+    "cloudformation:(import)",
+    source=f"{_GUIDE}/import-resources-automatically.html",
+    example={"Name": {"Ref": "AWS::Region"}, "DeletionPolicy": "Retain"},
+)
+def import_without_a_static_name_or_retention(resource, _):
+    """To be imported, a resource needs a static name and a DeletionPolicy that retains it."""
+    retained = resource["DeletionPolicy"] in ("Retain", "RetainExceptOnCreate")
+    return not (isinstance(resource["Name"], str) and retained)
 
 
 @rule(
