@@ -13,11 +13,22 @@ from logitgate.errors import InputError
 
 _LOCAL = "requirements.txt names a path on this machine; for CI, put a git URL there"
 _INSTALL = "pip install -r requirements-lock.txt && npm ci && npx cdk synth --quiet"
+_TO_PROD = """Then take an export with a column of text and a column of labels to prod:
+  pip install 'logitgate[local]'
+  logitgate new intent tickets.csv
+  npx cdk bootstrap
+  logitgate certify intent --each-pool --in dev --accept-first
+  git init && git add -A && git commit -m "Add intent"
+  logitgate promote dev
+  logitgate promote prod"""
 
 
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="The folder, made if it does not exist.")],
     as_json: options.Json = False,
+    full: Annotated[
+        bool, Option("--full", help="Write three environments, with Qwen on CPUs and GPUs.")
+    ] = False,
     repository: Annotated[
         str | None, Option(metavar="OWNER/NAME", help="Write a pipeline.yaml for this repository.")
     ] = None,
@@ -34,20 +45,29 @@ def init(
 
     requirement = installed_requirement()
     written, kept = write_repository(
-        folder, requirement, repository=repository, connection=codepipeline
+        folder, requirement, full=full, repository=repository, connection=codepipeline
     )
     if requirement.is_local:
         note(_LOCAL)
-    if own := [it for it in written if "/decisions/" in it and Path(it).stem != "route-ticket"]:
-        note(
-            f"your own {', '.join(own)} came along, without heads or evidence; certify again there"
-        )
     if as_json:
         print(json.dumps({"written": written, "kept": kept, "requirement": requirement.line}))
         return
     print(f"Wrote {len(written)} files" + (f", and kept your {', '.join(kept)}." if kept else "."))
-    print("With this Python environment active:")
+    _show_costs(folder / "manifests")
+    print("\nWith this Python environment active:")
     print(f"  cd {shlex.quote(str(folder))} && {_INSTALL}")
+    print("\nThen run logitgate doctor dev." if full else f"\n{_TO_PROD}")
+
+
+def _show_costs(manifests: Path) -> None:
+    from logitgate.aws.prices import PRICE_NOTE, describe_range
+    from logitgate.manifest import load_manifest
+    from logitgate.operations.costs import monthly_range
+
+    print(f"Once deployed, the instances cost this much a month at {PRICE_NOTE}:")
+    for name, environment in load_manifest(manifests).environments.items():
+        cost = monthly_range(environment.endpoints.values())
+        print(f"  {name}: {describe_range(cost) if cost else 'unknown'}")
 
 
 def upgrade(

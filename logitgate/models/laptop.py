@@ -92,7 +92,7 @@ def require_local_extra() -> None:
     if not all(map(importlib.util.find_spec, _EXTRA)):
         raise LogitgateError(
             "the packages that run a model on this machine are not installed",
-            "run make setup, or pip install '.[local]'",
+            "run make setup, or pip install 'logitgate[local]'",
         )
 
 

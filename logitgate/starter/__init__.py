@@ -1,43 +1,57 @@
-"""Writes a deployment repository from this project's own app and manifests, and upgrades one."""
+"""Writes a deployment repository from the files that ship in this package, and upgrades one."""
 
-import json
 import shutil
 import tempfile
 from pathlib import Path
 
 from logitgate.errors import FileError, InputError
+from logitgate.files.writing import write_whole
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
+from logitgate.manifest.json_schema import write_schemas
 from logitgate.manifest.pipeline import load_pipeline
 from logitgate.pipeline.workflows import write_workflows
-from logitgate.starter.pins import CHECKOUT, LOCK_FILE, write_pins
+from logitgate.starter.pins import LOCK_FILE, SHIPPED, write_pins
 from logitgate.starter.requirement import Requirement
 
-_HERE = Path(__file__).parent
-_OPTIONAL = {
-    "README.md": "readme.txt",
-    ".gitignore": "gitignore.txt",
+_COPIES = {
     ".gitattributes": "gitattributes.txt",
+    ".gitignore": "gitignore.txt",
+    "app.py": "app.txt",
+    "cdk.json": "cdk.json",
+    "manifests/models.yaml": "models.yaml",
+    "manifests/runtimes.yaml": "runtimes.yaml",
 }
-"""Files that the user may have already, and then keeps. Each maps to the name of its template."""
+"""The files that every repository gets, each with its name among the shipped ones."""
+_MANIFESTS = {
+    "small": ["environments/dev.yaml", "environments/prod.yaml"],
+    "full": [
+        *("environments/dev.yaml", "environments/staging.yaml", "environments/prod.yaml"),
+        *("decisions/route-ticket.yaml", "decisions/route-ticket.csv"),
+    ],
+}
+_OPTIONAL = ("README.md", ".gitignore", ".gitattributes")
+"""Files that the user may have already, and then keeps."""
 
 
 def write_repository(
     folder: Path,
     requirement: Requirement,
     *,
+    full: bool = False,
     repository: str | None = None,
     connection: str | None = None,
 ) -> tuple[list[str], list[str]]:
     """Writes the repository, overwriting nothing. Returns the files written and those kept.
 
+    It has two small environments and no decision, or with `full` three that run a prompted one.
     With `repository` it has a pipeline.yaml, which chooses CodePipeline if there is a `connection`.
     """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file", "name a folder")
     with tempfile.TemporaryDirectory() as temporary:
         draft = Path(temporary)
-        _draft(draft, requirement)
+        _draft(draft, requirement, "full" if full else "small")
         if repository is not None:
             _add_pipeline(draft / "manifests", repository, connection)
         write_workflows(load_manifest(draft / "manifests"), draft / ".github/workflows")
@@ -50,6 +64,8 @@ def write_repository(
         for name in written:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(draft / name, folder / name)
+    if ".gitignore" in kept:
+        _extend_ignores(folder / ".gitignore")
     return written, kept
 
 
@@ -73,17 +89,22 @@ def upgrade_repository(folder: Path, manifests: Path, requirement: Requirement) 
     return [path.relative_to(folder).as_posix() for path in changed]
 
 
-def _draft(folder: Path, requirement: Requirement) -> None:
-    shutil.copyfile(CHECKOUT / "app.py", folder / "app.py")
+def _draft(folder: Path, requirement: Requirement, size: str) -> None:
+    manifests = {f"manifests/{name}": f"{size}/{name}" for name in _MANIFESTS[size]}
+    for name, source in (_COPIES | manifests).items():
+        write_whole(folder / name, (SHIPPED / source).read_bytes())
+    readme, start = ((SHIPPED / it).read_bytes() for it in ("readme.txt", f"{size}/start.txt"))
+    write_whole(folder / "README.md", readme.replace(b"{start}", start))
+    write_schemas(folder / "manifests/schemas")
     write_pins(folder)
-    for name, template in _OPTIONAL.items():
-        shutil.copyfile(_HERE / template, folder / name)
-    # Evidence and the pipeline's trust belong to the repository that they were made for.
-    others = shutil.ignore_patterns(".*", "evidence", "heads", "pipeline.y*ml")
-    shutil.copytree(CHECKOUT / "manifests", folder / "manifests", ignore=others)
-    settings = json.loads((CHECKOUT / "cdk.json").read_bytes()) | {"app": "python app.py"}
-    (folder / "cdk.json").write_bytes(f"{json.dumps(settings, indent=2)}\n".encode())
     requirement.write(folder)
+
+
+def _extend_ignores(path: Path) -> None:
+    """Adds the lines that the user's .gitignore lacks, since reports and exports are private."""
+    theirs, ours = path.read_bytes(), (SHIPPED / _COPIES[".gitignore"]).read_bytes()
+    if lacking := [line for line in ours.splitlines() if line not in theirs.splitlines()]:
+        write_whole(path, b"\n".join([theirs, *lacking, b""]))
 
 
 def _add_pipeline(manifests: Path, repository: str, connection: str | None) -> None:

@@ -11,16 +11,15 @@ from logitgate.errors import InputError
 from logitgate.files.writing import write_whole
 
 LOCK_FILE = "requirements-lock.txt"
-_HERE = Path(__file__).parent
-CHECKOUT = _HERE / "checkout" if (_HERE / "checkout").is_dir() else _HERE.parents[1]
-"""Where the files to copy are: a copy inside a wheel, or the checkout of an editable install."""
+SHIPPED = Path(__file__).with_name("files")
+"""The files to copy. A checkout's own app and manifests are its user's, and are never read."""
 _HEADING = b"# The packages that logitgate needs. `logitgate upgrade` rewrites this file.\n"
 
 
 def write_pins(folder: Path) -> None:
     """Writes the Python lock, and pins the CDK's command line. Other npm packages stay."""
     package, lock = (_json(folder, name) for name in ("package.json", "package-lock.json"))
-    ours = _json(CHECKOUT, "package-lock.json")["packages"]
+    ours = _json(SHIPPED, "package-lock.json")["packages"]
     packages = lock.setdefault("packages", {})
     for declared in (package, packages.setdefault("", {})):
         declared.get("dependencies", {}).pop("aws-cdk", None)
@@ -29,12 +28,12 @@ def write_pins(folder: Path) -> None:
     for name, document in (("package.json", package), ("package-lock.json", lock)):
         text = json.dumps(document, indent=2, ensure_ascii=False)
         write_whole(folder / name, f"{text}\n".encode())
-    write_whole(folder / LOCK_FILE, _HEADING + (CHECKOUT / "requirements/deploy.txt").read_bytes())
+    write_whole(folder / LOCK_FILE, _HEADING + (SHIPPED / LOCK_FILE).read_bytes())
 
 
 def _json(folder: Path, name: str) -> dict[str, Any]:
     """Reads the folder's file, or else ours."""
-    path = folder / name if (folder / name).exists() else CHECKOUT / name
+    path = folder / name if (folder / name).exists() else SHIPPED / name
     try:
         return dict(json.loads(path.read_bytes()))
     except (TypeError, ValueError) as error:

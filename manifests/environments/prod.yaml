@@ -2,7 +2,7 @@
 version: 1
 promote_from: staging
 gate: true  # No release without passing evidence.
-retain: true  # Models and images survive cdk destroy.
+retain: true  # The history, models, images and logs survive cdk destroy.
 endpoints:
   cpu:
     model: qwen3.5-4b

@@ -99,7 +99,9 @@ class Storage(Construct):
             handler_logs=self.build_logs,
             days=log_days,
         )
-        if retain is None:  # That resource may refuse the deploy, and must do so before these change.
+        if (
+            retain is None
+        ):  # That resource may refuse the deploy, and must do so before these change.
             for kept in (self.bucket, *self.repositories.values()):
                 kept.node.add_dependency(self.endpoint_logs.resource)
         self.cleanup = None if retain else self._collect_cleanup_logs()

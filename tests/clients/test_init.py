@@ -1,17 +1,28 @@
 import json
 import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import textwrap
+import zipfile
 from importlib.metadata import version
 
 import pytest
 
+from logitgate.cli.evidence.new import DEFAULT_MODEL
 from logitgate.errors import InputError
 from logitgate.manifest import load_manifest
+from logitgate.operations.costs import monthly_range
 from logitgate.pipeline.workflows import stale_workflows
+from logitgate.promotion.each_pool import candidates
 from logitgate.starter import upgrade_repository, write_repository
-from logitgate.starter.requirement import Requirement, requirement_for
+from logitgate.starter.pins import SHIPPED
+from logitgate.starter.requirement import Requirement, installed_requirement, requirement_for
 from tests.support.processes import ROOT, logitgate
 
 PINNED = Requirement("logitgate==1")
+SECRET = "account-987654321098"
 
 
 def test_a_new_repository_is_valid_and_keeps_the_users_readme(tmp_path):
@@ -21,8 +32,101 @@ def test_a_new_repository_is_valid_and_keeps_the_users_readme(tmp_path):
     assert report["kept"] == ["README.md"] and (tmp_path / "README.md").read_text() == "Mine"
     assert {"app.py", "cdk.json", "package-lock.json", ".gitignore"} < set(report["written"])
     manifest = load_manifest(tmp_path / "manifests")
-    assert manifest.decisions and not stale_workflows(manifest, tmp_path / ".github/workflows")
+    assert not stale_workflows(manifest, tmp_path / ".github/workflows")
     assert "names a path on this machine" in done.stderr
+    checked = logitgate("validate", cwd=tmp_path)
+    assert (checked.returncode, checked.stderr) == (0, "")
+    assert logitgate("gate", "prod", cwd=tmp_path).returncode == 0
+
+
+def test_the_start_is_small_gated_retained_and_tested_on_one_instance(tmp_path):
+    done = logitgate("init", tmp_path)
+    manifest = load_manifest(tmp_path / "manifests")
+    assert list(manifest.endpoints) == ["dev/cpu", "prod/cpu"] and not manifest.decisions
+    assert {it.model for it in manifest.endpoints.values()} == {DEFAULT_MODEL}
+    prod = manifest.environments["prod"]
+    assert prod.gate and prod.retains("prod") and prod.promote_from == "dev"
+    assert max(monthly_range(manifest.endpoints.values())) < 200
+    assert "  dev: $74\n  prod: $74\n" in done.stdout
+    assert [it.instance_type for it in candidates(manifest, "dev")] == ["ml.c6i.large"]
+    assert (
+        "certify --all --each-pool --accept-first --in dev --for dev --for prod"
+        in (tmp_path / ".github/workflows/logitgate-certify.yml").read_text()
+    )
+    steps = textwrap.dedent(done.stdout.partition(" to prod:\n")[2])
+    assert "promote prod" in steps and steps in (tmp_path / "README.md").read_text()
+
+
+def files_of(folder):
+    paths = (it for it in folder.rglob("*") if it.is_file())
+    return {it.relative_to(folder).as_posix(): it.read_bytes() for it in paths}
+
+
+def test_the_full_start_is_the_checkouts_app_and_manifests(tmp_path):
+    """After an edit to one of those, make the same in logitgate/starter/files."""
+    assert logitgate("init", tmp_path, "--full").returncode == 0
+    written = files_of(tmp_path)
+    names = [it for it in written if it.startswith(("manifests/", "package", "app.py"))]
+    assert [it for it in names if written[it] != (ROOT / it).read_bytes()] == []
+    settings = json.loads((ROOT / "cdk.json").read_bytes())
+    assert json.loads(written["cdk.json"]) == settings | {"app": "python app.py"}
+    endpoints = load_manifest(tmp_path / "manifests").endpoints
+    assert {it.partition("/")[0] for it in endpoints} == {"dev", "staging", "prod"}
+    families = [it.split(".")[1] for it in endpoints["prod/gpu"].instances]
+    assert families == ["g6e", "g6", "g5", "g4dn"]
+
+
+@pytest.fixture(scope="module")
+def used_checkout(tmp_path_factory):
+    """A checkout with a secret in every file that its user may edit, and in some of their own."""
+    folder = tmp_path_factory.mktemp("checkout")
+    skipped = shutil.ignore_patterns("__pycache__")
+    for name in ("adapter", "codebuild", "logitgate", "manifests", "stacks"):
+        shutil.copytree(ROOT / name, folder / name, ignore=skipped)
+    for name in (".gitignore", "LICENSE", "NOTICE", "README.md", "pyproject.toml", "app.py"):
+        shutil.copy(ROOT / name, folder)
+    own = ["decisions/mine.csv", "private/mine.csv", "reports/ignored.html", "../export.csv"]
+    for path in [*folder.glob("manifests/**/*.*"), *(folder / "manifests" / it for it in own)]:
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a") as file:
+            file.write(f"# {SECRET}\n")
+    (folder / "app.py").write_text(f"# {SECRET}")
+    for name in ("cdk.json", "package.json", "package-lock.json"):
+        (folder / name).write_text(json.dumps(json.loads((ROOT / name).read_bytes()) | {SECRET: 1}))
+    return folder
+
+
+@pytest.mark.parametrize("flags", [[], ["--full"]])
+def test_init_copies_nothing_of_a_used_checkout(used_checkout, tmp_path, flags):
+    command = [sys.executable, "-m", "logitgate", "init", tmp_path / "used", *flags]
+    subprocess.run(command, cwd=used_checkout, check=True, capture_output=True)
+    write_repository(tmp_path / "fresh", installed_requirement(), full=bool(flags))
+    assert files_of(tmp_path / "used") == files_of(tmp_path / "fresh")
+
+
+def test_no_distribution_holds_anything_of_a_used_checkout(used_checkout, tmp_path):
+    command = [sys.executable, "-m", "hatchling", "build", "--directory", tmp_path]
+    subprocess.run(command, cwd=used_checkout, check=True, capture_output=True)
+    for pattern, kind in {"*.whl": "zip", "*.tar.gz": "gztar"}.items():
+        [archive] = tmp_path.glob(pattern)
+        with zipfile.ZipFile(archive) if kind == "zip" else tarfile.open(archive) as opened:
+            opened.extractall(tmp_path / kind, **({} if kind == "zip" else {"filter": "data"}))
+        held = files_of(tmp_path / kind)
+        assert [name for name, data in held.items() if SECRET.encode() in data] == []
+        for name in files_of(SHIPPED):
+            assert any(it.endswith(f"logitgate/starter/files/{name}") for it in held), name
+
+
+@pytest.mark.parametrize("own", [None, "/mine"])
+def test_git_adds_no_export_report_or_private_case(tmp_path, own):
+    if own:
+        (tmp_path / ".gitignore").write_text(own)
+    write_repository(tmp_path, PINNED)
+    private = ["tickets.csv", "export.xlsx", "reports/a.html", "manifests/private/a.csv"]
+    private += ["mine"] if own else []
+    subprocess.run(["git", "init", "--quiet"], cwd=tmp_path, check=True)
+    asked = ["git", "check-ignore", *private, "manifests/evidence/a/baseline.jsonl"]
+    assert subprocess.check_output(asked, cwd=tmp_path, text=True).split() == private
 
 
 def test_nothing_is_written_where_anything_would_be_overwritten(tmp_path):

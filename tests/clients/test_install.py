@@ -95,10 +95,10 @@ class Installation:
         active.pop("PYTHONPATH", None)
         return run(*command, cwd=self.folder if self.folder.exists() else self._scratch, env=active)
 
-    def check_init(self, requirement):
+    def check_init(self, requirement, *flags):
         """The new repository asks for what was installed, and would build this checkout's image."""
         self.run("python", "-c", IMPORT_ALL)
-        self.run("logitgate", "init", self.folder)
+        self.run("logitgate", "init", self.folder, *flags)
         assert (self.folder / "requirements.txt").read_text() == f"{requirement}\n"
         self.run(*self.pip, "--dry-run", "--no-deps", "-r", "requirements.txt")
         assert "is valid" in self.run("logitgate", "validate")
@@ -110,7 +110,7 @@ def test_a_wheel_starts_a_repository_synthesizes_and_decides(repository, tmp_pat
     run(UV, "build", "--out-dir", tmp_path / "dist", repository)  # The wheel is the sdist's.
     [wheel], fresh = (tmp_path / "dist").glob("*.whl"), Installation(tmp_path)
     fresh.run(*fresh.uv, wheel.as_uri())
-    fresh.check_init(f"./vendor/{wheel.name}")
+    fresh.check_init(f"./vendor/{wheel.name}", "--full")
     # From here on, the environment holds the repository's lock and logitgate, and nothing else.
     fresh.run(
         UV, "pip", "sync", "--python", fresh.venv, "--require-hashes", "requirements-lock.txt"
@@ -124,7 +124,7 @@ def test_a_wheel_starts_a_repository_synthesizes_and_decides(repository, tmp_pat
     assert Assembly(fresh.folder / "cdk.out").resources("dev/Endpoints", "AWS::SageMaker::Endpoint")
 
     # Only pip has set-up's llama.cpp in its cache.
-    fresh.run(*fresh.pip, f"logitgate[local] @ {wheel.as_uri()}")
+    fresh.run(*fresh.pip, "logitgate[local]")
     asked = ["--decision", "route-ticket", "--state", "I forgot my password and cannot sign in."]
     answer = fresh.run("logitgate", "decide", "--model", "flan-t5-base", *asked, "--json")
     assert json.loads(answer)["choice"] == "access"

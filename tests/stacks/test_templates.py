@@ -4,8 +4,12 @@ import os
 import shutil
 import sys
 
+import aws_cdk as cdk
 import pytest
+from aws_cdk.assertions import Template
 
+from logitgate.manifest import Environment
+from logitgate_stacks import Host
 from logitgate_stacks.handler import log_groups
 from tests.stacks.settings import KEY
 from tests.support.assembly import ACCOUNT, Assembly
