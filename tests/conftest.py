@@ -35,7 +35,7 @@ GROUPS = {
     "roll": ("rehearsal/test_roll.py",),
     "interruptions": ("lifecycle/test_interruptions.py",),
     "upgrade": ("rehearsal/test_upgrade.py",),
-    "shadow": ("rehearsal/test_shadow.py",),
+    "shadow": ("rehearsal/test_shadow.py", "rehearsal/test_start.py"),
     "examples": ("manual/test_examples.py",),
     "real-models": ("evidence/test_real_models.py",),
     "cdk": ("stacks/", "pipeline/", "operations/test_permissions.py"),

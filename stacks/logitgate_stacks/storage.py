@@ -99,9 +99,8 @@ class Storage(Construct):
             handler_logs=self.build_logs,
             days=log_days,
         )
-        if (
-            retain is None
-        ):  # That resource may refuse the deploy, and must do so before these change.
+        # That resource may refuse to end a retention, and must do so before these change.
+        if retain is None:
             for kept in (self.bucket, *self.repositories.values()):
                 kept.node.add_dependency(self.endpoint_logs.resource)
         self.cleanup = None if retain else self._collect_cleanup_logs()

@@ -26,10 +26,12 @@ class Project:
     def __init__(self, cloud, folder, runtime, app):
         self.cloud, self.folder, self.manifests = cloud, folder, folder / "manifests"
         self.places, self.roles, self._variables = {}, set(), {}
-        (self.manifests / "environments").mkdir(parents=True)
-        shutil.copy(ROOT / "app.py", folder)
+        if not self.manifests.exists():  # Otherwise logitgate init has written the repository.
+            (self.manifests / "environments").mkdir(parents=True)
+            for name in ("app.py", "cdk.json"):
+                shutil.copy(ROOT / name, folder)
         (folder / "node_modules").symlink_to(ROOT / "node_modules")
-        settings = json.loads((ROOT / "cdk.json").read_text())
+        settings = json.loads((folder / "cdk.json").read_text())
         (folder / "cdk.json").write_text(json.dumps(settings | {"app": app}))
         self.edit("runtimes.yaml", runtimes={"cpu": runtime})
 
@@ -63,13 +65,14 @@ class Project:
 
     def git(self, *arguments, given=None):
         who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        who += ["-c", "commit.gpgSign=false"]
         return subprocess.check_output(["git", *who, *arguments], cwd=self.folder, input=given)
 
     def push(self, **where):
         """Commits the app and the manifests, and returns the execution that their push starts."""
         self.git("init", "--quiet")
         self.git("add", "app.py", "cdk.json", "manifests")
-        self.git("commit", "--quiet", "--allow-empty", "--no-gpg-sign", "--message=Change")
+        self.git("commit", "--quiet", "--allow-empty", "--message=Change")
         return codepipeline.push(self.cloud, self.folder, **where)
 
     def cdk(self, environment, *arguments, status=0, **variables):
@@ -90,7 +93,7 @@ class Project:
         role = f"arn:aws:iam::{place.account}:role/{names.pipeline_role(environment)}"
         variables = self.cloud.variables(place, role if environment in self.roles else None)
         keys = f"aws_access_key_id={self.cloud.iam.key(ONE.account)}\naws_secret_access_key=mock"
-        (profiles := self.folder / "credentials").write_text(f"[one]\n{keys}\n")
+        (profiles := self.cloud.folder / "credentials").write_text(f"[one]\n{keys}\n")
         variables["AWS_SHARED_CREDENTIALS_FILE"] = str(profiles)
         return self._start([*LOGITGATE, *arguments], variables)
 

@@ -159,12 +159,12 @@ def test_a_learned_decision_is_certified_promoted_verified_and_rolled_back(
     project.pin(embedding.gguf, "embedding-v1")
     cases = ROOT / "manifests/decisions/route-ticket.csv"
     project.logitgate("dev", "new", "triage", cases, "--model", "decider", "--max-error", "20%")
-    assert "nothing in prod serves route-ticket" in project.logitgate(
-        "prod", "gate", "prod", status=1
-    )
     first = promote()
-    assert "evidence's scores on 3 probes" in project.logitgate("prod", "promote", "prod")
-    assert (triage("prod")["head"], triage("prod")["action"]) == (first["head"], "automate")
+    assert first["action"] == "automate"
+    refused = project.logitgate("prod", "promote", "prod", status=1)
+    assert "nothing in prod serves route-ticket" in refused
+    project.edit("environments/prod.yaml", not_served=["route-ticket"])
+    project.logitgate("prod", "gate", "prod")
 
     (project.manifests / "decisions/more.csv").write_text(
         "state,label\nWhere is my box?,shipping\n"

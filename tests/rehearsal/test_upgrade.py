@@ -60,7 +60,9 @@ def test_an_upgrade_replaces_nothing_stateful_and_can_be_rolled_back(
     assert ("logitgate:fleet" in str(project.stack(name).template)) == (commit != "7d67160")
     assert len(made) >= 6
 
+    assert "AutoDeleteObjects" in str(project.stack(name, "storage").template)
     assert "gate: passed" in project.logitgate(name, "promote", name)
+    assert "AutoDeleteObjects" not in str(project.stack(name, "storage").template)
     release, image, logits = served(project, name)
     assert release != before[0] and image != before[1] and logits == before[2]
 

@@ -8,6 +8,8 @@ from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_of
 from logitgate.releases.served import deployment_id, planned
+from logitgate.starter import write_repository
+from logitgate.starter.requirement import Requirement
 from tests.support.intrinsics import broken_rules
 from tests.support.processes import ROOT
 from tests.support.scripted import ScriptedScorer, write_decision
@@ -54,3 +56,10 @@ def test_a_roll_that_drops_a_decision_keeps_the_rule_until_it_is_declared(synth,
     assert "is dropped" in broken_rules(synth(manifests).templates["dev/Endpoints"], {})[0]
     apply_changes(file, {"not_served": ["route-ticket"]})
     assert not broken_rules(synth(manifests).templates["dev/Endpoints"], {})
+
+
+def test_a_new_repository_may_be_deployed_before_it_has_a_decision(synth, tmp_path):
+    write_repository(tmp_path, Requirement("logitgate==1"))
+    templates = synth(tmp_path / "manifests", nag=True).templates
+    assert sorted(templates) == ["dev/Endpoints", "dev/Storage", "prod/Endpoints", "prod/Storage"]
+    assert not broken_rules(templates["prod/Endpoints"], {})

@@ -14,24 +14,12 @@ from tests.support.processes import ROOT
 RECORDS = sorted(ROOT.glob("tests/released/*/stacks.json"))
 
 
-def retained(resources):
-    """Whatever is gated is now kept whole, which changes no name and no id."""
-    kept = ("AWS::ECR::Repository", "AWS::Logs::LogGroup", "AWS::S3::Bucket")
-    return {
-        key: it | {"DeletionPolicy": "RetainExceptOnCreate"}
-        if isinstance(it, dict) and it.get("Type") in kept
-        else it
-        for key, it in resources.items()
-        if "AutoDeleteObjects" not in key
-    }
-
-
 def check(record, assembly, stacks):
     released, current = json.loads(record.read_text()), stateful(assembly)
     assert len(released) == stacks
     for stack, resources in released.items():
-        if stack.endswith("Storage") and stack.startswith(("prod", "live")):
-            resources = retained(resources)
+        if stack == "prod/Storage":  # Its build logs are now retained too, under the same id.
+            resources["StorageBuildLogs003C2AEF"]["DeletionPolicy"] = "RetainExceptOnCreate"
         assert {key: current[stack].get(key) for key in resources} == resources, stack
 
 

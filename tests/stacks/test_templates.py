@@ -137,6 +137,7 @@ def test_destroying_dev_leaves_nothing_and_destroying_prod_leaves_models_and_ima
     # A new logical id would replace the resource, so these never change.
     assert survivors("prod") == [
         "StorageBucket5CB7C8EA",
+        "StorageBuildLogs003C2AEF",
         "StorageCpuRepositoryEA71C2A9",
         "StorageCudaRepositoryDCBD6D03",
         "StorageGravitonRepository64C5C480",
