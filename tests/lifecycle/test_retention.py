@@ -100,9 +100,10 @@ def test_a_deploy_that_begins_a_retention_can_be_undone(site):
     site.promote()
     before, stack = kept(site), storage(site)
     site.keys["gate"] = True
-    mark = len(stack.events)
+    mark, asked = len(stack.events), set()
 
-    def cancel(*_):
+    def cancel(_, action, __):
+        asked.add((action, stack.status))
         logs = [it for it in stack.events[mark:] if it["ResourceType"] == "Custom::LogitgateLogs"]
         if logs and stack.status == "UPDATE_IN_PROGRESS":
             stack.cancel()
@@ -110,6 +111,7 @@ def test_a_deploy_that_begins_a_retention_can_be_undone(site):
     site.cloud.watchers.append(cancel)
     with pytest.raises(CdkError, match="UPDATE_ROLLBACK_COMPLETE"):
         site.cdk_deploy()
+    assert ("cloudformation:DescribeStacks", "UPDATE_ROLLBACK_IN_PROGRESS") in asked
     assert kept(site) >= before
 
 
