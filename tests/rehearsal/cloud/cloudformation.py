@@ -24,9 +24,13 @@ class CloudFormation:
         self.reading = STRICT
         """How the handler of endpoints behaves where AWS does not say."""
 
-    def hold(self, request):
-        """The CDK asks by id, and sleeps five seconds if the stack is busy, so its reply waits."""
-        if stack := self.by_id.get(request.get("StackName")):
+    def hold(self, caller, request):
+        """The CDK asks by id, and sleeps five seconds if the stack is busy, so its reply waits.
+
+        A handler's reply does not, since the stack is waiting for that handler.
+        """
+        handlers = [it["Role"] for it in list(self._cloud.functions.values())]
+        if (stack := self.by_id.get(request.get("StackName"))) and caller.role not in handlers:
             stack.at_rest.wait(_HOLD_SECONDS)
 
     def claim(self, place, resource):

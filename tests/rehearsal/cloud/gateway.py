@@ -205,7 +205,7 @@ class Cloud:
         if operation != "GetCallerIdentity":
             self.iam.require(caller, *asked, self.models.tag_context(asked[1]))
         if operation == "DescribeStacks":
-            self.cloudformation.hold(parameters)
+            self.cloudformation.hold(caller, parameters)
         elif operation == "SetAlarmState":
             self.alarms.force(caller.place, parameters)
         if operation == "DescribeAlarmHistory":  # moto keeps none.
