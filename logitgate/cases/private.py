@@ -97,21 +97,26 @@ def replace_cases(folder: Path, name: str, source: Cases) -> Path:
     return copy
 
 
-def pin_private_files(folder: Path, name: str) -> list[Path]:
-    """Writes the checksum of each private file on this machine. Returns those that had another."""
-    decision, changes, changed = load_decision(folder, name), {}, []
+def unpinned_files(folder: Path, decision: Decision) -> dict[Location, tuple[Path, str]]:
+    """Returns each private file on this machine that differs from its pin, with its checksum."""
+    found = {}
     for location, source in decision.files_by_location.items():
-        file = folder / DECISIONS_FOLDER / source.source
+        file = Path(os.path.normpath(folder / DECISIONS_FOLDER / source.source))
         if source.private and not source.remote and file.is_file():
-            private_folder(folder)
-            if (checksum := cases_checksum(source, file.read_bytes())) != source.sha256:
-                changes[location] = {"sha256": checksum}
-                changed.append(Path(os.path.normpath(file)))
-    if changes:
-        keyless_in_s3 = any(it.remote for it in decision.files)  # They keep their content's key.
-        key = None if decision.hash_key or keyless_in_s3 else manifest_key(folder).id
-        change_files(decision_path(folder, name), changes, key)
-    return changed
+            found[location] = file, cases_checksum(source, file.read_bytes())
+    return {at: it for at, it in found.items() if it[1] != decision.files_by_location[at].sha256}
+
+
+def pin_private_files(folder: Path, name: str) -> list[Path]:
+    """Writes the checksums of `unpinned_files` into the decision, and returns those files."""
+    decision = load_decision(folder, name)
+    if changed := unpinned_files(folder, decision):
+        private_folder(folder)
+        in_s3 = any(it.remote for it in decision.files)  # They keep the key of their content.
+        key = None if decision.hash_key or in_s3 else manifest_key(folder).id
+        pins = {location: {"sha256": checksum} for location, (_, checksum) in changed.items()}
+        change_files(decision_path(folder, name), pins, key)
+    return [file for file, _ in changed.values()]
 
 
 def change_files(

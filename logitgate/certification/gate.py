@@ -153,7 +153,11 @@ def _judge(folder: Path, name: str, decision: Decision, evidence: Evidence) -> G
         )
     margin = decision.max_regression
     comparison = None
-    if accepted and (shown := visible(run)).sample:
+    if accepted and accepted.header.hash_key != run.header.hash_key:
+        cause = "Its cases are hashed under another key than the baseline's, so none can be paired."
+        fix = "Run certify --each-pool, with --accept if the baseline's key is lost."
+        faults.append((Conclusion.INCONCLUSIVE, f"{cause} {fix}"))
+    elif accepted and (shown := visible(run)).sample:
         comparison = compare(accepted, shown, margin, shared_only=True)
     if comparison and comparison.verdict is not Conclusion.PASS:
         fix = "If that is acceptable, certify --accept makes it the baseline."

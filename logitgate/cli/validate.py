@@ -14,6 +14,7 @@ def validate(
     manifests: options.Manifests = options.DEFAULT_MANIFESTS, as_json: options.Json = False
 ) -> None:
     """Check the manifests, offline, and report every problem with its file and line."""
+    from logitgate.cases.private import unpinned_files
     from logitgate.cases.sets import check_local_cases
     from logitgate.manifest import load_manifest
     from logitgate.manifest.pipeline import load_pipeline
@@ -38,6 +39,11 @@ def validate(
         "decisions": list(manifest.decisions),
     }
     warnings = gaps.warnings(manifest)
+    warnings += [
+        f"{file} has changed since {name} pinned it; run logitgate certify {name}"
+        for name, decision in manifest.decisions.items()
+        for file, _ in unpinned_files(manifests, decision).values()
+    ]
     if pipeline and pipeline.warning:
         warnings.append(pipeline.warning)
     if as_json:

@@ -214,8 +214,12 @@ def _evidence_for(manifest: Manifest, pool: Candidate, name: str) -> list[Eviden
     assert manifest.folder
     endpoint = manifest.environments[pool.environment].endpoints[pool.endpoint]
     wanted = (release_without_decisions(manifest, endpoint).fingerprint(""), pool.instance_type)
+    decision = manifest.decisions[name]
     return [
         evidence
-        for evidence in scored_evidence(manifest.folder, name, manifest.decisions[name])
+        for evidence in scored_evidence(manifest.folder, name, decision)
         if (evidence.origin.fingerprint, evidence.origin.instance_type) == wanted
+        # Pools are compared with each other, for which their hashes need the same key.
+        and bool(evidence.header.hash_key) == decision.private
+        and decision.hash_key in (None, evidence.header.hash_key)
     ]

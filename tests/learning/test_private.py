@@ -90,9 +90,10 @@ def test_no_marker_and_no_unkeyed_hash_reaches_git_or_a_log(run, tmp_path, monke
     assert run("init", "team").returncode == 0
     monkeypatch.chdir(team := tmp_path / "team")
     git("init", cwd=team)
+    (team / "data").mkdir()
     with (ROOT / "manifests/decisions/route-ticket.csv").open(encoding="utf-8") as file:
         rows = [(row["state"], row["label"]) for row in csv.DictReader(file)]
-    write_rows(team / "my export [1].csv", export(rows), HEADER)
+    write_rows(team / "data/my export [1].csv", export(rows), HEADER)
     manifests, printed = team / "manifests", {}
 
     def say(*arguments, status=0):
@@ -101,11 +102,20 @@ def test_no_marker_and_no_unkeyed_hash_reaches_git_or_a_log(run, tmp_path, monke
         printed[f"{len(printed)} {arguments}"] = (ran.stdout + ran.stderr).encode()
         return ran.stdout
 
-    assert "check case" in say("new", "route", "my export [1].csv", "--max-error", "20%")
+    assert "check case" in say("new", "route", "data/my export [1].csv", "--max-error", "20%")
     say("certify", "route", *MODEL, "--out", "certified.jsonl", "--report", "a.html", "--json")
     say("eval", "route", *MODEL, "--out", "old.jsonl", "--report", "b.html")
     columns = ("--decision", "route")
-    say("eval", "my export [1].csv", *columns, *MODEL, "--out", "new.jsonl", "--report", "c.html")
+    say(
+        "eval",
+        "data/my export [1].csv",
+        *columns,
+        *MODEL,
+        "--out",
+        "new.jsonl",
+        "--report",
+        "c.html",
+    )
     say("compare", "old.jsonl", "new.jsonl", "--report", "d.html")
     say("compare", "--decision", "route", "minilm-l6", "--report", "e.html")
 
@@ -126,8 +136,8 @@ def test_no_marker_and_no_unkeyed_hash_reaches_git_or_a_log(run, tmp_path, monke
     mislabelled = [
         (text, rows[n + 1][1]) if n < 40 else rows[n] for n, (text, _) in enumerate(rows)
     ]
-    write_rows(team / "april.csv", export(mislabelled), HEADER)
-    ran = run("certify", "route", "--cases", "april.csv", *MODEL)
+    write_rows(team / "data/april.csv", export(mislabelled), HEADER)
+    ran = run("certify", "route", "--cases", "data/april.csv", *MODEL)
     printed["again"] = (ran.stdout + ran.stderr).encode()
     as_if_on_each_pool()
     head = synthesize(manifests, tmp_path / "head")
@@ -140,13 +150,13 @@ def test_no_marker_and_no_unkeyed_hash_reaches_git_or_a_log(run, tmp_path, monke
     say("init", "second")
 
     secrets = {MARKER.encode(), *giveaways(manifests, "route")}
-    files = [*would_add(team), *(team / "reports").iterdir()]
+    files = [*would_add(team), *(team / "reports").iterdir(), *team.glob("*.jsonl")]
     files += [it for out in (base, head) for it in out.rglob("*.json*")]
     files = [it for it in files if it.suffix != ".whl" and "lock" not in it.name]
     assert {it.suffix for it in files} >= {".safetensors", ".jsonl", ".html", ".yaml"}
     assert leaks({it: it.read_bytes() for it in files} | printed, secrets) == []
     # The same search does find what --commit-cases leaves.
-    run("new", "public", "april.csv", "--commit-cases")
+    run("new", "public", "data/april.csv", "--commit-cases")
     found = leaks({it: it.read_bytes() for it in would_add(team)}, giveaways(manifests, "route"))
     assert {it.suffix for it in found} >= {".safetensors", ".jsonl"}
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shutil
 
 import pytest
 
@@ -46,6 +47,7 @@ def test_an_export_reaches_prod_with_no_edit(project):
         elif program == "logitgate":
             if words[0] == "certify":  # The evidence of this machine does not open the gate.
                 project.logitgate("prod", "gate", "prod", status=1)
+                shutil.rmtree(project.manifests / "private")  # From here on, it is as in CI.
             # So few cases cannot show the default rate of 5%.
             lenient = ["--max-error=15%"] if words[0] == "new" else []
             said[words[0]] = project.logitgate("dev", *words, *lenient)
@@ -57,4 +59,5 @@ def test_an_export_reaches_prod_with_no_edit(project):
     assert entry["commit"] == project.git("rev-parse", "HEAD").decode().strip()
     assert len(entry["evidence"]) == 1 and not entry["override"]
     assert not project.git("status", "--porcelain")
-    assert b"tickets.csv" not in project.git("ls-files").split()
+    assert (project.manifests / "evidence/intent/baseline.jsonl").exists()
+    assert not [name for name in project.git("ls-files").split() if name.endswith(b".csv")]

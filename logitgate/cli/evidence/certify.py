@@ -55,7 +55,10 @@ def certify(
         bool, Option("--rescore", help="Score every case again, even if it was scored before.")
     ] = False,
     accept_first: Annotated[
-        bool, Option("--accept-first", help="Like --accept, but only if there is no baseline yet.")
+        bool,
+        Option(
+            "--accept-first", help="Like --accept, if there is no baseline. --each-pool implies it."
+        ),
     ] = False,
     state_column: options.StateColumn = None,
     label_column: options.LabelColumn = None,
@@ -101,7 +104,6 @@ def certify(
         from logitgate.cli.evidence.each_pool import run
 
         asked = {"accept": accept, "as_json": as_json, "rescore": rescore}
-        asked["accept_first"] = accept_first
         status = run(manifests, name, host, environments or (), concurrency, **asked)
         _note_if_advisory(manifests, name)
         raise typer.Exit(status)

@@ -29,12 +29,16 @@ def run(
     accept: bool,
     as_json: bool,
     rescore: bool = False,
-    accept_first: bool = False,
 ) -> int:
-    """Certifies the named decision, or else every one, on each pool. Returns the exit status."""
+    """Certifies the named decision, or else every one, on each pool. Returns the exit status.
+
+    A first pass becomes the baseline, since without one the gate could not notice a worse model.
+    """
     manifest = load_manifest(folder)
     decisions = [name] if name else list(manifest.decisions)
-    if not decisions or decisions[0] not in manifest.decisions:
+    if not decisions:
+        raise InputError("there are no decisions yet", "make one with logitgate new")
+    if decisions[0] not in manifest.decisions:
         raise InputError("there is no such decision", suggest(name or "", manifest.decisions))
     pools = [it for it in candidates(manifest, host, environments) if it.serving(decisions)]
     if not pools:
@@ -55,7 +59,7 @@ def run(
                 rescore=rescore,
             )
         )
-    first = [it for it in decisions if accept_first and not baseline_path(folder, it).exists()]
+    first = [it for it in decisions if not baseline_path(folder, it).exists()]
     return _show(folder, results, accept=decisions if accept else first, as_json=as_json)
 
 

@@ -1,5 +1,6 @@
 """`logitgate new`"""
 
+import shlex
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from typer import Argument, Option
 from logitgate.cli import options
 from logitgate.cli.display import command_line, note, progress_display, say
 from logitgate.cli.evidence import flags
-from logitgate.errors import InputError
+from logitgate.errors import FileError, InputError
 
 DEFAULT_MODEL = "minilm-l6"
 _DEFAULT_SOURCE = "hf://sentence-transformers/all-MiniLM-L6-v2"
@@ -110,23 +111,41 @@ def new(
 
 
 def _next_steps(manifests: Path, name: str, model: str, report: Path, *, passed: bool) -> str:
+    from logitgate.manifest import load_manifest
+    from logitgate.manifest.pipeline import Pipeline, load_pipeline, promotion_order
+    from logitgate.releases.placement import unserved
+
     if not passed:
         again = command_line(manifests, "certify", name, "--model", model, "--report", report)
         return f"Next, add cases or edit the decision's file, and then run:\n\n  {again}"
-    certify = command_line(
-        manifests, "certify", name, "--each-pool", "--in", "dev", "--accept-first"
-    )
+    try:
+        manifest = load_manifest(manifests)
+        pipeline = load_pipeline(manifest) or Pipeline(version=1)
+    except FileError:  # A half-written environment blocks no work on a laptop.
+        return f"Next, mend the manifest's faults:\n\n  {command_line(manifests, 'validate')}"
+    order = promotion_order(manifest)
+    serving = [it for it in order if name not in unserved(manifest, it)]
+    host = pipeline.certifying(manifest) if serving else None
+    first = host or next(iter(serving or order), "dev")
+    steps = [command_line(manifests, "certify", name, "--each-pool", "--in", first)]
+    steps += [f"git add -A && git commit -m {shlex.quote(f'Add {name}')}"]
+    steps += [command_line(manifests, "promote", it) for it in serving or [first]]
+    commands = "".join(f"\n  {it}" for it in steps)
+    if serving:
+        return (
+            "Next, certify it on the endpoints' instance type, where this machine's evidence does "
+            f"not count,\nand promote it:\n{commands}"
+        )
     return (
-        f"Next, add these lines under endpoints in {manifests / 'environments/dev.yaml'}, and in "
-        "each other\nenvironment that is to serve the decision:\n\n"
+        f"Next, add these lines under endpoints in {manifests / f'environments/{first}.yaml'}, "
+        "and in each other\nenvironment that is to serve the decision:\n\n"
         "  router:\n"
         f"    model: {model}\n"
         "    runtime: cpu\n"
-        "    instances: [ml.c6i.xlarge]\n"
+        "    instances: [ml.c6i.large]\n"
         f"    decisions: ['{name}']\n\n"
-        "If you have such an endpoint already, add the name to its decisions instead.\n"
+        "If you have such an endpoint already, add the name to its decisions instead. In a gated\n"
+        f"environment that is not to serve it, write not_served: ['{name}'].\n"
         "Then certify it on that instance type, where this machine's evidence does not count,\n"
-        "and promote it:\n\n"
-        f"  {certify}\n"
-        f"  {command_line(manifests, 'promote', 'dev')}"
+        f"and promote it:\n{commands}"
     )
