@@ -4,13 +4,14 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
+CI_VARIABLES = ("CI", "CODEBUILD_BUILD_ID", "JENKINS_URL", "TF_BUILD")
 Say = Callable[[str], None]
 """A callback that shows the user one line about work in progress."""
 
 
 def in_ci() -> bool:
     """Says whether output goes to a CI log, by the variables that CI systems set."""
-    return any(map(os.getenv, ("CI", "CODEBUILD_BUILD_ID", "JENKINS_URL", "TF_BUILD")))
+    return any(map(os.getenv, CI_VARIABLES))
 
 
 def is_attended() -> bool:

@@ -13,6 +13,7 @@ from moto.moto_server.werkzeug_app import MotoRequestHandler
 from werkzeug.serving import make_server
 
 from logitgate.models import laptop
+from logitgate.terminal import CI_VARIABLES
 from tests.support.datasets import DATA
 from tests.support.file_server import FileServer
 from tests.support.processes import ROOT, logitgate
@@ -70,6 +71,8 @@ def no_real_aws():
         closed.bind(("127.0.0.1", 0))
         for name in [name for name in os.environ if name.startswith(("AWS_", "CDK_"))]:
             patch.delenv(name)
+        for name in CI_VARIABLES:  # With them, messages quote no private file.
+            patch.delenv(name, raising=False)
         for name, value in {
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ENDPOINT_URL": f"http://localhost:{closed.getsockname()[1]}",

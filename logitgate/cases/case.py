@@ -25,8 +25,8 @@ class Case:
     must_pass: bool = False
     own_sample: bool = False
     example: bool = False
-    number: int = 0
-    """Its place among the rows of its file."""
+    place: str = ""
+    """Its file's name and its line there."""
     key: HashKey | None = None
     """The key of a private case. `hash` and `group` are unkeyed, and are then never stored."""
     cache: bool = True
@@ -64,7 +64,7 @@ class Case:
     @property
     def name(self) -> str:
         """What reports call it. An id can be as private as the text, as an e-mail address is."""
-        return str(self.number) if self.key else self.row.id
+        return self.place if self.key else self.row.id
 
     @property
     def marks(self) -> dict[str, Any]:

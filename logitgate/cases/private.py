@@ -1,21 +1,22 @@
 """Keeps a decision's cases on this machine and out of git, pinned by their checksum."""
 
 import csv
+import hashlib
 import io
 import json
 import os
-import re
-import shutil
-import subprocess
+import posixpath
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from logitgate.cases.keys import keep_private, key_of, manifest_key, private_folder
+from logitgate.cases.keys import keep_private, lasting_key, manifest_key, private_folder
 from logitgate.cases.labels import cell, label_text
-from logitgate.cases.read import cases_in, row_fields
-from logitgate.cases.storage import cases_bytes, cases_checksum
-from logitgate.errors import InputError
+from logitgate.cases.read import cases_in, discreetly, row_fields
+from logitgate.cases.storage import cases_bytes
+from logitgate.cases.untracked import in_history, keep_out_of_git
+from logitgate.errors import InputError, LogitgateError
 from logitgate.files.columns import fold
 from logitgate.files.records import column
 from logitgate.files.tables import Cells, is_workbook
@@ -24,7 +25,9 @@ from logitgate.manifest.decision import DECISIONS_FOLDER, PRIVATE_FOLDER
 from logitgate.manifest.discovery import decision_path
 from logitgate.manifest.edit import apply_changes, read_or_start
 from logitgate.manifest.yaml_file import Location
+from logitgate.terminal import Say, in_ci
 from logitgate_adapter.decisions import short_hash
+from logitgate_build.errors import BuildError
 
 
 class Extract(NamedTuple):
@@ -41,6 +44,7 @@ class Extract(NamedTuple):
         return path
 
 
+@discreetly()
 def extract(name: str, decision: Decision, source: Cases, data: bytes) -> Extract:
     """Checks an export, and keeps its states, labels, ids, tickets and dates under their headings.
 
@@ -78,53 +82,68 @@ def extract(name: str, decision: Decision, source: Cases, data: bytes) -> Extrac
 def replace_cases(folder: Path, name: str, source: Cases) -> Path:
     """Makes a private copy of an export the decision's cases, and returns the copy."""
     decision, path = load_decision(folder, name), decision_path(folder, name)
-    given = source.columns.model_dump(exclude_none=True)
-    if decision.cases:
-        columns = decision.cases.columns.model_copy(update=given)
-        source = source.model_copy(update={"columns": columns})
+    given, earlier = source.columns.model_dump(exclude_none=True), decision.cases
+    if earlier:
+        source = source.model_copy(update={"columns": earlier.columns.model_copy(update=given)})
     kept = extract(name, decision, source, cases_bytes(source))
     try:
-        key = key_of(folder, name, decision) or manifest_key(folder)
+        key = lasting_key(folder, name, decision)
     except InputError:
-        if decision.cases and decision.cases.remote:
+        if earlier and earlier.remote:
             raise
         key = manifest_key(folder)  # The key was lost with the earlier cases.
     keep_private(folder, key.file_name, key.secret)
     copy = keep_private(folder, kept.place(folder / PRIVATE_FOLDER, name).name, kept.data)
-    entry = {"source": path_from(path.parent, copy), "columns": given}
-    change_files(path, {("cases",): entry | dict.fromkeys(["sheet", "encoding", "cache"])}, key.id)
-    pin_private_files(folder, name)
+    entry: dict[str, Any] = {"source": path_from(path.parent, copy), "columns": given}
+    entry |= dict.fromkeys(["sheet", "encoding", "cache"])
+    entry |= {"sha256": hashlib.sha256(kept.data).hexdigest()}
+    home = {"share_to": posixpath.dirname(earlier.source)} if earlier and earlier.remote else {}
+    change_files(path, {("cases",): entry}, hash_key=key.id, **home)
     return copy
 
 
 def unpinned_files(folder: Path, decision: Decision) -> dict[Location, tuple[Path, str]]:
-    """Returns each private file on this machine that differs from its pin, with its checksum."""
-    found = {}
+    """Returns each private file on this machine that differs from its pin, with its checksum.
+
+    Any file of a decision that has a key is private, unless it has been committed on purpose.
+    """
+    found: dict[Location, tuple[Path, str]] = {}
     for location, source in decision.files_by_location.items():
         file = Path(os.path.normpath(folder / DECISIONS_FOLDER / source.source))
-        if source.private and not source.remote and file.is_file():
-            found[location] = file, cases_checksum(source, file.read_bytes())
-    return {at: it for at, it in found.items() if it[1] != decision.files_by_location[at].sha256}
+        if source.remote or not file.is_file():
+            continue
+        if source.private or (decision.hash_key and not _is_meant_for_git(folder, file)):
+            checksum = hashlib.sha256(file.read_bytes()).hexdigest()
+            found |= {location: (file, checksum)} if checksum != source.sha256 else {}
+    return found
 
 
-def pin_private_files(folder: Path, name: str) -> list[Path]:
-    """Writes the checksums of `unpinned_files` into the decision, and returns those files."""
-    decision = load_decision(folder, name)
-    if changed := unpinned_files(folder, decision):
+def _is_meant_for_git(folder: Path, file: Path) -> bool:
+    # A build may get a commit's files without its history.
+    return in_ci() or in_history(file, folder) or is_public(folder, file)
+
+
+def pin_private_files(folder: Path, name: str, say: Say) -> None:
+    """Writes into a decision the checksums of `unpinned_files`, and the id of a key that lasts."""
+    decision, path = load_decision(folder, name), decision_path(folder, name)
+    if decision.private and not decision.hash_key and not in_ci():
+        with suppress(LogitgateError, BuildError):  # The evidence may be all that is needed.
+            key = lasting_key(folder, name, decision)
+            keep_private(folder, key.file_name, key.secret)
+            change_files(path, {}, hash_key=key.id)
+            decision = load_decision(folder, name)
+            say(f"{path} now names the key of its hashes, so commit it")
+    for location, (file, checksum) in unpinned_files(folder, decision).items():
         private_folder(folder)
-        in_s3 = any(it.remote for it in decision.files)  # They keep the key of their content.
-        key = None if decision.hash_key or in_s3 else manifest_key(folder).id
-        pins = {location: {"sha256": checksum} for location, (_, checksum) in changed.items()}
-        change_files(decision_path(folder, name), pins, key)
-    return [file for file, _ in changed.values()]
+        keep_out_of_git(file, folder.parent, say)
+        change_files(path, {location: {"sha256": checksum}})
+        say(f"{path} now pins {file} as it is today, so commit the decision")
 
 
-def change_files(
-    path: Path, entries: Mapping[Location, Mapping[str, Any]], hash_key: str | None = None
-) -> None:
-    """Sets keys of the files that a decision names, and gives a bare path the long form."""
+def change_files(path: Path, entries: Mapping[Location, Mapping[str, Any]], **keys: str) -> None:
+    """Sets `keys` of a decision, and those of its files. A bare path gets the long form."""
     data: Any = read_or_start(path).data
-    changes: dict[Any, Any] = {"hash_key": hash_key} if hash_key else {}
+    changes: dict[Any, Any] = dict(keys)
     for location, entry in entries.items():
         written, parent = data, changes
         for step in location:
@@ -135,37 +154,13 @@ def change_files(
     apply_changes(path, changes)
 
 
-def is_committed(folder: Path, file: Path) -> bool:
-    """Says whether a decision names this file as one that is kept in git."""
-    sources = (it for decision in load_decisions(folder).values() for it in decision.files)
-    paths = (folder / DECISIONS_FOLDER / it.source for it in sources if not it.private)
-    return file.resolve() in map(Path.resolve, paths)
+def is_public(folder: Path, file: Path) -> bool:
+    """Says whether a decision whose cases are in git names this file."""
+    sources = (
+        it for each in load_decisions(folder).values() if not each.private for it in each.files
+    )
+    return file.resolve() in ((folder / DECISIONS_FOLDER / it.source).resolve() for it in sources)
 
 
 def path_from(parent: Path, file: Path) -> str:
     return Path(os.path.relpath(file, parent)).as_posix()
-
-
-def ignore_export(folder: Path, export: Path) -> Path | None:
-    """Keeps an export that lies in the project from being added to git. Returns any changed file.
-
-    Git is asked first. Before there is a repository, the project is the manifest's parent folder.
-    """
-    export, project = export.resolve(), folder.resolve().parent
-    ignore, line = export.with_name(".gitignore"), re.sub(r"[][*?\\ ]", r"\\\g<0>", export.name)
-    command = ["git", "ls-files", "--others", "--exclude-standard", "--", f":(literal){export}"]
-    if (project / ".git").exists() or any((it / ".git").exists() for it in project.parents):
-        asked = shutil.which("git") and subprocess.run(command, cwd=project, capture_output=True)
-        exposed = bool(asked.stdout) if asked else export.is_relative_to(project)
-    else:
-        exposed = export.is_relative_to(project)
-    earlier = ignore.read_bytes() if ignore.exists() else b""
-    if (
-        not (exposed and export.is_file())
-        or is_committed(folder, export)
-        or os.fsencode(f"/{line}") in earlier.splitlines()
-    ):
-        return None
-    with ignore.open("ab") as file:
-        file.write(b"\n" * (earlier[-1:] not in b"\n") + os.fsencode(f"/{line}\n"))
-    return ignore

@@ -1,7 +1,8 @@
 """Reads and checks a file of labelled cases, and turns each case into a row."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -26,8 +27,8 @@ from logitgate_adapter.errors import RequestError
 from logitgate_adapter.wire import MAX_BODY_BYTES, Row, as_json_data, parse_row
 
 _WITHHELD = (
-    "this has a fault, which a CI log does not show since the file is private; run logitgate "
-    "certify on your own machine to see it"
+    "this has a fault, which a CI log does not show since the file is private; run the same "
+    "command on your own machine to see it"
 )
 
 
@@ -37,19 +38,30 @@ def row_fields(decision: NamedDecision) -> dict[str, Any]:
     return {"question": decision.question, "options": options, "layout": decision.layout}
 
 
+@contextmanager
+def discreetly(*, private: bool = True) -> Iterator[None]:
+    """Leaves out of a CI log what the faults of a private file say, since they quote its cells."""
+    try:
+        yield
+    except FileError as error:
+        if not (private and in_ci()):
+            raise
+        raise FileError([replace(it, message=_WITHHELD) for it in error.problems]) from None
+
+
 def read_cases(
-    source: Cases, fields: Mapping[str, Any], *, base: Path = Path(), **reading: Any
+    source: Cases,
+    fields: Mapping[str, Any],
+    *,
+    base: Path = Path(),
+    private: bool = False,
+    **reading: Any,
 ) -> CaseSet:
     """Reads and checks a file of cases, which may be local or in S3. See `cases_in`."""
     name = source.source if source.remote else os.path.normpath(base / source.source)
-    discreet = source.private and in_ci()  # Faults and warnings quote cells.
-    try:
+    with discreetly(private=(private := private or source.private)):
         _, found = cases_in(cases_bytes(source, base), name, source, fields, **reading)
-    except FileError as error:
-        if not discreet:
-            raise
-        raise FileError([replace(it, message=_WITHHELD) for it in error.problems]) from None
-    return replace(found, warnings=()) if discreet else found
+    return replace(found, warnings=()) if private and in_ci() else found
 
 
 def cases_in(
@@ -97,6 +109,7 @@ def cases_in(
         kept = [records[row] for row in filled]
         values = (it.get("time") for _, it in kept) if "time" in chosen else column(kept, heading)
         moments = dict(zip(filled, times(kept, values, name), strict=True))
+    file, by_line = os.path.basename(name), len({line for line, _ in records}) == len(records)
     cases = [
         replace(
             case,
@@ -104,6 +117,7 @@ def cases_in(
                 f"{at} {ids[row]}" for at, ids in enumerate(tickets.values()) if ids[row]
             ),
             time=moments.get(row),
+            place=f"{file}:{records[row][0]}" if by_line else f"{file} row {row + 1}",
         )
         for row, case in filled.items()
     ]
@@ -180,9 +194,7 @@ class _CaseMaker:
             raise ValueError(
                 f"this is labelled {label}, in a sample of {self.only}; remove the row"
             )
-        return Case(
-            row=row, hash=state_hash(row.state), label=label, number=number, cache=self.cache
-        )
+        return Case(row=row, hash=state_hash(row.state), label=label, cache=self.cache)
 
     def _row(self, raw: dict[str, Any]) -> Row:
         if not raw.keys() >= {"question", "options"}:

@@ -12,9 +12,10 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from logitgate.cases.keys import keep_private, manifest_key
+from logitgate.cases.keys import HashKey, keep_private, manifest_key
 from logitgate.cases.labels import cell, label_text, match_label
-from logitgate.cases.private import extract, is_committed, path_from
+from logitgate.cases.private import extract, is_public, path_from
+from logitgate.cases.read import discreetly
 from logitgate.cases.storage import cases_bytes, cases_checksum
 from logitgate.errors import FileError, InputError
 from logitgate.files.columns import ColumnNames, fold, fold_label
@@ -83,12 +84,14 @@ def drafting(
     file = None if source.remote else Path(source.source)
     if source.remote and not commit_cases:
         cases["sha256"] = cases_checksum(source, data)
-    elif not (file and is_committed(folder, file)):
+    elif not (file and is_public(folder, file)):
         file = copy = kept.place(path.parent if commit_cases else folder / PRIVATE_FOLDER, name)
         pin = {} if commit_cases else {"sha256": hashlib.sha256(kept.data).hexdigest()}
         cases = {"source": None, **pin, **({"columns": columns} if columns else {})}
     if "sha256" in cases:
-        fields["hash_key"] = manifest_key(folder).id
+        key = HashKey.from_content(data) if source.remote else manifest_key(folder)
+        keep_private(folder, key.file_name, key.secret)
+        fields["hash_key"] = key.id
 
     def seen_from(parent: Path) -> dict[str, Any]:
         own = cases | ({"source": path_from(parent, file)} if file else {})
@@ -139,6 +142,7 @@ def _check_free(root: Path, path: Path, text: bytes) -> None:
             raise InputError(f"{other} exists", fix)
 
 
+@discreetly()
 def _labels(data: bytes, source: Cases) -> tuple[dict[str, str], list[str]]:
     """Returns the columns that need naming, and each label in its commonest spelling."""
     given = source.columns.model_dump(exclude_none=True)

@@ -159,6 +159,9 @@ def _judge(folder: Path, name: str, decision: Decision, evidence: Evidence) -> G
         faults.append((Conclusion.INCONCLUSIVE, f"{cause} {fix}"))
     elif accepted and (shown := visible(run)).sample:
         comparison = compare(accepted, shown, margin, shared_only=True)
+        # With few cases, the test could not pass even the run that is the baseline.
+        if look and accepted.header.look == look and not comparison.changed:
+            comparison = replace(comparison, verdict=Conclusion.PASS)
     if comparison and comparison.verdict is not Conclusion.PASS:
         fix = "If that is acceptable, certify --accept makes it the baseline."
         faults.append((comparison.verdict, f"{comparison.sentence} {fix}"))

@@ -17,6 +17,7 @@ _TO_PROD = """Then take an export with a column of text and a column of labels t
   pip install 'logitgate[local]'
   logitgate new intent tickets.csv
   npx cdk bootstrap
+  logitgate share intent
   logitgate certify intent --each-pool --in dev
   git init && git add -A && git commit -m "Add intent"
   logitgate promote dev

@@ -40,7 +40,7 @@ def validate(
     }
     warnings = gaps.warnings(manifest)
     warnings += [
-        f"{file} has changed since {name} pinned it; run logitgate certify {name}"
+        f"{name} does not pin {file} as it is now; run logitgate certify {name}"
         for name, decision in manifest.decisions.items()
         for file, _ in unpinned_files(manifests, decision).values()
     ]

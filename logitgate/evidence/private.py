@@ -5,6 +5,7 @@ evidence keeps only as much of each score as the policy needs, which many states
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from decimal import ROUND_CEILING, Context, Decimal
 
@@ -56,3 +57,11 @@ def keyed(run: Run, key: HashKey) -> Run:
     ]
     cases.sort(key=lambda case: case.hash)
     return Run(run.header.model_copy(update={"hash_key": key.id}), cases)
+
+
+def under_one_key(old: Run, new: Run, keys: Iterable[HashKey]) -> tuple[Run, Run]:
+    """Gives an unkeyed run the other one's key, if that is among `keys`."""
+    for key in keys:
+        if {old.header.hash_key, new.header.hash_key} == {None, key.id}:
+            old, new = (it if it.header.hash_key else keyed(it, key) for it in (old, new))
+    return old, new

@@ -181,6 +181,8 @@ class Decision(Strict):
     """Labelled cases, drawn from real traffic. Without them, nothing is ever automated."""
     hash_key: Annotated[str | None, Field(pattern=f"^[0-9a-f]{{{KEY_ID_DIGITS}}}$")] = None
     """The id of the key under which its private cases are hashed. logitgate writes this."""
+    share_to: Text | None = None
+    """The s3:// folder in which `logitgate share` puts its cases, if it is given none."""
     max_error: Bound = 0.05
     """The share of automated answers that may be wrong."""
     max_rare_miss: BoundOrNone | None = None

@@ -104,7 +104,7 @@ def test_labels_that_yaml_would_misread_stay_as_they_are(run, manifests, tmp_pat
     assert ran.returncode in (1, 3) and "logitgate certify odd --model minilm-l6" in ran.stdout
     decision = load_decision(manifests, "odd")
     assert {it.id for it in decision.options} == set(labels)
-    assert decision.cases.source == "cards/odd.jsonl.gz"
+    assert "source: ../../private/odd.jsonl" in (manifests / "decisions/cards/odd.yaml").read_text()
     assert "$schema=../../schemas" in (manifests / "decisions/cards/odd.yaml").read_text()
     assert "cards/odd.yaml exists" in run("new", "loans/odd", "x.jsonl.gz").stderr
     assert "not a name for a folder" in run("new", "_old/even", "x.jsonl.gz").stderr
@@ -155,7 +155,8 @@ def test_bad_input_is_named_and_leaves_nothing(
     before = sorted(manifests.rglob("*"))
     ran = run("new", "intent", "x.csv", *flags)
     assert ran.returncode == 2 and message in ran.stderr
-    assert sorted(manifests.rglob("*")) == before
+    key = {manifests / "private", *manifests.glob("private/.gitignore"), *manifests.rglob("*.key")}
+    assert sorted(set(manifests.rglob("*")) - key) == before
 
 
 @pytest.mark.parametrize(("name", "message"), [("Route-Ticket", "exists"), ("../x", "not a name")])
@@ -165,7 +166,7 @@ def test_a_name_that_is_taken_or_unfit_is_refused(run, manifests, name, message)
 
 
 def test_the_server_clients_and_audit_agree_with_the_evidence(run, learned, tmp_path):
-    certified = report(run("certify", "triage", *MODEL, "--out", "run", "--json"))
+    certified = report(run("certify", "triage", *MODEL, "--out", "run", "--show-text", "--json"))
     cases = [json.loads(line) for line in (tmp_path / "run").read_text().splitlines()[1:]]
     rows = [{"id": case["id"], "name": "triage", "state": case["text"]} for case in cases]
     with serve(*MODEL, "--manifests", learned, log=(log := [])) as server:

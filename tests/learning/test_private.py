@@ -36,7 +36,6 @@ ROWS = labelled(30)
 @pytest.fixture(autouse=True)
 def at_a_desk(tmp_path, monkeypatch):
     monkeypatch.setattr(kept, "cache_folder", lambda: tmp_path / "cache")
-    monkeypatch.delenv("CI", raising=False)
 
 
 def export(rows):
@@ -155,10 +154,6 @@ def test_no_marker_and_no_unkeyed_hash_reaches_git_or_a_log(run, tmp_path, monke
     files = [it for it in files if it.suffix != ".whl" and "lock" not in it.name]
     assert {it.suffix for it in files} >= {".safetensors", ".jsonl", ".html", ".yaml"}
     assert leaks({it: it.read_bytes() for it in files} | printed, secrets) == []
-    # The same search does find what --commit-cases leaves.
-    run("new", "public", "data/april.csv", "--commit-cases")
-    found = leaks({it: it.read_bytes() for it in would_add(team)}, giveaways(manifests, "route"))
-    assert {it.suffix for it in found} >= {".safetensors", ".jsonl"}
 
 
 @pytest.mark.parametrize("form", ["csv", "xlsx", "json"])
@@ -190,6 +185,14 @@ def test_only_the_columns_in_use_are_kept_and_only_their_owner_can_read_them(
     assert (cases.ticket_columns, cases.time_column) == (["Ticket ID"], "Created")
 
 
+def test_commit_cases_keeps_the_columns_in_use_in_git(run, manifests, tmp_path):
+    write_rows(tmp_path / "x.csv", export(ROWS), HEADER)
+    assert run("new", "team", "x.csv", "--commit-cases").returncode == 3
+    assert not (load_decision(manifests, "team").private or (manifests / "private").exists())
+    header = (manifests / "decisions/team.csv").read_text("utf-8-sig").partition("\n")[0]
+    assert header == "text,team,id,Ticket ID,Created"
+
+
 def test_text_is_shown_at_a_terminal_and_in_files_that_ask_for_it(
     run, manifests, tmp_path, monkeypatch
 ):
@@ -216,6 +219,12 @@ def test_a_ci_log_does_not_quote_a_faulty_cell(run, manifests, tmp_path, monkeyp
     monkeypatch.setenv("CI", "true")
     ran = run("certify", "team", *MODEL)
     assert ran.returncode == 2 and "team.csv:2:" in ran.stderr and MARKER not in ran.stderr
+    for command in (
+        ("eval", "x.csv", "--decision", "team"),
+        ("certify", "team", "--cases", "x.csv"),
+    ):
+        ran = run(*command, *MODEL)
+        assert "x.csv:2:" in ran.stderr and MARKER not in ran.stderr
 
 
 @pytest.fixture
@@ -288,6 +297,8 @@ def test_a_baseline_from_committed_cases_still_holds_the_gate(manifests, run, tm
     write_learned(manifests, labelled(450, clues=1))
     (first := WordCounter(manifests).certify()).save(manifests)
     first.accept(manifests)
+    public = {it: it.read_bytes() for it in manifests.glob("[eh]*/intent/*")}
+    assert len(leaks(public, giveaways(manifests, "intent"))) == len(public) == 4
     run("certify", "intent", "--cases", manifests / "decisions/intent.csv")
     WordCounter(manifests).certify().save(manifests)
     [(_, result)] = gate(load_manifest(manifests), "live").rows
@@ -353,9 +364,50 @@ def test_cases_in_s3_reach_no_file(run, manifests, tmp_path, aws):
     assert (
         leaks({it: it.read_bytes() for it in tmp_path.rglob("*.*") if it.is_file()}, secrets) == []
     )
-    assert "s3://ours/desk/" in run("share", "team").stdout
     shutil.rmtree(manifests / "private")
     assert run("certify", "team", *MODEL).returncode in (1, 3)
+    key = load_decision(manifests, "team").hash_key
+    write_rows(tmp_path / "x.csv", rows[1:], HEADER)
+    run("certify", "team", "--cases", "x.csv")
+    run("share", "team")
+    decision = load_decision(manifests, "team")
+    assert decision.cases.source.startswith("s3://ours/desk/") and decision.hash_key == key
+    assert not list(manifests.glob("private/*.csv"))
+    shutil.rmtree(manifests / "private")
+    assert decision_cases(manifests, "team", decision).key.id == key
+
+
+def test_a_staged_export_further_files_and_runs_stay_out_of_git(run, manifests, tmp_path):
+    git("init", cwd=tmp_path)
+    git("add", "-A", cwd=tmp_path)
+    git("commit", "-m", "Start", cwd=tmp_path)
+    for start, name in enumerate(("x.csv", "april.csv", "manifests/decisions/more.csv")):
+        write_rows(tmp_path / name, export(labelled(30, start=10 * start)), HEADER)
+    git("add", "x.csv", cwd=tmp_path)
+    run("new", "team", "x.csv")
+    apply_changes(manifests / "decisions/team.yaml", {"examples": ["more.csv"]})
+    run("certify", "team", *MODEL, "--out", "a.jsonl")
+    run("eval", "april.csv", "--decision", "team", *MODEL, "--out", "b.jsonl")
+    added = {it: it.read_bytes() for it in would_add(tmp_path) if "cache" not in it.parts}
+    assert leaks(added, [MARKER.encode()]) == []
+    assert not {tmp_path / "a.jsonl", tmp_path / "b.jsonl"} & added.keys()
+    assert load_decision(manifests, "team").examples[0].sha256
+
+
+def test_runs_on_other_files_pair_with_each_other_and_with_public_evidence(
+    run, manifests, tmp_path
+):
+    write_decision(manifests, 120)
+    lines = (manifests / "decisions/route.csv").read_text().splitlines(keepends=True)
+    with served(ScriptedScorer()) as url:
+        run("certify", "route", "--url", url)
+        for name, count in (("a", 101), ("b", 81)):
+            (tmp_path / f"{name}.csv").write_text("".join(lines[:count]))
+            run("eval", f"{name}.csv", "--decision", "route", "--url", url, "--out", name)
+    assert read_run(tmp_path / "a").header.hash_key
+    assert "of 80 cases it loses 0" in run("compare", "a", "b", "--shared").stdout
+    [evidence] = manifests.glob("evidence/route/local-*")
+    assert " it loses 0" in run("compare", evidence, "a", "--shared").stdout
 
 
 def test_prompted_evidence_keeps_no_score_that_would_confirm_a_guess(manifests, run, aws):
@@ -372,7 +424,8 @@ def test_prompted_evidence_keeps_no_score_that_would_confirm_a_guess(manifests, 
     assert len(scorer.rows) - asked < 10
     [path] = manifests.glob("evidence/route/local-*")
     evidence, exact = read_run(path), read_run(manifests.parent / "run")
-    assert leaks({path: path.read_bytes()}, giveaways(manifests, "route")) == []
+    stored = {it: it.read_bytes() for it in (path, manifests.parent / "run")}
+    assert leaks(stored, giveaways(manifests, "route")) == []
     assert not any(it.logits or it.key for it in evidence.cases)
     assert {
         float(f"{1 - it.confidence:.2g}") - round(1 - it.confidence, 9) for it in evidence.cases

@@ -139,7 +139,7 @@ def test_doctor_looks_in_the_mirrors_and_not_at_the_sources(account, aws):
     s3.put_object(Bucket="approved", Key=f"llama.cpp/{DIGEST[7:]}.tar.gz")
     assert examine(account, inputs.check_runtime, "cpu") == []
     assert examine(account, inputs.check_model, "m") == []
-    assert {it.path for it in account.web.requests} == {mirrored}
+    assert {it.path for it in account.web.requests} == {mirrored, "/v2/gallery/dlc/manifests/v1"}
 
 
 def prebuild(account, labels):

@@ -105,6 +105,7 @@ def arn(service, resource, account=PROD, region="eu-west-1"):
     return f"arn:aws:{service}:{region}:{account}:{resource}"
 
 
+SHARED = f"logitgate-{PROD}-eu-west-1-cases"
 OWN, UPSTREAM = f"logitgate-prod-{PROD}-eu-west-1", f"logitgate-dev-{ACCOUNT}-us-east-1"
 STACK, CANDIDATE = "stack/logitgate-prod-endpoints/id", "stack/logitgate-prod-candidate-1/id"
 LOGS = "log-group:/aws/sagemaker/Endpoints/logitgate-prod"
@@ -117,6 +118,7 @@ BOOTSTRAP = f"arn:aws:iam::{PROD}:role/cdk-hnb659fds-{{}}-role-{PROD}-eu-west-1"
         ("s3:GetObject s3:PutObject s3:DeleteObject", f"{OWN}/history/lock", f"{OWN}/models/x"),
         ("s3:GetObject", f"{UPSTREAM}/history/served.json", f"{UPSTREAM}/releases/x"),
         ("s3:PutObject", f"{OWN}/history/served.json", f"{UPSTREAM}/history/served.json"),
+        ("s3:GetObject", f"{SHARED}/intent-0a1b.csv", f"{SHARED}-2/intent-0a1b.csv"),
         ("kms:GenerateDataKey", KEY, UPSTREAM_KEY),
         ("kms:Decrypt", UPSTREAM_KEY, arn("kms", "key/other")),
         ("sts:AssumeRole", BOOTSTRAP.format("deploy"), BOOTSTRAP.format("cfn-exec")),

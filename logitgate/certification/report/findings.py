@@ -110,7 +110,8 @@ class Report:
         """Returns a copy without the cases' text, for `--no-text`."""
 
         def bare(cases: Iterable[Scored]) -> list[Scored]:
-            return [replace(case, text=None) for case in cases]
+            unkeyed: dict[str, Any] = {"key": None} if self.private else {}
+            return [replace(case, text=None, **unkeyed) for case in cases]
 
         sides = [
             replace(side, run=Run(side.run.header, bare(side.run.cases)), cases=bare(side.cases))

@@ -184,6 +184,7 @@ def _update_decision(
     """Writes what the gate must know into the decision: which cases, and how to read them."""
     from logitgate.cases import private
     from logitgate.cases.sets import change_reading
+    from logitgate.cases.untracked import keep_out_of_git
     from logitgate.manifest import Cases, load_decisions
 
     if not name and (export or reading):
@@ -191,10 +192,9 @@ def _update_decision(
     if name and export:
         copy = private.replace_cases(manifests, name, Cases(source=export, **reading))
         note(f"the cases of {name} are now {copy}, which git ignores")
-        if ignore := private.ignore_export(manifests, Path(export)):
-            note(f"{ignore} now keeps {export} out of git")
+        if not private.is_public(manifests, Path(export)):
+            keep_out_of_git(Path(export), manifests.parent, note)
     elif name and reading and (path := change_reading(manifests, name, reading)):
         note(f"{path} now says how its cases are read, so these flags are not needed again")
     for decision in [name] if name else load_decisions(manifests):
-        for file in private.pin_private_files(manifests, decision):
-            note(f"{decision} now pins {file} as it is today; commit the decision's file")
+        private.pin_private_files(manifests, decision, note)

@@ -10,10 +10,12 @@ from typing import Any
 
 from logitgate.cases.case import CaseSet
 from logitgate.cases.groups import grouped
-from logitgate.cases.keys import key_of
+from logitgate.cases.keys import key_of, manifest_key
+from logitgate.cases.private import is_public
 from logitgate.cases.read import read_cases, row_fields
 from logitgate.cases.sets import case_files, decision_cases
-from logitgate.cli.display import warn
+from logitgate.cases.untracked import keep_out_of_git
+from logitgate.cli.display import note, warn
 from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import Cases, Decision, load_decision, load_decisions
 from logitgate.manifest.decision import DECISIONS_FOLDER
@@ -73,19 +75,27 @@ def choose_cases(
     }
     spec = spec.model_copy(update=changes)
     read = partial(read_cases, base=base, folded=folded, like=like, encoding_setting="--encoding")
-    cases = read(spec, fields, dated=bool(owner))
-    cases = replace(cases, cases=grouped(cases.cases))
-    key = None if owner or show_text else cases.content_key
+    loose = not (owner or show_text or _is_public(manifests, source))
+    cases = read(spec, fields, dated=bool(owner), private=loose)
+    key = None
     if name and entry.private:
         # Its own key lets a run be paired with its evidence, but another file can do without.
         with nullcontext() if owner else suppress(LogitgateError, BuildError):
             key = key_of(manifests, name, entry) or decision_cases(manifests, name, entry).key
-    elif owner and spec.private:
-        key = cases.content_key
-    cases = cases.keyed(key)
+    if loose:
+        keep_out_of_git(Path(source), manifests.parent, note)
+        with suppress(LogitgateError, OSError):  # There may be no manifest to keep a key.
+            key = key or manifest_key(manifests)
+        key = key or cases.content_key
+    cases = replace(cases, cases=grouped(cases.cases)).keyed(key)
     for warning in cases.warnings:
         warn(warning)
     return Chosen(name or Path(source).name, cases, files, learned)
+
+
+def _is_public(manifests: Path, source: str) -> bool:
+    inside = Path(source).resolve().is_relative_to(manifests.resolve())
+    return inside and is_public(manifests, Path(source))
 
 
 def _owner(source: str, manifests: Path) -> str | None:

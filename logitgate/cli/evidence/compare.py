@@ -144,12 +144,13 @@ def compare(
     if priced:
         fix = "leave them out, or give --decision NAME and no --cases"
         raise InputError("--instance-type and --hourly-price are for choosing a model", fix)
+    from logitgate.cases.keys import local_keys
     from logitgate.certification.comparison import DEFAULT_MARGIN, compare
     from logitgate.certification.report.findings import of_comparison
     from logitgate.cli.evidence.chosen import choose_cases
     from logitgate.cli.evidence.scoring import score_target
     from logitgate.cli.targets import CommandTarget
-    from logitgate.evidence.private import keyed
+    from logitgate.evidence.private import under_one_key
     from logitgate.evidence.runs import read_run
 
     share = flags.parse_margin(margin) or DEFAULT_MARGIN
@@ -172,13 +173,12 @@ def compare(
             encoding=encoding,
             show_text=show_text,
         )
-        if key := chosen.cases.key:
-            runs |= {name: keyed(it, key) for name, it in runs.items() if not it.header.hash_key}
         for name, target in targets.items():
             scoring = score_target(target, chosen, concurrency=concurrency)
             scoring.require_settled()
             runs[name] = scoring.run
-    old, new = runs[baseline], runs[candidate]
+    keys = [*local_keys(manifests), *filter(None, [chosen.cases.key] if cases else [])]
+    old, new = under_one_key(runs[baseline], runs[candidate], keys)
     comparison = compare(old, new, share, shared_only=shared)
     output.write(of_comparison(comparison, old, new))
     raise typer.Exit(comparison.verdict.exit_status)

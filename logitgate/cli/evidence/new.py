@@ -52,8 +52,8 @@ def new(
     ] = False,
 ) -> None:
     """Draft a decision from a labelled FILE, learn and certify it here, and say what to do next."""
-    from logitgate.cases.private import ignore_export
     from logitgate.cases.sets import decision_cases
+    from logitgate.cases.untracked import keep_out_of_git
     from logitgate.certification.certify import certify
     from logitgate.certification.draft import drafting
     from logitgate.certification.report.findings import of_certification
@@ -85,8 +85,8 @@ def new(
     misses = max_miss or ()
     with drafting(manifests, name, source, settings, misses, commit_cases=commit_cases) as draft:
         output.check(filter(None, [draft.path, draft.cases]))
-        if draft.decision.private and (ignore := ignore_export(manifests, Path(file))):
-            note(f"{ignore} now keeps {file} out of git")
+        if draft.decision.private:
+            keep_out_of_git(Path(file), manifests.parent, note)
         cases = decision_cases(manifests, decision, draft.decision)
         say(f"Found {len(cases.cases):,} cases of {len(draft.decision.options)} options")
         with closing(target.connect()) as transport, progress_display(unit="rows") as progress:
@@ -127,7 +127,9 @@ def _next_steps(manifests: Path, name: str, model: str, report: Path, *, passed:
     serving = [it for it in order if name not in unserved(manifest, it)]
     host = pipeline.certifying(manifest) if serving else None
     first = host or next(iter(serving or order), "dev")
-    steps = [command_line(manifests, "certify", name, "--each-pool", "--in", first)]
+    local = manifest.decisions[name].private and not manifest.decisions[name].files[0].remote
+    steps = [command_line(manifests, "share", name)] if local else []
+    steps += [command_line(manifests, "certify", name, "--each-pool", "--in", first)]
     steps += [f"git add -A && git commit -m {shlex.quote(f'Add {name}')}"]
     steps += [command_line(manifests, "promote", it) for it in serving or [first]]
     commands = "".join(f"\n  {it}" for it in steps)

@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from logitgate.cases.untracked import keep_out_of_git
 from logitgate.certification.choosing.choice import Choice
 from logitgate.certification.report import choice as choice_figures
 from logitgate.certification.report import figures
 from logitgate.certification.report.findings import Report
+from logitgate.cli.display import note
 from logitgate.errors import InputError
 from logitgate.evidence.runs import write_run
 from logitgate.files.writing import write_whole
 from logitgate.terminal import is_attended
 
 _WITHHELD = (
-    "The cases are private, so each is shown by its row's number. --show-text adds its text."
+    "The cases are private, so each is shown by its file and line. --show-text adds its text."
 )
 
 
@@ -55,10 +57,13 @@ class Output:
             if not self.no_text:
                 findings = replace(findings, notes=[*findings.notes, _WITHHELD])
             shown = shown if is_attended() and not self.no_text else findings
-        for path in filter(None, (self.out, self.report) if self.show_text else ()):
+        # A run's exact scores would confirm a guess at a text.
+        telling = [self.out, self.report] if self.show_text else [self.out] * findings.private
+        for path in filter(None, telling):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(0o600)
             path.chmod(0o600)
+            keep_out_of_git(path, Path(), note)
         if self.out:
             write_run(self.out, findings.sides[0].run)
             files["run"] = self.out

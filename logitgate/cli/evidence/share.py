@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from logitgate.cli import options
+from logitgate.cli.display import note
 
 
 def share(
@@ -16,21 +17,22 @@ def share(
     ] = None,
     kms_key: Annotated[
         str | None,
-        Option(metavar="ARN", help="A key to encrypt with. [default: that of CI's environment]"),
+        Option(metavar="ARN", help="A KMS key to encrypt with, in place of the default."),
     ] = None,
     manifests: options.Manifests = options.DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:
     """Put DECISION's private cases in S3, so that CI and your colleagues can certify it."""
     from logitgate.aws.account import Aws
+    from logitgate.cases.private import pin_private_files
     from logitgate.cases.sharing import share_cases
     from logitgate.cases.storage import cases_bucket
-    from logitgate.manifest import load_decision, load_manifest
+    from logitgate.manifest import load_manifest
     from logitgate.manifest.discovery import decision_path
     from logitgate.manifest.pipeline import Pipeline, load_pipeline
     from logitgate.operations.credentials import connect
 
-    load_decision(manifests, name)
+    pin_private_files(manifests, name, note)
     manifest = load_manifest(manifests)
     pipeline = load_pipeline(manifest)
     if not address and (host := (pipeline or Pipeline(version=1)).certifying(manifest)):
