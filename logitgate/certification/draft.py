@@ -17,7 +17,7 @@ from logitgate.cases.labels import cell, label_text, match_label
 from logitgate.cases.private import extract, is_public, path_from
 from logitgate.cases.read import discreetly
 from logitgate.cases.storage import cases_bytes, cases_checksum
-from logitgate.errors import FileError, InputError
+from logitgate.errors import MAX_PROBLEMS, FileError, InputError
 from logitgate.files.columns import ColumnNames, fold, fold_label
 from logitgate.files.records import problem_at, read_records
 from logitgate.files.tables import TableRow
@@ -35,6 +35,8 @@ _HEADINGS = {
 }
 """The headings that exports give the two columns. The first of each is logitgate's own."""
 _NOTHING_FITS = {"none", "other", "others", "none of these", "out of scope", "oos", "off topic"}
+_LIKE_TEXT = re.compile(r"^(\S++\s++){8}|\w@\w|\d{8}")
+"""It finds over eight words, an e-mail address or a long number."""
 
 
 @dataclass(frozen=True)
@@ -160,6 +162,7 @@ def _labels(data: bytes, source: Cases) -> tuple[dict[str, str], list[str]]:
                 counts[label_text(row.get("label"))] += 1
         except ValueError as error:
             raise FileError([problem_at(source.source, rows, number, str(error))]) from None
+    _refuse_stray_text(counts, rows, source.source)
     labels: dict[str, str] = {}
     for label, _ in counts.most_common():
         labels.setdefault(fold_label(label), label)
@@ -172,6 +175,16 @@ def _labels(data: bytes, source: Cases) -> tuple[dict[str, str], list[str]]:
         )
     named = {key: heading for key, heading in found.items() if heading != key}
     return given | named, [label for _, label in sorted(labels.items())]
+
+
+def _refuse_stray_text(counts: Counter[str], rows: Sequence[TableRow], name: str) -> None:
+    """Every label becomes an option, which is committed. A customer's words must not be one."""
+    wordy = {label: count for label, count in counts.items() if _LIKE_TEXT.search(label)}
+    if wordy and max(wordy.values()) == 1 < max(counts.values()):
+        message = "this label occurs once, and looks like a customer's text; mend or remove the row"
+        labels = (cell(row.get("state")) and label_text(row.get("label")) for _, row in rows)
+        stray = [number for number, label in enumerate(labels, 1) if label in wordy]
+        raise FileError([problem_at(name, rows, it, message) for it in stray[:MAX_PROBLEMS]])
 
 
 def _heading(key: str, headings: Sequence[str], rows: Sequence[TableRow], name: str) -> str:

@@ -134,6 +134,7 @@ def test_a_misspelt_label_is_pointed_out(run, manifests, tmp_path):
         (("text", "label"), [(text, "one") for text, _ in ROWS], [], "has 1 different labels"),
         (("text", "label"), [(f"t{n}", n) for n in range(256)], [], "takes 2 to 255"),
         (("text", "label"), ROWS, ["--max-miss", "biling=5%"], "the nearest is 'billing'"),
+        (("text", "label"), [*ROWS, ("Hi", "card 4111222233334444")], [], "x.csv:26: this label"),
         (("text", "label"), ROWS, ["--max-miss", "5%"], "write one like access=5%"),
         (("text", "label"), ROWS, ["--time-column", "When"], 'no column "When"'),
         (

@@ -206,6 +206,9 @@ def test_text_is_shown_at_a_terminal_and_in_files_that_ask_for_it(
     assert MARKER not in (tmp_path / "reports/team.html").read_text()
     monkeypatch.setenv("CI", "true")
     assert MARKER not in run("certify", "team", *MODEL).stdout
+    run("new", "open", "x.csv", "--commit-cases")
+    run("eval", "team", "--decision", "open", *MODEL, "--out", "run")
+    assert MARKER not in (tmp_path / "run").read_text()
     ran = run("certify", "team", *MODEL, "--show-text", "--report", "r.html")
     assert MARKER in ran.stdout and MARKER in (tmp_path / "r.html").read_text()
     assert (tmp_path / "r.html").stat().st_mode & 0o777 == 0o600

@@ -53,6 +53,7 @@ def choose_cases(
     owner = _owner(source, manifests)
     name = decision or owner
     spec, base, files = Cases(source=source), Path(), [Path(source)]
+    private = loose = not (owner or show_text or _is_public(manifests, source))
     if owner:
         entry = load_decision(manifests, owner)
         if not entry.cases:
@@ -60,6 +61,7 @@ def choose_cases(
                 f"{owner} has no cases", f"give a file of cases, and --decision {owner}"
             )
         spec, base, files = entry.cases, manifests / DECISIONS_FOLDER, case_files(manifests, entry)
+        private = entry.private
     folded, learned, like = {}, None, None
     if name:
         entry = load_decision(manifests, name)
@@ -75,8 +77,7 @@ def choose_cases(
     }
     spec = spec.model_copy(update=changes)
     read = partial(read_cases, base=base, folded=folded, like=like, encoding_setting="--encoding")
-    loose = not (owner or show_text or _is_public(manifests, source))
-    cases = read(spec, fields, dated=bool(owner), private=loose)
+    cases = read(spec, fields, dated=bool(owner), private=private)
     key = None
     if name and entry.private:
         # Its own key lets a run be paired with its evidence, but another file can do without.
@@ -84,6 +85,7 @@ def choose_cases(
             key = key_of(manifests, name, entry) or decision_cases(manifests, name, entry).key
     if loose:
         keep_out_of_git(Path(source), manifests.parent, note)
+    if private:
         with suppress(LogitgateError, OSError):  # There may be no manifest to keep a key.
             key = key or manifest_key(manifests)
         key = key or cases.content_key

@@ -117,7 +117,10 @@ def _next_steps(manifests: Path, name: str, model: str, report: Path, *, passed:
 
     if not passed:
         again = command_line(manifests, "certify", name, "--model", model, "--report", report)
-        return f"Next, add cases or edit the decision's file, and then run:\n\n  {again}"
+        return (
+            "Next, edit the decision or its cases, and run this. For a larger export, add "
+            f"--cases FILE.\n\n  {again}"
+        )
     try:
         manifest = load_manifest(manifests)
         pipeline = load_pipeline(manifest) or Pipeline(version=1)
