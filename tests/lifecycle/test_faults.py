@@ -144,10 +144,10 @@ def test_an_endpoint_that_begins_to_scale_just_before_its_update_is_tried_again(
     site.promote()
     site.pin("a", "third")
 
-    def scale_first(*change):
+    def scale_first(*change, **how):
         del site.stack.start
         site.endpoint("a").scale(2)
-        site.stack.start(*change)
+        site.stack.start(*change, **how)
 
     site.stack.start = scale_first
     getattr(site, command)()

@@ -66,7 +66,9 @@ def configuration(image):
 
 def build(*arguments):
     # Docker's way to ask for a Docker v2 image. Without it, the result is OCI.
-    v2 = {"--provenance=false", "--sbom=false", "--output=type=docker,oci-mediatypes=false"}
+    # CodeBuild's Docker takes oci-mediatypes=false for granted, and earlier releases rely on that.
+    arguments = [argument.removesuffix(",oci-mediatypes=false") for argument in arguments]
+    v2 = {"--provenance=false", "--sbom=false", "--output=type=docker"}
     kind = "docker" if v2 <= set(arguments) else "oci"
     rest = [argument for argument in arguments if argument not in v2]
     # As in Docker, a step whose instruction and inputs are unchanged is not run again.
