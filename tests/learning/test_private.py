@@ -65,13 +65,13 @@ def would_add(folder):
 
 
 def giveaways(manifests, name):
-    """Each unkeyed hash that logitgate takes of a case, as text and as a head would store it."""
+    """Each unkeyed hash that logitgate takes of a case, as evidence, looks and heads store it."""
     cases = decision_cases(manifests, name, load_decision(manifests, name)).cases
     hashes = {hashlib.sha256(it.text.encode()).hexdigest() for it in cases}
     hashes |= {short_hash(json.dumps({"state": it.text})) for it in cases}
     hashes |= {hash for it in cases for hash in (it.hash, it.group_id, row_key(it.row))}
     numbers = {struct.pack("<Q", int(it[:16], 16)) for it in hashes}
-    return {it[:8].encode() for it in hashes if not it[:8].isdigit()} | numbers
+    return {form.encode() for it in hashes for form in (it[:12], f" {it[:8]} ")} | numbers
 
 
 def leaks(texts, secrets):
