@@ -24,6 +24,10 @@ class S3Location:
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.key}"
 
+    def joined(self, name: str) -> "S3Location":
+        """Returns the address of an object in this prefix, taken as a folder."""
+        return S3Location(self.bucket, f"{self.key.rstrip('/')}/{name}".lstrip("/"))
+
     def exists(self, aws: Aws) -> bool:
         return bool(self.key and aws.find("s3", "head_object", Bucket=self.bucket, Key=self.key))
 

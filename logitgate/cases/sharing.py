@@ -34,9 +34,9 @@ def share_cases(
     for location, source in decision.files_by_location.items():
         if address or not source.remote:
             checksum = hashlib.sha256(data := cases_bytes(source, base)).hexdigest()
-            target = _within(prefix, f"{name}-{checksum[:16]}{Path(source.source).suffix}")
+            target = prefix.joined(f"{name}-{checksum[:16]}{Path(source.source).suffix}")
             uploads[target], changes[location] = data, {"source": str(target), "sha256": checksum}
-    uploads[_within(prefix, key.file_name)] = key.secret
+    uploads[prefix.joined(key.file_name)] = key.secret
     settings: Json = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms_key} if kms_key else {}
     if prefix.bucket == cases_bucket(aws.account, aws.region):
         settings["ExpectedBucketOwner"] = aws.account  # Anyone could have taken that name.
@@ -59,10 +59,6 @@ def _remove_copies(folder: Path, shared: Decision) -> None:
     for file in {it.resolve() for it in case_files(folder, shared)} - used:
         if file.is_relative_to((folder / PRIVATE_FOLDER).resolve()):
             file.unlink()
-
-
-def _within(prefix: S3Location, name: str) -> S3Location:
-    return S3Location(prefix.bucket, f"{prefix.key.rstrip('/')}/{name}".lstrip("/"))
 
 
 def _own_bucket(aws: Aws) -> str:

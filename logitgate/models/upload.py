@@ -41,8 +41,7 @@ class ModelStore:
         return {"source": str(target), "kms_key": stored.get("SSEKMSKeyId")}
 
     def _location(self, sha256: str) -> S3Location:
-        key = f"{self._prefix.key.rstrip('/')}/{sha256}.gguf".lstrip("/")
-        return S3Location(self._prefix.bucket, key)
+        return self._prefix.joined(f"{sha256}.gguf")
 
     def _head(self, target: S3Location) -> Json:
         with aws_errors(f"read {target} (s3:GetObject)"):
