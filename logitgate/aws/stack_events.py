@@ -12,9 +12,9 @@ NO_CAPACITY = "InsufficientInstanceCapacity|compute capacity"
 NO_QUOTA = "LimitExceeded|service limit"
 _SAME_CONFIG_WORDS = "currently in use"
 
-ENDPOINT = "AWS::SageMaker::Endpoint"
+_ENDPOINT = "AWS::SageMaker::Endpoint"
 _COMPONENT = "AWS::SageMaker::InferenceComponent"
-TARGET = "AWS::ApplicationAutoScaling::ScalableTarget"
+_TARGET = "AWS::ApplicationAutoScaling::ScalableTarget"
 _BEGINNINGS = ("CREATE_IN_PROGRESS", "UPDATE_IN_PROGRESS")
 _UNDOINGS = ("UPDATE_ROLLBACK_IN_PROGRESS", "ROLLBACK_IN_PROGRESS", "DELETE_IN_PROGRESS")
 
@@ -32,7 +32,7 @@ class Operation:
     @property
     def endpoints(self) -> dict[str, Json]:
         """The last event of each endpoint that the operation touched, by its SageMaker name."""
-        return self._last_events(ENDPOINT)
+        return self._last_events(_ENDPOINT)
 
     @property
     def components(self) -> dict[str, Json]:
@@ -42,7 +42,7 @@ class Operation:
     @property
     def scaled(self) -> set[str]:
         """The SageMaker names of the endpoints whose limits of scaling the operation touched."""
-        ids = [it.get("PhysicalResourceId") for it in self.events if it["ResourceType"] == TARGET]
+        ids = [it.get("PhysicalResourceId") for it in self.events if it["ResourceType"] == _TARGET]
         return {it.partition("|")[0].split("/")[1] for it in ids if it and "/" in it}
 
     @property
@@ -51,7 +51,7 @@ class Operation:
         return {
             event["LogicalResourceId"]: event.get("ResourceStatusReason", "")
             for event in _back_to(_UNDOINGS, self.events)
-            if not is_own(event) and event["ResourceStatus"].endswith("_FAILED")
+            if not _is_own(event) and event["ResourceStatus"].endswith("_FAILED")
         }
 
     @property
@@ -72,7 +72,7 @@ class Operation:
         }
 
 
-def is_own(event: Json) -> bool:
+def _is_own(event: Json) -> bool:
     """Says whether an event is of the stack itself. A nested stack's has the same type."""
     return bool(event.get("PhysicalResourceId") == event["StackId"])
 
@@ -80,7 +80,7 @@ def is_own(event: Json) -> bool:
 def _back_to(statuses: tuple[str, ...], events: Iterable[Json]) -> list[Json]:
     found = []
     for event in events:
-        if is_own(event) and event["ResourceStatus"] in statuses:
+        if _is_own(event) and event["ResourceStatus"] in statuses:
             break
         found.append(event)
     return found

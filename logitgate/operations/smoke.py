@@ -52,7 +52,6 @@ class Probed:
     findings: Sequence[Finding]
     hardware: str | None = None
     """The hardware that answered, as the adapter names it."""
-    threads: int | None = None
 
     def state(self, check: str) -> CheckStatus | None:
         """Returns the worst result of a check such as "logs", or None if it did not run."""
@@ -144,7 +143,7 @@ class _Probe:
         own = [it for it in findings if it.check.split()[0] == self.label]
         model = (self._answer or {}).get("model")  # A chat completion has a name here.
         model = model if isinstance(model, dict) else {}
-        return Probed(self._selected, own, model.get("hardware"), model.get("threads"))
+        return Probed(self._selected, own, model.get("hardware"))
 
     def _ask(self, live: LiveEndpoint, transport: SageMakerTransport) -> Iterator[CheckResult]:
         try:

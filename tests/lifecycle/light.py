@@ -74,7 +74,7 @@ class InstantBuilds(CodeBuild):
 class EchoEngine:
     """Its containers say which release and image they run, and always pick the first option."""
 
-    registry, hardware, threads = "memory", "none", 1
+    registry, hardware = "memory", "none"
 
     def __init__(self, web):
         self._web = web
@@ -86,7 +86,6 @@ class EchoEngine:
             "gguf": {"sha256": release.sha256},
             "image": variables.get("LOGITGATE_IMAGE"),
             "hardware": self.hardware,
-            "threads": self.threads,
             "name": release.model,
             "gpu_offload_requested": release.device == "cuda",
         }

@@ -200,10 +200,8 @@ def test_smoke_reports_on_the_story_so_far_and_names_no_account(project, cloud):
     with project.running(cloud.variables(ONE)):
         done = project.output(project.start("dev", "smoke", "dev", "--all", "--wait=0", "--json"))
     found = json.loads(next(line for line in done.splitlines() if line.startswith("{")))
-    held = {it["name"] for it in found["assumptions"] if it["state"] == "held"}
-    assert held >= {"image-x86", "iam", "kms", "batch-isolation"}
     report = (project.folder / found["report"]).read_text()
-    assert "batch-isolation" in report and not re.search(f"{ONE.account}|arn:|triage", report)
+    assert "identity ok" in report and not re.search(f"{ONE.account}|arn:|triage", report)
 
 
 def test_an_endpoint_sleeps_is_woken_by_a_call_and_is_rolled_and_destroyed_asleep(

@@ -8,7 +8,6 @@ import typer
 
 from logitgate.cli import options
 from logitgate.cli.display import say
-from logitgate.cli.operations.assumptions import assessments_json, show_assessments
 from logitgate.cli.operations.report import findings_json, show_findings
 from logitgate.errors import InputError
 
@@ -31,7 +30,7 @@ def smoke(
     as_json: options.Json = False,
     everything: Annotated[
         bool,
-        typer.Option("--all", help="Also check what logitgate assumes about AWS, and report it."),
+        typer.Option("--all", help="Write a report that is safe to attach to a public bug."),
     ] = False,
     report: Annotated[
         Path | None,
@@ -43,50 +42,35 @@ def smoke(
     ] = None,
 ) -> None:
     """Check live endpoints: release, identity, device, one request, logs and metrics."""
-    from logitgate.operations import smoke as probe
-    from logitgate.operations.findings import exit_status
-    from logitgate.operations.selection import select
-
-    if everything:
-        raise typer.Exit(_survey(manifests, target, wait, report or DEFAULT_REPORT, as_json))
-    if report:
+    if report and not everything:
         raise InputError("only --all writes a report", "add --all")
-    if target is None:
+    if target is None and not everything:
         raise InputError(
             "smoke needs a target", "name an environment or an endpoint, or pass --all"
         )
-    aws, endpoints = select(manifests, target)
-    _announce(wait)
-    findings = probe.smoke(aws, endpoints, wait_seconds=wait, say=say)
-    if as_json:
-        print(findings_json(findings))
-    else:
-        show_findings(findings)
-    raise typer.Exit(exit_status(findings))
-
-
-def _survey(manifests: Path, target: str | None, wait: int, report: Path, as_json: bool) -> int:
     from logitgate.files.writing import write_whole
-    from logitgate.operations.assumptions.report import render
-    from logitgate.operations.assumptions.survey import survey
+    from logitgate.operations.findings import exit_status
+    from logitgate.operations.selection import select
+    from logitgate.operations.smoke import smoke
+    from logitgate.operations.smoke_report import smoke_all
 
-    _announce(wait)
-    found = survey(manifests, target, wait_seconds=wait, say=say)
-    if as_json:
-        assumptions = assessments_json(found.assessments)
-        print(findings_json(found.findings, assumptions=assumptions, report=str(report)))
-    else:
-        if found.findings:
-            show_findings(found.findings)
-            print()
-        show_assessments(found.assessments)
-    write_whole(report, render(found).encode())
-    say(
-        f"Wrote {report}. Attach that to a bug, and not the output above, which names your account."
-    )
-    return found.exit_status
-
-
-def _announce(wait: int) -> None:
     if sys.stderr.isatty():
         say(f"Sending requests, then waiting up to {wait} s for CloudWatch")
+    written = {}
+    if everything:
+        found, report = (
+            smoke_all(manifests, target, wait_seconds=wait, say=say),
+            report or DEFAULT_REPORT,
+        )
+        write_whole(report, found.markdown().encode())
+        say(f"Wrote {report}. Attach that to a bug, and not this output, which names your account.")
+        findings, written = found.findings, {"report": str(report)}
+    else:
+        findings = smoke(*select(manifests, target or ""), wait_seconds=wait, say=say)
+    if as_json:
+        print(findings_json(findings, **written))
+    elif findings:
+        show_findings(findings)
+    else:
+        print("No environment has an endpoint.")
+    raise typer.Exit(exit_status(findings))

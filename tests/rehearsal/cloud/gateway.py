@@ -208,10 +208,7 @@ class Cloud:
             self.cloudformation.hold(caller, parameters)
         elif operation == "SetAlarmState":
             self.alarms.force(caller.place, parameters)
-        if operation == "DescribeAlarmHistory":  # moto keeps none.
-            self._check(caller, "cloudwatch", operation, parameters)
-            reply = self.alarms.history(caller.place, parameters)
-        elif service in self._catalogues:
+        if service in self._catalogues:
             reply = self._catalogues[service].carry_out(operation, parameters)
         elif service in self._services and _MOTO_STACK not in parameters.get("StackName", ""):
             reply = self.call(caller, service, operation, parameters)

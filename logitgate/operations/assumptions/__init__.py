@@ -1,1 +1,0 @@
-"""Sets what logitgate assumes about AWS against what an account has recorded. It only reads."""
