@@ -17,12 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.verdicts import Verdicts
-from logitgate.cases.case import state_hash
-from logitgate.cases.split import holds_out
+from logitgate.cases.case import holds_out, state_hash
 from logitgate.client.features import ask_features
 from logitgate.client.targets import Target
 from logitgate.models.laptop import cache_folder, fetch_model, local_binding
-from logitgate_adapter.features import UNIT, from_base64
+from logitgate_adapter.head import UNIT, from_base64
 from logitgate_adapter.wire import MAX_ROWS
 from tests.support.datasets import DATA, TWELVE_INTENTS, Labelled, all_of_banking77
 from tests.support.onnx import OnnxMiniLm

@@ -13,8 +13,8 @@ SHIPPED = {
         *("aws/__init__.py", "aws/account.py", "aws/names.py", "aws/route_pages.py"),
     ],
     "adapter/logitgate_adapter": [
-        *("__init__.py", "decisions.py", "errors.py", "log_stream.py", "media.py"),
-        *("settings.py", "stored.py", "system_one.py", "telemetry.py"),
+        *("__init__.py", "decisions.py", "errors.py"),
+        *("settings.py", "system_one.py", "telemetry.py"),
         *("text_profile.py", "wire.py"),
     ],
     "codebuild/logitgate_build": ["__init__.py", "progress.py"],

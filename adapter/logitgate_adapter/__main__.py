@@ -9,14 +9,20 @@ from pathlib import Path
 
 from logitgate_adapter.binding import load_binding
 from logitgate_adapter.errors import StartupError
-from logitgate_adapter.log_stream import STDOUT, LogStream
 from logitgate_adapter.release import MODEL_FILE, RELEASE_FILE, Release
 from logitgate_adapter.scorer import Scorer
 from logitgate_adapter.self_test import self_test
 from logitgate_adapter.server import bind, serve
 from logitgate_adapter.service import Service
 from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import VARIANT_VARIABLE, Telemetry, Variant, print_line
+from logitgate_adapter.telemetry import (
+    STDOUT,
+    VARIANT_VARIABLE,
+    LogStream,
+    Telemetry,
+    Variant,
+    print_line,
+)
 
 
 def main() -> int:

@@ -4,11 +4,10 @@ import hashlib
 import json
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from logitgate_adapter.stored import stored_form
 from logitgate_adapter.text_profile import TextProfile
 from logitgate_adapter.wire import Layout, Option
 
@@ -226,3 +225,26 @@ def calibrate(logits: Sequence[float], temperature: float) -> list[float]:
 
 def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def stored_form(value: Any) -> Any:
+    """Returns a dataclass as JSON data, without the fields that still have their default.
+
+    A new optional field therefore changes no file and no id until someone sets it. A class names in
+    `ALWAYS_STORED` the optional fields that were released as part of its stored form. That list
+    never grows, and a default never changes.
+    """
+    if isinstance(value, list | tuple):
+        return [stored_form(item) for item in value]
+    if not is_dataclass(value):
+        return value
+    named = getattr(value, "ALWAYS_STORED", ())
+    return {
+        field.name: stored_form(getattr(value, field.name))
+        for field in fields(value)
+        if field.name in named or getattr(value, field.name) != _default(field)
+    }
+
+
+def _default(field: Field[Any]) -> Any:
+    return field.default if field.default_factory is MISSING else field.default_factory()

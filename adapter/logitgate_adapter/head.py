@@ -1,21 +1,68 @@
-"""A head: the layer, learned from labels, that turns features into a decision's logits."""
+"""Features, and the head: the layer, learned from labels, that turns them into logits.
+
+A state's features are the model's vector, scaled to length 1 and rounded to 16-bit integers. A
+head's weights are integers too, so its sums are exact, and the same features give the same logits
+on every machine.
+"""
 
 import math
+from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from logitgate_adapter.decisions import NamedDecision
-from logitgate_adapter.errors import StartupError
-from logitgate_adapter.features import Features
+from logitgate_adapter.errors import Code, RequestError, StartupError
 from logitgate_adapter.head_file import HeadFile, unpack
-from logitgate_adapter.pairs import Pairs
 from logitgate_adapter.release import Release
 
+UNIT = 32767
+"""The integer that stands for 1."""
+
+Features = NDArray[np.int16]
+
 _FIX = "run logitgate certify, and deploy again"
+
+
+def to_features(vector: ArrayLike) -> Features:
+    values = np.asarray(vector, np.float64)
+    length = np.sqrt(np.square(values).sum())
+    if not np.isfinite(length):
+        raise RequestError(Code.NON_FINITE_LOGITS, "the model gave a feature that is not finite")
+    return np.rint(values * (UNIT / (length or 1))).astype("<i2")
+
+
+def to_base64(features: Features) -> str:
+    return b64encode(features.tobytes()).decode()
+
+
+def from_base64(text: str) -> Features:
+    return np.frombuffer(b64decode(text, validate=True), "<i2")
+
+
+class Pairs:
+    """Multiplies a state's coordinates along some directions, two at a time.
+
+    With these terms a head can draw curved boundaries. Every sum is of integers, so they are the
+    same on every machine.
+    """
+
+    def __init__(self, directions: Features, centre: Features) -> None:
+        """`directions` has one row for each. Coordinates are measured from `centre`."""
+        self.directions, self.centre = directions, centre
+        self._directions = directions.astype(np.float64)
+        self._first, self._second = np.triu_indices(len(directions))
+        self.count = len(self._first)
+
+    def of(self, features: Features) -> NDArray[np.float64]:
+        """Returns one state's terms, which are whole numbers from -UNIT to UNIT."""
+        moved = features.astype(np.float64) - self.centre
+        along = np.rint(np.einsum("rd,d->r", self._directions, moved) / UNIT)
+        size = max(float(np.einsum("r,r", along, along)), 1)
+        return np.asarray(np.rint(along[self._first] * along[self._second] * (UNIT / size)))
 
 
 class Reading(NamedTuple):

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import struct
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,12 @@ its results can depend on the number of threads.
 Logits = NDArray[np.float32]
 SavedState = mmap.mmap
 """A saved sequence state. It is an mmap, so that dropping it frees its memory at once."""
+
+_FORMATS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
+"""The format in `struct` of each of GGUF's types of number."""
+
+_TILED_KERNEL = b"ggml_compute_forward_mul_mat_tiled"
+_K_QUANTIZED = range(10, 19)  # These are the llama_ftype values from Q2_K to Q6_K.
 
 
 class Vocabulary:
@@ -237,3 +244,46 @@ class Context:
         if not succeeded:
             reason = self._model.binding.take_errors()
             raise RequestError(Code.ENGINE_FAILED, f"llama.cpp failed to {action}: {reason}")
+
+
+def read_keys(binding: Binding, gguf: Path) -> dict[str, Any]:
+    """Returns the numbers, the texts, and the lists of texts other than the vocabulary's.
+
+    A file that llama.cpp cannot read has no keys. Loading it will say why.
+    """
+    lib = binding.lib
+    header_only = binding.ffi.new("struct gguf_init_params *", {"no_alloc": True})
+    if not (header := lib.gguf_init_from_file(os.fsencode(gguf), header_only[0])):
+        return {}
+    keys: dict[str, Any] = {}
+    try:
+        for index in range(lib.gguf_get_n_kv(header)):
+            key = binding.text(lib.gguf_get_key(header, index))
+            kind = lib.gguf_get_kv_type(header, index)
+            if code := _FORMATS.get(kind):
+                data = lib.gguf_get_val_data(header, index)
+                [keys[key]] = struct.unpack(code, binding.ffi.buffer(data, struct.calcsize(code)))
+            elif kind == lib.GGUF_TYPE_STRING:
+                keys[key] = binding.text(lib.gguf_get_val_str(header, index))
+            elif lib.gguf_get_arr_type(header, index) == lib.GGUF_TYPE_STRING:
+                count = 0 if key.startswith("tokenizer.") else lib.gguf_get_arr_n(header, index)
+                texts = (lib.gguf_get_arr_str(header, index, item) for item in range(count))
+                keys[key] = list(map(binding.text, texts))
+        return keys
+    finally:
+        lib.gguf_free(header)
+
+
+def should_repack(binding: Binding, gguf: Path, hardware: str) -> bool:
+    """Returns True unless the faster tiled kernel can run this model on this hardware.
+
+    By default llama.cpp repacks weights at load, and a repacked tensor cannot use the tiled kernel
+    of newer builds, which is the faster one with AVX-512 VNNI. The choice changes logits, so it
+    depends only on what every answer reports: the model, the llama.cpp build and the hardware.
+    """
+    features = hardware.split()
+    if "AVX512_VNNI" not in features or "AMX_INT8" in features:  # AMX needs the repacking.
+        return True
+    backend = min(binding.libraries.glob("libggml-cpu*"), default=None)
+    has_tiled = backend is not None and _TILED_KERNEL in backend.read_bytes()
+    return not (has_tiled and read_keys(binding, gguf).get("general.file_type") in _K_QUANTIZED)

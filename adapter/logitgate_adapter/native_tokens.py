@@ -6,10 +6,9 @@ import unicodedata
 from dataclasses import astuple, replace
 from itertools import chain, product
 
-from logitgate_adapter.decision_models import DecisionCard
+from logitgate_adapter.decision_models import DecisionCard, typed_question
 from logitgate_adapter.errors import StartupError, quoted
 from logitgate_adapter.native import LoadedModel
-from logitgate_adapter.native_prompts import typed_question
 from logitgate_adapter.prompts import Content
 from logitgate_adapter.readout import Readout
 from logitgate_adapter.tokens import FramedBuilder, Prompt, check_text

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.features import Features
+from logitgate_adapter.head import Features
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,7 @@ from typing import Any
 
 from logitgate_adapter.decisions import calibrate
 from logitgate_adapter.engine import Task
-from logitgate_adapter.features import to_base64
-from logitgate_adapter.head import Head
+from logitgate_adapter.head import Head, to_base64
 
 Json = dict[str, Any]
 

@@ -2,20 +2,59 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from logitgate_adapter import system_one, transform
-from logitgate_adapter.bodies import Bodies
-from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter import system_one, transform, zstd
+from logitgate_adapter.errors import Code, RequestError, overloaded
 from logitgate_adapter.service import Service
+from logitgate_adapter.wire import check_body_size
+
+MAX_HELD_BYTES = 32 << 20
+READ_SECONDS = 20
 
 _JSON = "application/json"
 _Handler = Callable[[bytes], Awaitable[Response]]
+
+
+class Bodies:
+    """Reads bodies against one shared memory budget. Use it from a single event loop."""
+
+    def __init__(self) -> None:
+        self._held_bytes = 0
+
+    @asynccontextmanager
+    async def read(self, request: Request) -> AsyncIterator[bytes]:
+        """Yields the decompressed body, which counts against the budget until the block ends."""
+        check_body_size(int(request.headers.get("content-length", 0)))
+        chunks, size = [], 0
+        try:
+            try:
+                async with asyncio.timeout(READ_SECONDS):
+                    async for chunk in request.stream():
+                        chunks.append(chunk)
+                        size += len(chunk)
+                        self._hold(len(chunk))
+                        check_body_size(size)  # A chunked body declares no length.
+            except TimeoutError:
+                message = f"the body did not arrive within {READ_SECONDS} s"
+                raise RequestError(Code.INVALID_REQUEST, message) from None
+            chunks[:] = [zstd.decoded(b"".join(chunks), request.headers.get("content-encoding"))]
+            growth, size = len(chunks[0]) - size, len(chunks[0])
+            self._hold(growth)
+            yield chunks[0]
+        finally:
+            self._held_bytes -= size
+
+    def _hold(self, size: int) -> None:
+        self._held_bytes += size
+        if self._held_bytes > MAX_HELD_BYTES:
+            raise overloaded()
 
 
 def create_app(service: Service) -> Starlette:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from logitgate_adapter.binding import Binding
-from logitgate_adapter.features import UNIT, from_base64
+from logitgate_adapter.head import UNIT, from_base64
 from logitgate_adapter.prompts import EMBEDDING_PROMPT
 from logitgate_adapter.release import Device, Release
 from logitgate_adapter.scorer import Scorer

@@ -12,7 +12,7 @@ from functools import partial
 from logitgate_adapter import replies
 from logitgate_adapter.admission import MAX_QUEUED_REQUESTS, Pace, Window
 from logitgate_adapter.decider import Decider
-from logitgate_adapter.embedder import Embedder
+from logitgate_adapter.embedder import Embedder, ParallelScheduler
 from logitgate_adapter.engine import Task
 from logitgate_adapter.errors import Code, RequestError, StartupError, overloaded
 from logitgate_adapter.scheduler import Job, Scheduler
@@ -22,7 +22,6 @@ from logitgate_adapter.system_one import Survey, parse_survey
 from logitgate_adapter.telemetry import Telemetry
 from logitgate_adapter.tokens import PROBE, Prompt
 from logitgate_adapter.wire import MAX_ROWS, NamedRow, Request, Row, parse_document, read_request
-from logitgate_adapter.workers import ParallelScheduler
 
 SMALL_BODY_BYTES = 2048
 """For an embedding model, reading a body this small takes less time than handing it to a thread."""

@@ -5,13 +5,17 @@ import shutil
 import time
 from pathlib import Path
 
-from logitgate_build.artifacts import Pin
+from logitgate_build.artifacts import Pin, RemoteSource, file_name
 from logitgate_build.errors import BuildError, TransferInterruptedError
 from logitgate_build.progress import Progress
-from logitgate_build.rate_limits import Patience, RateLimitedError
 from logitgate_build.sniff import find_impostor
-from logitgate_build.sources import RemoteSource, file_name
-from logitgate_build.streams import OffsetPastEndError, Stream, open_stream
+from logitgate_build.streams import (
+    OffsetPastEndError,
+    Patience,
+    RateLimitedError,
+    Stream,
+    open_stream,
+)
 
 RETRY_SECONDS = (1, 3, 9)
 """The pauses between attempts. An attempt that gets further starts the sequence again."""

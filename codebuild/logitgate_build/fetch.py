@@ -9,20 +9,31 @@ must not be mistaken for a roll to a new model.
 import errno
 import os
 import shutil
+import tarfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from gzip import BadGzipFile
+from pathlib import Path, PurePosixPath
 
 from filelock import FileLock, Timeout
 
-from logitgate_build.archive import extract_gguf
-from logitgate_build.artifacts import CONVERSION_INPUTS, QUANTIZATIONS, Artifact, Pin
-from logitgate_build.download import download, mismatch
+from logitgate_build.artifacts import (
+    CONVERSION_INPUTS,
+    QUANTIZATIONS,
+    Artifact,
+    HubSource,
+    LocalSource,
+    Pin,
+    Source,
+    is_archive,
+    source_id,
+)
+from logitgate_build.download import download, mismatch, require_space
 from logitgate_build.errors import BuildError
 from logitgate_build.progress import Progress, silent
 from logitgate_build.sniff import check_gguf, find_impostor
-from logitgate_build.sources import HubSource, LocalSource, Source, is_archive, source_id
 
 
 def fetch(artifact: Artifact, cache: Path, progress: Progress = silent) -> Path:
@@ -192,3 +203,31 @@ def _workspace(cache: Path, key: str, progress: Progress) -> Iterator[Path]:
             f"{error.filename or cache}: {error.strerror or error}",
             f"{fix}, or set LOGITGATE_CACHE to another folder",
         ) from None
+
+
+def extract_gguf(archive: Path, target: Path, name: object) -> None:
+    """Takes the GGUF out of a `model.tar.gz`. Names in the archive are never used as paths."""
+    found: list[str] = []
+    try:
+        with tarfile.open(archive, "r|gz") as members:
+            for member in filter(_is_gguf, members):
+                found.append(member.name)
+                if len(found) > 1:
+                    raise BuildError(f"{name} holds {' and '.join(found)}", "pack one GGUF alone")
+                require_space(target.parent, member.size)
+                content = members.extractfile(member)
+                assert content
+                with target.open("wb") as file:
+                    shutil.copyfileobj(content, file, 1 << 20)
+    except (tarfile.TarError, EOFError, zlib.error, BadGzipFile) as error:
+        raise BuildError(
+            f"{name} is not a whole .tar.gz archive ({error})", "pack it again"
+        ) from None
+    if not found:
+        raise BuildError(f"{name} holds no .gguf file", "pack one, as a file and not a link")
+
+
+def _is_gguf(member: tarfile.TarInfo) -> bool:
+    path = PurePosixPath(member.name)
+    # macOS's tar adds a "._" twin of each file for its attributes.
+    return member.isfile() and path.suffix.lower() == ".gguf" and not path.name.startswith("._")

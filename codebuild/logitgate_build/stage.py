@@ -7,11 +7,10 @@ from typing import Any
 from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import ClientError
 
-from logitgate_build.artifacts import Artifact
+from logitgate_build.artifacts import Artifact, source_id
 from logitgate_build.fetch import fetch
 from logitgate_build.layout import model_key, release_keys, release_prefix, source_key
 from logitgate_build.progress import Progress
-from logitgate_build.sources import source_id
 
 _TRANSFER = TransferConfig(multipart_chunksize=64 << 20)
 

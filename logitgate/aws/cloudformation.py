@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from logitgate.aws.account import Aws, AwsError, Json, UnchangedError
-from logitgate.aws.component import MISSING, live_component
-from logitgate.aws.live import remove_component, wait_for_endpoint
+from logitgate.aws.live import MISSING, live_component, remove_component, wait_for_endpoint
 from logitgate.aws.stack_events import BUSY_WORDS, Operation
 from logitgate.errors import LogitgateError
 from logitgate.terminal import Say

@@ -23,6 +23,11 @@ GROWTH = 1.5
 
 Rows = Iterator[Mapping[str, Any]]
 
+_WORDS = (
+    "the customer order was late and a refund for this card has not been sent to their account "
+    "since last week when our support team asked about one broken parcel with two missing items"
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
@@ -188,3 +193,24 @@ def _call(transport: Transport, row: Mapping[str, Any], due: float, retries: int
         result=result,
         error=error,
     )
+
+
+def words(count: int, seed: object = 0) -> str:
+    """Returns `count` random words of about one token each. Each seed gives a different text."""
+    return " ".join(random.Random(str(seed)).choices(_WORDS.split(), k=count))
+
+
+def sample_row(seed: object, name: str | None = None) -> dict[str, Any]:
+    """Returns a row of the size of JevBench's median task.
+
+    That is about 160 tokens in SemIf's prompt, of which 14 are the state. With a `name`, it is that
+    state alone, for a named decision.
+    """
+    if name:
+        return {"id": str(seed), "name": name, "state": words(14, (seed, "state"))}
+    return {
+        "id": str(seed),
+        "state": words(14, (seed, "state")),
+        "question": words(14, (seed, "question")) + "?",
+        "options": [{"id": str(n), "description": words(7, (seed, n))} for n in range(4)],
+    }

@@ -11,9 +11,8 @@ from typing import Any
 
 from logitgate.client.bodies import check_row
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem, listed
-from logitgate.files.columns import ROW_KEYS, ColumnNames, FileOptions, fold
+from logitgate.files.columns import ROW_KEYS, ColumnNames, FileOptions, StatusWatch, fold
 from logitgate.files.records import headings_of, limited_records, missing, stream_records
-from logitgate.files.statuses import StatusWatch
 from logitgate.files.tables import read_bytes
 from logitgate.files.writing import naming
 from logitgate_adapter.errors import Code, RequestError, quoted

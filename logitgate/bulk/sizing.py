@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from logitgate.aws import prices
+from logitgate.aws.instances import HOURS_PER_MONTH, hourly_price
 from logitgate.bulk.bench import GROWTH, Measure, Step, highest_rate
 
 TRIAL_CALLS = 200
@@ -30,7 +30,7 @@ class Measured:
     @property
     def price(self) -> float | None:
         if self.hourly_price is None and self.instance_type:
-            return prices.hourly_price(self.instance_type)
+            return hourly_price(self.instance_type)
         return self.hourly_price
 
 
@@ -84,7 +84,7 @@ def size_fleet(rate: float, held: Step | None, measured: Measured) -> FleetSize:
     count, price = max(needed, measured.instances), measured.price
     return FleetSize(
         instances=count,
-        monthly_cost=None if price is None else round(count * price * prices.HOURS_PER_MONTH, 2),
+        monthly_cost=None if price is None else round(count * price * HOURS_PER_MONTH, 2),
         rate_per_instance=each,
         fewer_may_do=needed < count,
     )

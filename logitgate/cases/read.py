@@ -8,16 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from logitgate.cases import jevbench
 from logitgate.cases.case import Case, CaseSet, state_hash
 from logitgate.cases.columns import ticket_columns, ticket_ids, time_column, times
 from logitgate.cases.keys import HashKey
 from logitgate.cases.labels import cell, label_text, match_label
 from logitgate.cases.storage import cases_bytes, cases_checksum
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
-from logitgate.files.columns import ColumnNames
+from logitgate.files.columns import ColumnNames, StatusWatch
 from logitgate.files.records import column, problem_at, read_records
-from logitgate.files.statuses import StatusWatch
 from logitgate.files.tables import TableRow
 from logitgate.manifest import Cases, Columns
 from logitgate.manifest.decision import NONE
@@ -169,8 +167,8 @@ class _CaseMaker:
 
     def make(self, record: dict[str, Any], number: int) -> Case | None:
         """Returns None for a row that has no state or no label."""
-        if jevbench.is_task(record):
-            record = jevbench.as_row(record)
+        if is_task(record):
+            record = as_row(record)
         state, label = record.get("state"), record.get("label")
         if not label_text(label):
             label = self.only
@@ -225,3 +223,33 @@ def _checked(
     if problems:
         raise FileError([*problems, *hints])
     return cases
+
+
+def is_task(record: Mapping[str, Any]) -> bool:
+    return isinstance(record.get("question"), dict)
+
+
+def as_row(task: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a task as a row with a `label`. Raises `ValueError` for a malformed question.
+
+    It follows JevBench's own SemIf adapter.
+    """
+    question, label = task["question"], task.get("label")
+    kind, criteria = question.get("type"), question.get("criteria") or {}
+    if kind == "noul" and isinstance(criteria, dict):
+        texts = {
+            key: criteria.get(key) or f"The proposition is {key}." for key in ("true", "false")
+        }
+        label = {"yes": "true", "no": "false"}.get(str(label), label)
+    elif kind == "choice" and isinstance(criteria, dict):
+        texts = {key: text or key for key, text in criteria.items()}
+    elif kind == "score" and isinstance(criteria, list):
+        texts = {str(level): text for level, text in enumerate(criteria)}
+    else:
+        raise ValueError("a task's question needs the type noul, choice or score, and its criteria")
+    return {
+        **task,
+        "question": question.get("instructions"),
+        "options": [{"id": key, "description": f"{key}: {text}"} for key, text in texts.items()],
+        "label": None if label is None else str(label),
+    }

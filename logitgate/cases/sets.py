@@ -6,12 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from logitgate.cases.case import Case, CaseSet, state_hash
+from logitgate.cases.case import Case, CaseSet, holds_out, state_hash, with_recency
 from logitgate.cases.groups import grouped, relatives
 from logitgate.cases.keys import key_of
 from logitgate.cases.private import change_files
 from logitgate.cases.read import read_cases, row_fields
-from logitgate.cases.split import holds_out, with_recency
 from logitgate.errors import InputError
 from logitgate.manifest import Cases, Decision, load_decision
 from logitgate.manifest.decision import DECISIONS_FOLDER, NONE

@@ -39,7 +39,7 @@ def cases_bytes(source: Cases, base: Path = Path()) -> bytes:
 
 
 def download(address: str) -> bytes:
-    from logitgate_build.sources import S3Source
+    from logitgate_build.artifacts import S3Source
     from logitgate_build.streams import open_stream
 
     bucket, _, key = address.removeprefix("s3://").partition("/")

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from logitgate.cases.split import holds_out
+from logitgate.cases.case import holds_out
 from logitgate.certification.conclusion import Judge, shortfalls
-from logitgate.certification.statistics.calibration import fit_temperature, is_separable
+from logitgate.certification.statistics.metrics import fit_temperature, is_separable
 from logitgate.certification.statistics.threshold import (
     CANDIDATES,
     LEARNED_CANDIDATES,
@@ -22,10 +22,10 @@ from logitgate.certification.statistics.threshold import (
     Trial,
 )
 from logitgate.evidence.bounds import late_change, promised
+from logitgate.evidence.heads import taught
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.private import coarse
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored
-from logitgate.evidence.taught import taught
 from logitgate.evidence.verdict import DELTA, Conclusion
 from logitgate_adapter.decisions import DecisionPolicy, Reason
 from logitgate_adapter.head import Head

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from logitgate.cases.case import Case, CaseSet
+from logitgate.cases.case import Case, CaseSet, holds_out
 from logitgate.cases.sets import decision_cases, teaching_cases
-from logitgate.cases.split import holds_out
 from logitgate.certification.certificate import Certificate, assess
 from logitgate.certification.facts import with_facts, with_scores_of
 from logitgate.certification.kept import keep_answers, kept_answers

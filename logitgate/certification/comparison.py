@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from logitgate.certification.statistics.noninferiority import p_value
+from logitgate.certification.statistics.tally import p_value
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Run, Scored
 from logitgate.evidence.verdict import DELTA, Conclusion

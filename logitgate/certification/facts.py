@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from logitgate.cases.case import Case, CaseSet
+from logitgate.cases.case import Case, CaseSet, window_dates
 from logitgate.cases.profile import profile_of
 from logitgate.cases.sets import teaching_cases
-from logitgate.cases.split import window_dates
 from logitgate.evidence.runs import Run, SampleFacts
 
 

@@ -1,19 +1,62 @@
 """Connects the unmodified `openai` client to a `kind: chat` endpoint. It needs the `chat` extra."""
 
 import asyncio
+import logging
 from contextlib import closing
+from contextvars import ContextVar
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from logitgate.chat.tokens import BearerTokens
-from logitgate.client.addresses import locate
-from logitgate.client.sagemaker import runtime_client
+from logitgate.client.sagemaker import locate, runtime_client
+from logitgate.errors import LogitgateError
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
 
+LIFETIME = timedelta(minutes=5)
+
+_signing = ContextVar("signing", default=False)
+
 __all__ = ["BearerTokens", "async_openai_client", "openai_client"]
+
+
+class BearerTokens:
+    """A callable that makes SageMaker bearer tokens, to pass as the `api_key` of `OpenAI`.
+
+    Signing needs no network, so each request gets a new token.
+    """
+
+    def __init__(self, region: str, session: Any = None) -> None:
+        import boto3
+
+        # This import is slow, so it is done here and not during the first request.
+        from sagemaker.core.token_generator import generate_token
+
+        self._generate = partial(generate_token, region)
+        # The session renews temporary credentials before they run out.
+        self._credentials = (session or boto3.Session()).get_credentials()
+        if not self._credentials:
+            raise LogitgateError("there are no AWS credentials to sign with", "check AWS_PROFILE")
+        logging.getLogger("botocore.auth").addFilter(_not_while_signing)
+
+    def __call__(self) -> str:
+        provider = SimpleNamespace(load=lambda: self._credentials)
+        before = _signing.set(True)
+        try:
+            return str(self._generate(provider, LIFETIME))
+        finally:
+            _signing.reset(before)
+
+
+def _not_while_signing(_: logging.LogRecord) -> bool:
+    """Drops botocore's log records while a token is being signed.
+
+    At DEBUG, botocore logs the request and its signature, which together are the token.
+    """
+    return not _signing.get()
 
 
 def openai_client(

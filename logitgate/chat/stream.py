@@ -7,8 +7,7 @@ from typing import Any
 
 import httpx
 
-from logitgate.client.addresses import Address
-from logitgate.client.sagemaker import ComponentNaming, runtime_client, unwrap
+from logitgate.client.sagemaker import Address, ComponentNaming, runtime_client, unwrap
 from logitgate.client.transports import Reply, http_client, no_answer, route_url
 from logitgate.errors import InputError, LogitgateError
 

@@ -24,8 +24,7 @@ from logitgate.cli import (
     serve,
     validate,
 )
-from logitgate.cli.numbers import NumberAdvice
-from logitgate.cli.overview import ByTask
+from logitgate.cli.overview import ByTask, NumberAdvice
 from logitgate.errors import FileError, LogitgateError
 from logitgate_adapter.errors import StartupError
 from logitgate_build.errors import BuildError

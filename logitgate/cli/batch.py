@@ -51,8 +51,8 @@ def batch(
     from logitgate.aws.account import Aws, AwsError
     from logitgate.aws.names import TRANSFORM_LOG_GROUP
     from logitgate.bulk.batch.job import plan_job, remove_job_models, watch
-    from logitgate.bulk.batch.results import check_unused, fetch_results
-    from logitgate.client.addresses import locate
+    from logitgate.bulk.batch.staging import check_unused, fetch_results
+    from logitgate.client.sagemaker import locate
 
     if bool(source) == bool(job):
         raise InputError("give a SOURCE to start a job, or --job NAME to fetch one's results")

@@ -73,9 +73,8 @@ def bench(
 
     With --size-for, it also says how many instances carry that rate, and what they cost a month.
     """
-    from logitgate.bulk.bench import climb, highest_rate, run_step, single_call_ms
+    from logitgate.bulk.bench import climb, highest_rate, run_step, sample_row, single_call_ms
     from logitgate.bulk.rows import read_rows
-    from logitgate.bulk.sample_rows import sample_row
     from logitgate.cli.targets import CommandTarget
 
     wanted = _sizing_flags(size_for, instances, instance_type, hourly_price)
@@ -173,7 +172,7 @@ def _sizing_flags(
 def _needed_decision(transport: "Transport") -> str | None:
     """Returns a learned decision's name if the target takes no questions, and otherwise None."""
     from logitgate import client
-    from logitgate.bulk.sample_rows import sample_row
+    from logitgate.bulk.bench import sample_row
     from logitgate.client.features import learned_decision
 
     try:

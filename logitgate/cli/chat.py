@@ -25,7 +25,7 @@ def chat(
 ) -> None:
     """Stream an answer from a chat endpoint or a llama-server. --json prints a chunk per line."""
     from logitgate.chat import stream
-    from logitgate.client.addresses import locate
+    from logitgate.client.sagemaker import locate
     from logitgate.files.text import decode
 
     if bool(url) == bool(endpoint):

@@ -41,8 +41,7 @@ def init(
     """Write a new deployment repository: the CDK app, manifests and workflows."""
     if codepipeline is not None and repository is None:
         raise InputError("CodePipeline needs a repository to read", "add --repository OWNER/NAME")
-    from logitgate.starter import write_repository
-    from logitgate.starter.requirement import installed_requirement
+    from logitgate.starter import installed_requirement, write_repository
 
     requirement = installed_requirement()
     written, kept = write_repository(
@@ -61,7 +60,7 @@ def init(
 
 
 def _show_costs(manifests: Path) -> None:
-    from logitgate.aws.prices import PRICE_NOTE, describe_range
+    from logitgate.aws.instances import PRICE_NOTE, describe_range
     from logitgate.manifest import load_manifest
     from logitgate.operations.costs import monthly_range
 
@@ -75,8 +74,7 @@ def upgrade(
     manifests: options.Manifests = options.DEFAULT_MANIFESTS, as_json: options.Json = False
 ) -> None:
     """Move this repository's pinned tools and its workflows to the installed logitgate."""
-    from logitgate.starter import upgrade_repository
-    from logitgate.starter.requirement import installed_requirement
+    from logitgate.starter import installed_requirement, upgrade_repository
 
     requirement = installed_requirement()
     changed = upgrade_repository(Path(), manifests, requirement)

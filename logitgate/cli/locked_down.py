@@ -20,7 +20,7 @@ def mirror(
     """Copy the models and llama.cpp's source that an environment's builds need to S3."""
     from logitgate.manifest import load_manifest
     from logitgate.manifest.load import known_environment
-    from logitgate.models.mirroring import mirror_sources
+    from logitgate.models.upload import mirror_sources
 
     manifest = load_manifest(manifests)
     with progress_display() as progress:
@@ -38,7 +38,7 @@ def image_context(
 ) -> None:
     """Write the image's build context, to build in your own CI and pin by digest."""
     from logitgate.manifest import load_manifest
-    from logitgate.releases.context_folder import SCRIPT, write_context
+    from logitgate.releases.build_inputs import SCRIPT, write_context
 
     runtimes = load_manifest(manifests).runtimes
     if runtime not in runtimes:

@@ -34,9 +34,8 @@ def serve(
     """Run the container's server on 127.0.0.1. Its log goes to stdout, as JSON lines."""
     from logitgate.cli.targets import CommandTarget
     from logitgate.models import laptop
-    from logitgate_adapter.log_stream import STDOUT, LogStream
     from logitgate_adapter.release import Device
-    from logitgate_adapter.telemetry import Telemetry
+    from logitgate_adapter.telemetry import STDOUT, LogStream, Telemetry
 
     local = CommandTarget(manifests=manifests, model=model, gguf=gguf, prompt=prompt).local_model()
     if cpu:

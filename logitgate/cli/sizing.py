@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from logitgate.aws.prices import PRICE_NOTE
+from logitgate.aws.instances import PRICE_NOTE
 from logitgate.bulk.bench import Step
 from logitgate.bulk.sizing import (
     PLANNED_SHARE,

@@ -11,10 +11,9 @@ from itertools import islice
 from typing import Any
 
 from logitgate.client.answers import Answer, checked, typed_answer
-from logitgate.client.bodies import check_row
+from logitgate.client.bodies import NumberedRows, check_row, groups, halves
 from logitgate.client.directory import Directory
 from logitgate.client.errors import RefusedError, about_rows, refusal
-from logitgate.client.grouping import NumberedRows, groups, halves
 from logitgate.client.routing import Router
 from logitgate.client.transports import Reply
 from logitgate.client.waiting import Steps

@@ -14,8 +14,7 @@ from typing import Any, Self, cast
 from logitgate.client import calls
 from logitgate.client.answers import Answer, Verdict
 from logitgate.client.calls import Outcome
-from logitgate.client.directory import Directory
-from logitgate.client.homes import homes_of
+from logitgate.client.directory import Directory, homes_of
 from logitgate.client.routing import Policy, Router
 from logitgate.client.targets import LOCAL_SETTINGS, Target
 from logitgate.client.transports import Transport

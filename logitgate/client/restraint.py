@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from logitgate.client.forks import LOCK
+from logitgate.client.waiting import LOCK
 
 BURST_RETRIES = 10
 RECENT_REQUESTS = 20

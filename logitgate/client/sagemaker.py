@@ -1,13 +1,15 @@
-"""The transport to a SageMaker endpoint, and what SageMaker's refusals mean."""
+"""The address of a SageMaker endpoint, the transport to it, and what its refusals mean."""
 
 import copy
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from logitgate.aws import names
-from logitgate.client.forks import PerProcess
+from logitgate.aws.names import endpoint_name
 from logitgate.client.transports import (
     CONNECT_SECONDS,
     TIMEOUT_SECONDS,
@@ -15,6 +17,7 @@ from logitgate.client.transports import (
     UnreachableError,
     WakingError,
 )
+from logitgate.client.waiting import PerProcess
 from logitgate.errors import InputError
 from logitgate_adapter.errors import overloaded
 
@@ -26,6 +29,42 @@ Throttling is a 400, so it is recognized by its code instead.
 # SageMaker gives one code, ValidationError, for these refusals and for a missing endpoint.
 _WRONG_NAMING_WORDS = "Inference Component Name header is"
 _ASLEEP_WORDS = "has no capacity"
+
+
+@dataclass(frozen=True)
+class Address:
+    """An endpoint's SageMaker name and region, and the SageMaker name of its fallback."""
+
+    name: str
+    region: str | None
+    """The endpoint's region, or None for the caller's default."""
+    fallback: str | None = None
+    component: bool = False
+    """Whether the manifest says that it scales to zero, and so has an inference component."""
+
+
+def locate(
+    reference: str, manifests: Path | str, *, region: str | None = None, kind: str = "decision"
+) -> Address:
+    """Returns the address of the endpoint that `ENV/NAME` or a SageMaker name refers to.
+
+    Only `ENV/NAME` reads the manifest, which a deployed application seldom has.
+    """
+    if "/" not in reference:
+        return Address(reference, region)
+    from logitgate.manifest.load import known_endpoint, load_manifest
+
+    manifest = load_manifest(manifests)
+    environment, name = known_endpoint(manifest, reference)
+    entry = manifest.endpoints[reference]
+    if entry.kind != kind:
+        raise InputError(f"{reference} is a {entry.kind} endpoint", f"name one of kind {kind}")
+    return Address(
+        endpoint_name(environment, name),
+        region or manifest.environments[environment].region,
+        entry.fallback and endpoint_name(environment, entry.fallback),
+        entry.scaling.to_zero,
+    )
 
 
 class SageMakerTransport:

@@ -6,8 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from logitgate.client.addresses import Address, locate
-from logitgate.client.sagemaker import SageMakerTransport
+from logitgate.client.sagemaker import Address, SageMakerTransport, locate
 from logitgate.client.system_one import SystemOneTransport
 from logitgate.client.transports import HttpTransport, LocalTransport, Transport
 from logitgate.errors import InputError, suggest

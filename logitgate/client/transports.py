@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import httpx
 
-from logitgate.client.connections import Connections
-from logitgate.client.forks import PerProcess
-from logitgate.client.interest import Interest
+from logitgate.client.interest import Connections, Interest
+from logitgate.client.waiting import PerProcess
 from logitgate.errors import InputError, LogitgateError
 from logitgate_adapter.errors import RequestError
 

@@ -1,4 +1,4 @@
-"""Lets the same logic run on threads and under asyncio.
+"""Lets the same logic run on threads, under asyncio, and after a fork as in `gunicorn --preload`.
 
 The logic is a generator that yields a `Wait` whenever it must pause, and `run` or `run_async` does
 the waiting.
@@ -6,15 +6,19 @@ the waiting.
 
 import asyncio
 import contextvars
+import os
 import threading
 import time
 from collections.abc import Callable, Generator
 from concurrent import futures
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+LOCK = threading.RLock()
+"""Guards the state of all clients. A fork waits for it, so no child inherits it locked."""
 
 
 @dataclass(frozen=True)
@@ -80,3 +84,25 @@ def in_background(function: Callable[..., T], *arguments: Any) -> futures.Future
 
     threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
     return future
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )
+
+
+class PerProcess(Generic[T]):
+    """Holds something with open connections, and makes it anew in each forked child.
+
+    Two processes that shared a connection would read each other's replies.
+    """
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make, self._value, self._pid = make, make(), os.getpid()
+
+    def get(self) -> T:
+        with LOCK:
+            if self._pid != os.getpid():
+                self._value, self._pid = self._make(), os.getpid()
+            return self._value

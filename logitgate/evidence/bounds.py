@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from logitgate.cases.split import WINDOWS
+from logitgate.cases.case import WINDOWS
 from logitgate.errors import listed
 from logitgate.evidence.runs import CertificationTerms, RunHeader, Scored
 from logitgate.evidence.verdict import DELTA, percent

@@ -15,9 +15,8 @@ from typing import Literal
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from logitgate.cases.case import Case
+from logitgate.cases.case import Case, holds_out
 from logitgate.cases.keys import local_keys
-from logitgate.cases.split import holds_out
 from logitgate.errors import InputError
 from logitgate.evidence.runs import CertificationTerms, Look, Run, UnreadableRunError, read_run
 from logitgate.evidence.store import EVIDENCE_FOLDER, read_evidence

@@ -22,7 +22,7 @@ from pydantic import (
     model_validator,
 )
 
-from logitgate.aws.prices import hourly_price
+from logitgate.aws.instances import hourly_price
 from logitgate.errors import InputError
 from logitgate.files.writing import write_whole
 from logitgate_adapter.decisions import (
@@ -32,8 +32,8 @@ from logitgate_adapter.decisions import (
     judge,
     reason_for,
     short_hash,
+    stored_form,
 )
-from logitgate_adapter.stored import stored_form
 from logitgate_adapter.text_profile import TextProfile
 
 FORMAT_VERSION = 1

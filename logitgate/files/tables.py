@@ -1,19 +1,63 @@
 """Reads the wanted columns of a CSV, TSV or xlsx file, as people save them."""
 
-from collections.abc import Iterator, Mapping
+import marshal
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from logitgate.errors import FileError, InputError, Problem
-from logitgate.files.cells import PackedTable, PartialRow
 from logitgate.files.columns import ColumnNames, NumberedCells
 from logitgate.files.delimited import delimited_rows
 from logitgate.files.limits import check_bytes, check_shape
+
+_BLOCK_CELLS = 100_000
 
 _OLD_WORKBOOK_MARK = b"\xd0\xcf\x11\xe0"
 
 TableRow = tuple[int, dict[str, Any]]
 """A line or row number, and the values by field. A JSON object keeps its other keys too."""
+
+
+class ColumnSource(Protocol):
+    headings: list[str]
+
+    def values(self, heading: str) -> Iterator[Any]:
+        """Yields the value of each row, in order."""
+
+
+class PartialRow(dict[str, Any]):
+    """The wanted values of a row, and where to find its others."""
+
+    __slots__ = ("index", "source")
+
+    def __init__(self, values: Mapping[str, Any], source: ColumnSource, index: int) -> None:
+        super().__init__(values)
+        self.source, self.index = source, index
+
+
+class PackedTable:
+    """Holds cells compressed by column, since a Python string takes 50 bytes beyond its text."""
+
+    def __init__(self, header: Sequence[str]) -> None:
+        self._header = [it.strip() for it in header]
+        self.headings = list(dict.fromkeys(filter(None, self._header)))
+        self._blocks: list[list[bytes]] = []
+        self._rows: list[list[str]] = []
+
+    def add(self, cells: list[str]) -> None:
+        self._rows.append(cells)
+        if len(self._rows) * len(self._header) >= _BLOCK_CELLS:
+            columns = zip_longest(self._header, *self._rows, fillvalue="")
+            self._blocks.append([zlib.compress(marshal.dumps(it[1:]), 1) for it in columns])
+            self._rows = []
+
+    def values(self, heading: str) -> Iterator[str]:
+        at = self._header.index(heading)
+        for block in self._blocks:
+            yield from marshal.loads(zlib.decompress(block[at]))
+        yield from ("".join(cells[at : at + 1]) for cells in self._rows)
 
 
 class Cells(PartialRow):

@@ -1,9 +1,10 @@
 """Reads the manifest folder into immutable, typed values."""
 
-from logitgate.manifest.builds import BuildSettings, BuildVpc
 from logitgate.manifest.decision import Cases, Columns, Decision, DecisionOption, MustPass
 from logitgate.manifest.environment import (
     Alarms,
+    BuildSettings,
+    BuildVpc,
     Chat,
     Endpoint,
     Environment,

@@ -16,7 +16,7 @@ from pydantic import (
 from logitgate.errors import suggest
 from logitgate.files.columns import fold_label
 from logitgate.manifest import values
-from logitgate.manifest.strict import Strict
+from logitgate.manifest.values import Strict
 from logitgate.manifest.yaml_file import Location
 from logitgate_adapter.decisions import NamedDecision
 from logitgate_adapter.wire import MAX_ID_CHARS, MAX_OPTIONS, Layout, Option

@@ -14,11 +14,11 @@ from logitgate.aws.names import endpoint_name
 from logitgate.errors import FileError, InputError, Problem, suggest
 from logitgate.manifest import rules, values
 from logitgate.manifest.decision import DECISIONS_FOLDER, Decision
-from logitgate.manifest.decision_rules import check_decision, expand_short_forms, move_sources
 from logitgate.manifest.discovery import SUFFIXES, yaml_files
 from logitgate.manifest.environment import Endpoint, Environment
 from logitgate.manifest.environment_rules import check_environment, check_placement, check_promotion
 from logitgate.manifest.explain import check_schema
+from logitgate.manifest.rules import check_decision, expand_short_forms, move_sources
 from logitgate.manifest.schema import Model, ModelsFile, Runtime, RuntimesFile
 from logitgate.manifest.yaml_file import Location, YamlFile
 

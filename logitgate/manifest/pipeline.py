@@ -13,8 +13,7 @@ from logitgate.manifest.explain import check_schema
 from logitgate.manifest.lineage import ancestors
 from logitgate.manifest.load import section_path
 from logitgate.manifest.rules import Faults
-from logitgate.manifest.strict import Strict
-from logitgate.manifest.values import matching
+from logitgate.manifest.values import Strict, matching
 from logitgate.manifest.yaml_file import Location, YamlFile
 
 GITHUB_ISSUER = "https://token.actions.githubusercontent.com"

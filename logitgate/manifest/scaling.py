@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from logitgate.errors import suggest
-from logitgate.manifest.strict import Strict
+from logitgate.manifest.values import Strict
 
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 DAYS = tuple(name[:3] for name in _DAY_NAMES)

@@ -3,7 +3,7 @@
 from pydantic import Field, PositiveInt
 
 from logitgate.manifest import values
-from logitgate.manifest.strict import Strict
+from logitgate.manifest.values import Strict
 from logitgate_build.artifacts import QUANTIZATIONS
 
 

@@ -4,19 +4,24 @@ import re
 from collections.abc import Collection
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from logitgate.aws.instances import INSTANCE_TYPES, Hardware, check_instance_type
 from logitgate.errors import suggest
 from logitgate_adapter.prompts import PROMPT_NAMES
-from logitgate_build.artifacts import QUANTIZATIONS
-from logitgate_build.sources import HubSource, parse_source
+from logitgate_build.artifacts import QUANTIZATIONS, HubSource, parse_source
 
 FORMAT_VERSION = 1
 KINDS = ("decision", "chat")
 STRATEGIES = ("blue-green", "canary")
 _SECRET_FLAG = re.compile(r"api-key(-file)?|hf-token|hft|ssl-key-file")
 _CONTAINER_FLAG = re.compile(r"host|port|model(-dir|-url)?|hf-(repo|file)|docker-repo")
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
+    )
 
 
 def secret_id(reference: str) -> str:

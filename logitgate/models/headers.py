@@ -7,14 +7,13 @@ from pathlib import Path
 
 from logitgate.errors import InputError
 from logitgate.models.laptop import llama_folders
+from logitgate_build.artifacts import RemoteSource, file_name
 from logitgate_build.download import RETRY_SECONDS
 from logitgate_build.errors import BuildError, TransferInterruptedError
 from logitgate_build.gguf_header import Header
 from logitgate_build.progress import Progress
-from logitgate_build.rate_limits import Patience, RateLimitedError
 from logitgate_build.sniff import checked_header
-from logitgate_build.sources import RemoteSource, file_name
-from logitgate_build.streams import open_stream
+from logitgate_build.streams import Patience, RateLimitedError, open_stream
 
 
 def local_header(path: Path, name: object) -> Header:

@@ -8,12 +8,11 @@ from pathlib import Path, PurePosixPath
 
 from logitgate.errors import InputError
 from logitgate.models import hub
-from logitgate.models.references import HubReference, parse_hub_reference
+from logitgate.models.hub import HubReference, parse_hub_reference
 from logitgate.terminal import printable
-from logitgate_build.artifacts import CONVERSION_INPUTS
+from logitgate_build.artifacts import CONVERSION_INPUTS, SHARD, LocalSource, Source, parse_source
 from logitgate_build.progress import Progress
 from logitgate_build.sniff import PIECE
-from logitgate_build.sources import SHARD, LocalSource, Source, parse_source
 
 _COMPANION = re.compile(r"mmproj|^(mtp|eagle3|dflash|dspark)-|^(?!.*q\d).*imatrix", re.IGNORECASE)
 """The names of the GGUFs that repositories hold beside their models."""

@@ -16,16 +16,14 @@ from logitgate.manifest.load import section_path
 from logitgate.manifest.rules import hardware_of, hardware_of_image
 from logitgate.models import hub, registry
 from logitgate.models.headers import check_architecture, local_header, remote_header
+from logitgate.models.hub import parse_hub_reference
 from logitgate.models.laptop import cache_folder
 from logitgate.models.locating import locate
 from logitgate.models.prompt_choice import choose_prompt
-from logitgate.models.references import parse_hub_reference
 from logitgate_adapter.prompts import PROMPT_NAMES
-from logitgate_build.artifacts import QUANTIZATIONS, Artifact
-from logitgate_build.fetch import discover, gguf_path
-from logitgate_build.gguf_header import Header
-from logitgate_build.progress import Progress
-from logitgate_build.sources import (
+from logitgate_build.artifacts import (
+    QUANTIZATIONS,
+    Artifact,
     HubSource,
     LocalSource,
     S3Source,
@@ -34,6 +32,9 @@ from logitgate_build.sources import (
     is_archive,
     is_laptop_only,
 )
+from logitgate_build.fetch import discover, gguf_path
+from logitgate_build.gguf_header import Header
+from logitgate_build.progress import Progress
 
 if TYPE_CHECKING:
     from logitgate.models.upload import ModelStore

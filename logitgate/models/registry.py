@@ -11,7 +11,7 @@ import httpx
 
 from logitgate.errors import LogitgateError
 from logitgate_build.context import private_repository
-from logitgate_build.rate_limits import Patience, RateLimitedError
+from logitgate_build.streams import Patience, RateLimitedError
 
 _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from logitgate.aws.prices import Range, monthly_fleet, total_range
+from logitgate.aws.instances import Range, monthly_fleet, total_range
 from logitgate.manifest import Endpoint, Manifest
 from logitgate.releases.watched import monthly_monitoring
 

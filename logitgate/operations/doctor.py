@@ -8,8 +8,8 @@ from logitgate.aws.live import LiveEndpoint, scaling_limits
 from logitgate.manifest import Manifest
 from logitgate.operations.checks import build_network, capacity, inputs, network, references, stacks
 from logitgate.operations.checks.deploy import Deploy, QuotaDemand
-from logitgate.operations.credentials import connect
 from logitgate.operations.findings import Check, CheckResult, CheckStatus, Finding, ok, run_checks
+from logitgate.operations.selection import connect
 
 TIME_LIMIT_SECONDS = 60
 PATIENT_SECONDS = 300

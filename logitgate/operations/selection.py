@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from logitgate.aws import names
-from logitgate.aws.account import Aws, AwsError
+from logitgate.aws.account import AccountError, Aws, AwsError
 from logitgate.aws.live import LiveEndpoint, ShadowVariant, live_endpoint
 from logitgate.errors import InputError, nearest_name, suggest
-from logitgate.manifest import Manifest, load_manifest
+from logitgate.manifest import Environment, Manifest, load_manifest
 from logitgate.manifest.discovery import yaml_files
 from logitgate.manifest.load import known_endpoint, known_environment
-from logitgate.operations.credentials import connect
-from logitgate.operations.shadows import planned_shadow, shadow_difference
-from logitgate.releases import release_of
+from logitgate.releases import release_of, shadow_release_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,3 +88,29 @@ def select_environment(
 def _environments(folder: Path) -> list[str]:
     """Lists environments by file name, so that a faulty manifest blocks no endpoint outside it."""
     return [path.stem for path in yaml_files(folder / "environments")]
+
+
+def connect(name: str, environment: Environment) -> Aws:
+    """Connects to the environment's region, refusing credentials for any account but its own."""
+    aws = Aws(environment.region)
+    if environment.account not in (None, aws.account):
+        raise AccountError(
+            f"{name} is in account {environment.account}, but you are {aws.caller}",
+            "set AWS_PROFILE to a profile of that account",
+        )
+    return aws
+
+
+def planned_shadow(manifest: Manifest, environment: str, endpoint: str) -> ShadowVariant | None:
+    entry = manifest.environments[environment].endpoints[endpoint]
+    release = shadow_release_of(manifest, environment, endpoint)
+    if not (release and entry.shadow and entry.shadow_fleet):
+        return None
+    instances = entry.shadow_fleet.instances
+    return ShadowVariant(release=release.id, instances=instances, percent=entry.shadow.percent)
+
+
+def shadow_difference(live: ShadowVariant | None, planned: ShadowVariant | None) -> str | None:
+    if live == planned:
+        return None
+    return f"it runs {live or 'no shadow'}, and the manifest has {planned or 'none'}"

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from logitgate.aws import names
 from logitgate.aws.account import Aws, AwsError
-from logitgate.aws.component import MISSING
-from logitgate.aws.live import ShadowVariant, live_endpoint
-from logitgate.aws.prices import daily_cost
+from logitgate.aws.instances import daily_cost
+from logitgate.aws.live import MISSING, ShadowVariant, live_endpoint
 from logitgate.manifest import Manifest, load_manifest
 from logitgate.operations.selection import Selected, select, select_environment
 

@@ -9,8 +9,7 @@ from contextlib import closing, suppress
 
 from logitgate.aws import names
 from logitgate.aws.account import Aws, AwsError
-from logitgate.aws.component import MISSING, live_component
-from logitgate.aws.live import POLL_SECONDS, LiveEndpoint, runs_adapter
+from logitgate.aws.live import MISSING, POLL_SECONDS, LiveEndpoint, live_component, runs_adapter
 from logitgate.aws.stack_events import NO_QUOTA
 from logitgate.certification.probes import PROBES
 from logitgate.client import WAKE_SECONDS, WakingError

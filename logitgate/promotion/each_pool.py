@@ -20,7 +20,7 @@ from logitgate.evidence.verdict import Conclusion
 from logitgate.manifest import Decision, Manifest
 from logitgate.manifest.lineage import downstream_of
 from logitgate.manifest.load import known_environment
-from logitgate.operations.credentials import connect
+from logitgate.operations.selection import connect
 from logitgate.promotion import throwaway
 from logitgate.releases import release_without_decisions
 from logitgate.releases.candidate import Candidate

@@ -3,14 +3,13 @@
 import json
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import Field, ValidationError
 
-from logitgate.aws.bucket import Bucket
 from logitgate.aws.cloudformation import Snapshot
-from logitgate.promotion.holds import Hold
-from logitgate.releases.served import DeployedRelease, StoredRecord, deployment_id
+from logitgate.aws.s3 import Bucket
+from logitgate.releases.served import DeployedRelease, Endpoints, StoredRecord, deployment_id
 from logitgate_adapter.release import RELEASE_FILE
 from logitgate_build.layout import HISTORY, SERVED, release_prefix
 
@@ -18,6 +17,41 @@ _ENTRIES = f"{HISTORY}entries/"
 _PENDING = f"{HISTORY}pending.json"
 
 R = TypeVar("R", bound=StoredRecord)
+
+
+class Hold(StoredRecord):
+    """Keeps the next promotion from bringing back what a rollback took out of service."""
+
+    endpoint: str
+    marks: dict[str, str]
+    """Values of `DeployedRelease` fields. A release that matches all of them is held."""
+
+    @classmethod
+    def against(cls, endpoint: str, bad: DeployedRelease, good: DeployedRelease | None) -> Self:
+        """Returns a hold on the model, prompt or image that `bad` changed, or else on its id.
+
+        A hold on the id alone is easily escaped, since any edit to a decision makes a new release.
+        """
+        keys = [
+            key
+            for key in ("sha256", "prompt", "image_tag")
+            if not good or getattr(bad, key) != getattr(good, key)
+        ]
+        return cls(endpoint=endpoint, marks={key: getattr(bad, key) for key in keys or ["release"]})
+
+    def covers(self, endpoints: Endpoints) -> bool:
+        """Says whether these endpoints include a release that is held."""
+        served = endpoints.get(self.endpoint)
+        return bool(served) and all(getattr(served, key) == it for key, it in self.marks.items())
+
+
+def holds_for(bad: Endpoints, good: Endpoints) -> tuple[Hold, ...]:
+    """Returns a hold for each endpoint whose release a rollback from `bad` to `good` removes."""
+    return tuple(
+        Hold.against(name, served, good.get(name))
+        for name, served in bad.items()
+        if name not in good or good[name].release != served.release
+    )
 
 
 class StackRecord(StoredRecord):

@@ -15,7 +15,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from logitgate.aws.account import AwsError, Json
-from logitgate.aws.bucket import Bucket
+from logitgate.aws.s3 import Bucket
 from logitgate.errors import LogitgateError
 from logitgate.terminal import Say
 from logitgate_build.layout import LOCK

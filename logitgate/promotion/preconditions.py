@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 from logitgate.aws import names
 from logitgate.aws.account import Aws, AwsError
-from logitgate.aws.bucket import Bucket
+from logitgate.aws.s3 import Bucket
 from logitgate.certification.gate import gate
 from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import Manifest
 from logitgate.manifest.lineage import counterpart
 from logitgate.operations.doctor import PATIENT_SECONDS, doctor
 from logitgate.operations.findings import CheckStatus
-from logitgate.promotion.history import History, HistoryEntry, StackRecord
-from logitgate.promotion.holds import Hold
-from logitgate.releases.routes import homes
+from logitgate.promotion.history import History, HistoryEntry, Hold, StackRecord
+from logitgate.releases.placement import homes
 from logitgate.releases.served import DeployedRelease, Endpoints, deployment_id, planned
 from logitgate.terminal import Say
 

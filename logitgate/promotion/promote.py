@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from logitgate.aws import names
-from logitgate.aws.bucket import Bucket
 from logitgate.aws.cdk import Assembly, CdkError
 from logitgate.aws.cloudformation import TRIES, Snapshot, Stack, UpdateError
+from logitgate.aws.s3 import Bucket
 from logitgate.errors import LogitgateError
 from logitgate.manifest import Manifest
 from logitgate.manifest.load import known_environment
-from logitgate.operations.credentials import connect
+from logitgate.operations.selection import connect
 from logitgate.promotion import preconditions, rollback
 from logitgate.promotion.changes import Change, release_changes, stack_changes
 from logitgate.promotion.fleets import wait_until_updatable

@@ -2,12 +2,11 @@
 
 from logitgate.aws import names
 from logitgate.aws.account import Aws
-from logitgate.aws.bucket import Bucket
 from logitgate.aws.cloudformation import TRIES, Stack, UpdateError
+from logitgate.aws.s3 import Bucket
 from logitgate.errors import InputError, LogitgateError
 from logitgate.promotion.fleets import description_fault, stop_update, wait_until_updatable
-from logitgate.promotion.history import History, HistoryEntry, Pending
-from logitgate.promotion.holds import holds_for
+from logitgate.promotion.history import History, HistoryEntry, Pending, holds_for
 from logitgate.promotion.lock import Lock
 from logitgate.releases.served import Endpoints
 from logitgate.terminal import Say

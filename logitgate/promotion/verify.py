@@ -14,7 +14,7 @@ from logitgate.client.features import ask_features
 from logitgate.client.sagemaker import SageMakerTransport
 from logitgate.errors import LogitgateError
 from logitgate.manifest import Manifest
-from logitgate.operations.shadows import planned_shadow, shadow_difference
+from logitgate.operations.selection import planned_shadow, shadow_difference
 from logitgate.operations.smoke import complete_chat
 from logitgate.operations.waking import CannotStartError, wake
 from logitgate.promotion.fleets import description_fault

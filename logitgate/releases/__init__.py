@@ -12,8 +12,8 @@ from logitgate.evidence.store import shipped_evidence
 from logitgate.manifest import Decision, Endpoint, Manifest, Model, Runtime
 from logitgate.releases.placement import served_by
 from logitgate_adapter.release import Device, Release
+from logitgate_build.artifacts import HubSource, parse_source
 from logitgate_build.context import Files, image_context, image_tag
-from logitgate_build.sources import HubSource, parse_source
 
 ADAPTER_FOLDER = Path(logitgate_adapter.__file__).parent
 

@@ -3,11 +3,28 @@
 The stacks, `doctor` and `logitgate mirror` all take these addresses from here.
 """
 
+import shlex
 from dataclasses import dataclass
+from pathlib import Path
 
+from logitgate.errors import InputError
 from logitgate.manifest import Model, Runtime
-from logitgate.manifest.builds import BuildSettings
-from logitgate_build.sources import S3Source, parse_source
+from logitgate.manifest.environment import BuildSettings
+from logitgate.releases import ADAPTER_FOLDER
+from logitgate_build.artifacts import S3Source, parse_source
+from logitgate_build.context import build_arguments, image_context, image_tag, write_files
+
+SCRIPT = "build.sh"
+_TEXT = """\
+#!/bin/sh
+# Builds logitgate's image from this folder. Options after the image's name go to docker build.
+set -eu
+image=${{1:?name the image: sh build.sh REGISTRY/NAME:TAG}}
+shift
+exec docker build \\
+  {arguments} \\
+  --tag="$image" "$@" "$(dirname -- "$0")"
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,3 +79,15 @@ def model_input(settings: BuildSettings, model: Model) -> Model:
 def _copy(sources: str, name: str) -> S3Source:
     bucket, _, key = f"{sources}/{name}".removeprefix("s3://").partition("/")
     return S3Source(bucket, key)
+
+
+def write_context(runtime: Runtime, folder: Path) -> str:
+    """Writes the context and a script that builds it into a new folder, and returns its hash."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        cause = f"{folder} is not an empty folder, and a leftover file would enter the image"
+        raise InputError(cause, "remove it, or name another")
+    context = image_context(ADAPTER_FOLDER)
+    arguments = build_arguments(context, f"{runtime.repository}@{runtime.digest}")
+    script = _TEXT.format(arguments=" \\\n  ".join(map(shlex.quote, arguments)))
+    write_files({**context, SCRIPT: script.encode()}, folder)
+    return image_tag(context, runtime.digest)

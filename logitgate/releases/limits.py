@@ -13,8 +13,7 @@ from logitgate.manifest import Endpoint, Manifest
 from logitgate.manifest.discovery import yaml_files
 from logitgate.manifest.lineage import image_upstream_of, upstream_of
 from logitgate.releases.build_inputs import model_input
-from logitgate.releases.placement import served_by
-from logitgate.releases.routes import homes, route_pages
+from logitgate.releases.placement import homes, route_pages, served_by
 
 MAX_ENDPOINTS = 30
 MAX_DECISIONS = 200

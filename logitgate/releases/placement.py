@@ -1,7 +1,8 @@
-"""Works out which decisions each endpoint serves."""
+"""Works out which decisions each endpoint serves, and to which one applications send each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from logitgate.aws.route_pages import Home, write_pages
 from logitgate.evidence.heads import head_path
 from logitgate.evidence.store import read_evidence
 from logitgate.manifest import Decision, Endpoint, Manifest
@@ -98,3 +99,31 @@ def _shadow_warnings(manifest: Manifest, label: str, entry: Endpoint) -> Iterato
             f"the shadow of {label} has no head for {', '.join(lacking)}; give each learn: true, "
             f"and run logitgate certify NAME --model {shadow.model}"
         )
+
+
+def homes(manifest: Manifest, environment: str) -> dict[str, Home]:
+    """Returns the home of each decision that the environment serves."""
+    serving: dict[str, dict[str, Endpoint]] = {}
+    for key, entry in manifest.environments[environment].endpoints.items():
+        for name in served_by(manifest, entry):
+            serving.setdefault(name, {})[key] = entry
+    return {name: _home(endpoints) for name, endpoints in serving.items()}
+
+
+def route_pages(manifest: Manifest, environment: str) -> list[str]:
+    """Returns the value of each SSM parameter that publishes the environment's routes."""
+    return write_pages(homes(manifest, environment))
+
+
+def _home(serving: Mapping[str, Endpoint]) -> Home:
+    """Chooses among the endpoints that serve one decision.
+
+    One on which none of the others falls back comes first, then one that lists it, and then the
+    first by name.
+    """
+    fallbacks = {entry.fallback for entry in serving.values()}
+    best, *others = sorted(
+        serving, key=lambda key: (key in fallbacks, serving[key].decisions is None, key)
+    )
+    fallback = serving[best].fallback
+    return Home(best, fallback if fallback in serving else None, others[0] if others else None)

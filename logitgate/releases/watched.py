@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from logitgate.aws import prices
-from logitgate.evidence.predicted import predicted_shares
+from logitgate.aws import instances
 from logitgate.evidence.runs import UnreadableRunError
-from logitgate.evidence.store import Evidence, shipped_evidence
+from logitgate.evidence.store import Evidence, predicted_shares, shipped_evidence
 from logitgate.manifest import Manifest
 from logitgate.releases import release_without_decisions
 from logitgate.releases.placement import served_by
@@ -72,7 +71,8 @@ def monthly_monitoring(manifest: Manifest, environment: str) -> float:
     A metric is billed only for the hours in which it has data.
     """
     costs = [
-        (len(it.actions) or 1) * (prices.METRIC_MONTH + len(it.alarmed) * prices.ALARM_METRIC_MONTH)
+        (len(it.actions) or 1)
+        * (instances.METRIC_MONTH + len(it.alarmed) * instances.ALARM_METRIC_MONTH)
         for it in watched(manifest, environment)
     ]
-    return round(sum(costs) + prices.DASHBOARD_MONTH, 2) if costs else 0
+    return round(sum(costs) + instances.DASHBOARD_MONTH, 2) if costs else 0

@@ -1,7 +1,7 @@
 """The CodeBuild projects, and the custom resource that makes CloudFormation wait for a build."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -15,19 +15,13 @@ from constructs import Construct
 import logitgate_build
 from logitgate.aws import names
 from logitgate.aws.instances import Hardware
-from logitgate.manifest.builds import BuildSettings
+from logitgate.manifest.environment import BuildSettings, BuildVpc
 from logitgate.manifest.values import secret_id
 from logitgate.releases import ADAPTER_FOLDER
 from logitgate_build import layout
+from logitgate_build.artifacts import S3Source
 from logitgate_build.context import source_files, write_files
 from logitgate_build.mirrors import CodeArtifactIndex, Mirror
-from logitgate_build.sources import S3Source
-from logitgate_stacks.build_access import (
-    grant_index,
-    mirror_variables,
-    place_in_vpc,
-    secret_variable,
-)
 from logitgate_stacks.functions import handler_function, handler_role, provider
 from logitgate_stacks.policies import acknowledge, acknowledge_wildcards, allow, named_arn
 from logitgate_stacks.storage import Storage
@@ -37,6 +31,14 @@ from logitgate_stacks.storage import Storage
 _QUEUED = Duration.minutes(10)
 _BUILD = Duration.minutes(40)
 _PROVIDER = Duration.minutes(55)
+
+Variables = dict[str, codebuild.BuildEnvironmentVariable]
+
+_SERVICE = "codebuild.amazonaws.com"
+_NETWORK = (
+    "ec2:CreateNetworkInterface ec2:DeleteNetworkInterface ec2:DescribeDhcpOptions "
+    "ec2:DescribeNetworkInterfaces ec2:DescribeSecurityGroups ec2:DescribeSubnets ec2:DescribeVpcs"
+)
 
 
 class Builds(Construct):
@@ -214,3 +216,74 @@ def _explain_defaults(project: codebuild.Project) -> None:
     acknowledge_wildcards(role, [streams], "The CDK grants a project its own log streams.")
     for action in ("s3:GetBucket*", "s3:GetObject*", "s3:List*"):
         acknowledge(role, f"IAM5[Action::{action}]", "The CDK grants these on the source's zip.")
+
+
+def secret_variable(reference: str) -> codebuild.BuildEnvironmentVariable:
+    """Returns a variable that CodeBuild reads from Secrets Manager, and masks in the log."""
+    kind = codebuild.BuildEnvironmentVariableType.SECRETS_MANAGER
+    return codebuild.BuildEnvironmentVariable(type=kind, value=reference)
+
+
+def mirror_variables(settings: BuildSettings, mirrors: Iterable[Mirror]) -> Variables:
+    variables = {}
+    for mirror in mirrors:
+        # The job carries the address of the system packages, whose $ CodeBuild might expand.
+        if (address := getattr(settings, mirror)) and mirror is not Mirror.SYSTEM_PACKAGES:
+            plain = codebuild.BuildEnvironmentVariable(value=address)
+            variables[mirror.variable("address")] = plain
+        if secret := settings.secrets.get(mirror):
+            for part in ("username", "password"):
+                variables[mirror.variable(part)] = secret_variable(f"{secret}:{part}")
+    return variables
+
+
+def grant_index(role: iam.Role, index: CodeArtifactIndex) -> None:
+    def arn(resource: str) -> str:
+        return Stack.of(role).format_arn(
+            service="codeartifact", account=index.owner, region=index.region, resource=resource
+        )
+
+    allow(role, "codeartifact:GetAuthorizationToken", arn(f"domain/{index.domain}"))
+    repository = arn(f"repository/{index.domain}/{index.repository}")
+    allow(role, "codeartifact:ReadFromRepository", repository)
+    role.add_to_policy(
+        iam.PolicyStatement(
+            actions=["sts:GetServiceBearerToken"],
+            resources=["*"],
+            conditions={"StringEquals": {"sts:AWSServiceName": "codeartifact.amazonaws.com"}},
+        )
+    )
+    acknowledge_wildcards(role, ["*"], "A bearer token has no resource.")
+
+
+def place_in_vpc(project: codebuild.Project, role: iam.Role, vpc: BuildVpc) -> None:
+    """Runs the project's builds in the VPC.
+
+    CodeBuild uses the role's network grants as soon as the project is made, and the role's default
+    policy comes later, as it names the project. So these grants are part of the role itself.
+    """
+    cfn_project, cfn_role = project.node.default_child, role.node.default_child
+    assert isinstance(cfn_project, codebuild.CfnProject) and isinstance(cfn_role, iam.CfnRole)
+    cfn_project.vpc_config = codebuild.CfnProject.VpcConfigProperty(
+        vpc_id=vpc.id, subnets=list(vpc.subnets), security_group_ids=list(vpc.security_groups)
+    )
+    stack = Stack.of(project)
+    interfaces = stack.format_arn(service="ec2", resource="network-interface/*")
+    # A shared VPC's subnets belong to another account.
+    subnets = [
+        stack.format_arn(service="ec2", account="*", resource=f"subnet/{it}") for it in vpc.subnets
+    ]
+    statements = [
+        iam.PolicyStatement(actions=_NETWORK.split(), resources=["*"]),
+        iam.PolicyStatement(
+            actions=["ec2:CreateNetworkInterfacePermission"],
+            resources=[interfaces],
+            conditions={
+                "StringEquals": {"ec2:AuthorizedService": _SERVICE},
+                "ArnLike": {"ec2:Subnet": subnets},
+            },
+        ),
+    ]
+    document = iam.PolicyDocument(statements=statements)
+    cfn_role.policies = [iam.CfnRole.PolicyProperty(policy_name="Vpc", policy_document=document)]
+    acknowledge_wildcards(role, ["*", interfaces], "Each build gets a new network interface.")

@@ -21,10 +21,14 @@ from logitgate_adapter.telemetry import VARIANT_VARIABLE, Variant
 from logitgate_stacks import fleet
 from logitgate_stacks.component import add_component
 from logitgate_stacks.execution_role import cleanup_delays, execution_role
-from logitgate_stacks.metrics import log_metric, service_metric
 from logitgate_stacks.policies import allow
 from logitgate_stacks.release import StagedRelease
-from logitgate_stacks.signals import DECISION_LATENCY_MS, rollback_signals
+from logitgate_stacks.signals import (
+    DECISION_LATENCY_MS,
+    log_metric,
+    rollback_signals,
+    service_metric,
+)
 
 _Model = sagemaker.CfnModel
 _Config = sagemaker.CfnEndpointConfig

@@ -12,11 +12,11 @@ from logitgate.aws import names
 from logitgate.manifest import Hosting
 from logitgate_adapter.decisions import short_hash
 from logitgate_build import layout
-from logitgate_stacks.endpoint_logs import log_group_arn
+from logitgate_stacks.chains import shared
 from logitgate_stacks.functions import handler_function, handler_role, provider
 from logitgate_stacks.policies import acknowledge_wildcards, allow, named_arn
 from logitgate_stacks.release import StagedRelease
-from logitgate_stacks.siblings import shared
+from logitgate_stacks.storage import log_group_arn
 
 _LOGGING = "logs:CreateLogGroup logs:CreateLogStream logs:DescribeLogStreams logs:PutLogEvents"
 _NETWORK = (

@@ -9,8 +9,7 @@ from constructs import Construct
 
 from logitgate.aws import names
 from logitgate.manifest import Manifest
-from logitgate.releases.drops import drops
-from logitgate.releases.gaps import gaps
+from logitgate.releases.gaps import drops, gaps
 from logitgate.releases.served import deployment_id, planned
 
 

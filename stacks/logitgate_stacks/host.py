@@ -33,13 +33,12 @@ from logitgate.releases.watched import watched
 from logitgate_stacks.builds import Builds
 from logitgate_stacks.endpoint import ChatEndpoint, DecisionEndpoint, HostedEndpoint, ShadowRelease
 from logitgate_stacks.gate import enforce_gate
-from logitgate_stacks.governance import govern
 from logitgate_stacks.image import AdapterImage, Image, StockImage
-from logitgate_stacks.lookup import publish
+from logitgate_stacks.lookup import publish, publish_routes
 from logitgate_stacks.monitoring import Monitoring, alarm_topic
+from logitgate_stacks.policies import govern
 from logitgate_stacks.record import DeployRecord
 from logitgate_stacks.release import StagedRelease
-from logitgate_stacks.routes import publish_routes
 from logitgate_stacks.storage import Storage
 from logitgate_stacks.upstream import Upstream, trust_downstream
 

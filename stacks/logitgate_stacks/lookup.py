@@ -1,10 +1,14 @@
-"""How applications find an endpoint, and get the right to call it."""
+"""How applications find an endpoint or a decision, and get the right to call it."""
 
 from aws_cdk import CfnOutput
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_ssm as ssm
+from constructs import Construct
 
 from logitgate.aws import names
+from logitgate.aws.route_pages import pages_path
+from logitgate.manifest import Manifest
+from logitgate.releases.placement import route_pages
 from logitgate_stacks.endpoint import HostedEndpoint
 
 
@@ -25,3 +29,21 @@ def publish(endpoint: HostedEndpoint, environment: str, name: str) -> None:
         path = names.parameter_name(environment, name, key)
         ssm.StringParameter(endpoint, f"{id}Parameter", parameter_name=path, string_value=value)
     CfnOutput(endpoint, "Release", value=endpoint.release.release_id)
+
+
+def publish_routes(
+    scope: Construct, manifest: Manifest, environment: str
+) -> list[ssm.StringParameter]:
+    """Publishes the SSM parameters that `Client.for_environment` reads.
+
+    Make them depend on the endpoints, so that no route leads to one that is not ready.
+    """
+    return [
+        ssm.StringParameter(
+            scope,
+            f"Routes{number}",
+            parameter_name=f"{pages_path(environment)}/{number}",
+            string_value=page,
+        )
+        for number, page in enumerate(route_pages(manifest, environment), start=1)
+    ]

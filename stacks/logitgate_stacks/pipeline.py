@@ -8,8 +8,8 @@ from logitgate.aws import names
 from logitgate.errors import FileError
 from logitgate.manifest import Manifest
 from logitgate.manifest.pipeline import SESSION_HOURS, Pipeline, load_pipeline
-from logitgate_stacks.governance import govern
 from logitgate_stacks.pipeline_policy import PipelinePolicy
+from logitgate_stacks.policies import govern
 from logitgate_stacks.upstream import role_principal
 
 

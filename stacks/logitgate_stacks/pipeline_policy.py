@@ -15,8 +15,8 @@ from logitgate.manifest.pipeline import chain
 from logitgate.manifest.values import secret_id
 from logitgate.releases.build_inputs import image_inputs, model_input
 from logitgate_build import layout
+from logitgate_build.artifacts import S3Source, parse_source
 from logitgate_build.context import private_repository
-from logitgate_build.sources import S3Source, parse_source
 from logitgate_stacks.policies import acknowledge_wildcards
 
 _CANDIDATES = names.candidate("*")

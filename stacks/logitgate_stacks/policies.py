@@ -1,11 +1,13 @@
-"""Helpers that keep each IAM grant beside the reason that cdk-nag is given for it."""
+"""IAM grants, each beside the reason that cdk-nag is given for it, and the owners' guardrails."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from aws_cdk import Acknowledgment, ArnFormat, Stack, Validations
+from aws_cdk import Acknowledgment, ArnFormat, Stack, Tags, Validations
 from aws_cdk import aws_iam as iam
 from constructs import Construct, IConstruct
+
+from logitgate.manifest import Hosting
 
 ECR_PULL = "ecr:BatchCheckLayerAvailability ecr:BatchGetImage ecr:GetDownloadUrlForLayer"
 ECR_PUSH = "ecr:CompleteLayerUpload ecr:InitiateLayerUpload ecr:PutImage ecr:UploadLayerPart"
@@ -59,3 +61,15 @@ def _flat(value: Any) -> str:
         case {"Ref": name}:
             return f"<{name}>"
     return str(value)
+
+
+def govern(scope: IConstruct, environment: str, hosting: Hosting) -> None:
+    """Tags everything below `scope`, and sets the boundary on its roles, even the CDK's own."""
+    for key, value in {**hosting.tags, "logitgate:environment": environment}.items():
+        Tags.of(scope).add(key, value)
+    if boundary := hosting.permissions_boundary:
+        assert isinstance(scope, Construct)
+        policies = iam.ManagedPolicy
+        by_arn = boundary.startswith("arn:")
+        find = policies.from_managed_policy_arn if by_arn else policies.from_managed_policy_name
+        iam.PermissionsBoundary.of(scope).apply(find(scope, "Boundary", boundary))

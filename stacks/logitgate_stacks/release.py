@@ -15,8 +15,8 @@ from logitgate.releases import endpoint_release, head_files, with_decisions
 from logitgate.releases.build_inputs import model_input
 from logitgate_adapter.release import RELEASE_FILE
 from logitgate_build import layout
+from logitgate_build.artifacts import S3Source, is_laptop_only, parse_source
 from logitgate_build.context import write_files
-from logitgate_build.sources import S3Source, is_laptop_only, parse_source
 from logitgate_stacks.builds import Builds, job_role
 from logitgate_stacks.image import Image
 from logitgate_stacks.policies import allow

@@ -10,13 +10,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from logitgate.bulk.sample_rows import words
+from logitgate.bulk.bench import words
 from logitgate.client.features import ask_features
 from logitgate.client.transports import LocalTransport
 from logitgate.models import laptop
 from logitgate_adapter import scheduler
 from logitgate_adapter.errors import RequestError, StartupError
-from logitgate_adapter.features import UNIT, from_base64
+from logitgate_adapter.head import UNIT, from_base64
 from logitgate_adapter.native import Context
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.telemetry import Telemetry

@@ -7,12 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitgate.bulk.sample_rows import words
+from logitgate.bulk.bench import words
 from logitgate.models.laptop import local_binding, model_in_file
-from logitgate_adapter.cache import StateCache
+from logitgate_adapter.engine import StateCache
 from logitgate_adapter.errors import RequestError
-from logitgate_adapter.kernels import should_repack
-from logitgate_adapter.native import Context
+from logitgate_adapter.native import Context, should_repack
 from logitgate_adapter.readout import read_scores
 from logitgate_adapter.release import Device
 from tests.adapter import reference

@@ -6,9 +6,9 @@ import random
 import numpy as np
 import pytest
 
-from logitgate.bulk.sample_rows import words
+from logitgate.bulk.bench import words
 from logitgate_adapter.engine import Task
-from logitgate_adapter.features import UNIT
+from logitgate_adapter.head import UNIT
 from logitgate_adapter.release import Device
 from logitgate_adapter.wire import parse_row
 from tests.support.rows import finish, row

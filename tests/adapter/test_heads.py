@@ -11,13 +11,12 @@ from itertools import combinations_with_replacement
 import numpy as np
 import pytest
 
-from logitgate.bulk.sample_rows import words
+from logitgate.bulk.bench import words
 from logitgate.models.laptop import local_binding
 from logitgate_adapter.decisions import DecisionPolicy, NamedDecision
 from logitgate_adapter.engine import Task
 from logitgate_adapter.errors import StartupError
-from logitgate_adapter.features import from_base64, to_features
-from logitgate_adapter.head import Head, load_heads
+from logitgate_adapter.head import Head, from_base64, load_heads, to_features
 from logitgate_adapter.head_file import Array, HeadInfo, pack, unpack
 from logitgate_adapter.release import Release
 from logitgate_adapter.scorer import Scorer

@@ -16,7 +16,7 @@ from logitgate.models.laptop import local_binding
 from logitgate_adapter import wire
 from logitgate_adapter.decisions import Action, DecisionPolicy, Reason
 from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.features import from_base64
+from logitgate_adapter.head import from_base64
 from logitgate_adapter.prompts import PROMPT_NAMES
 from logitgate_adapter.routes import create_app
 from logitgate_adapter.scorer import Scorer

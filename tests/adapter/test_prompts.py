@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitgate.bulk.sample_rows import words
+from logitgate.bulk.bench import words
 from logitgate.models.laptop import fetch_model
 from logitgate_adapter.chat_template import frame_for
 from logitgate_adapter.errors import RequestError, StartupError

@@ -10,8 +10,9 @@ import httpx
 import pytest
 
 from benchmarks.llama_build import build_llama
-from logitgate.bulk.sample_rows import words
+from logitgate.bulk.bench import words
 from logitgate.models.laptop import LocalModel, local_binding, model_in_file
+from logitgate_adapter.amx import linux_threads
 from logitgate_adapter.binding import cached_binding, compile_binding
 from logitgate_adapter.devices import pick_devices
 from logitgate_adapter.errors import StartupError
@@ -21,7 +22,6 @@ from logitgate_adapter.scorer import Scorer
 from logitgate_adapter.service import Service
 from logitgate_adapter.settings import Settings
 from logitgate_adapter.telemetry import Telemetry
-from logitgate_adapter.threads import linux_threads
 from tests.support.processes import serve
 from tests.support.rows import row
 from tests.support.waiting import wait_until

@@ -12,7 +12,7 @@ from botocore.credentials import RefreshableCredentials
 
 from logitgate.chat import async_openai_client, openai_client, stream
 from logitgate.client import WakingError
-from logitgate.client.addresses import Address
+from logitgate.client.sagemaker import Address
 from logitgate.errors import InputError, LogitgateError
 from tests.support.file_server import Answer
 from tests.support.processes import logitgate

@@ -19,10 +19,10 @@ from logitgate.client import (
     UnreachableError,
     directory,
 )
-from logitgate.client.homes import PublishedHomes
+from logitgate.client.directory import PublishedHomes
 from logitgate.errors import InputError
 from logitgate.manifest import load_manifest
-from logitgate.releases.routes import homes, route_pages
+from logitgate.releases.placement import homes, route_pages
 from logitgate.testing import FakeServer
 from logitgate_adapter.decider import Decider
 from logitgate_adapter.errors import RequestError

@@ -16,9 +16,14 @@ from logitgate.manifest import load_manifest
 from logitgate.operations.costs import monthly_range
 from logitgate.pipeline.workflows import stale_workflows
 from logitgate.promotion.each_pool import candidates
-from logitgate.starter import upgrade_repository, write_repository
-from logitgate.starter.pins import SHIPPED
-from logitgate.starter.requirement import Requirement, installed_requirement, requirement_for
+from logitgate.starter import (
+    SHIPPED,
+    Requirement,
+    installed_requirement,
+    requirement_for,
+    upgrade_repository,
+    write_repository,
+)
 from tests.support.processes import ROOT, logitgate
 
 PINNED = Requirement("logitgate==1")

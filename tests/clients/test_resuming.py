@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from logitgate.bulk.makers import what_changed
+from logitgate.bulk.results import what_changed
 from logitgate.manifest.edit import apply_changes
 from tests.support.file_server import Answer
 from tests.support.processes import logitgate_here

@@ -10,8 +10,7 @@ from functools import partial
 
 import pytest
 
-from logitgate.cases.case import state_hash
-from logitgate.cases.split import holds_out
+from logitgate.cases.case import holds_out, state_hash
 from logitgate.certification import kept
 from logitgate.certification.choosing import tryout
 from logitgate.certification.learning import sensing
@@ -146,7 +145,7 @@ def test_a_learned_decision_sends_only_teaching_cases_and_certify_reuses_them(
 
 
 def test_scores_are_reused_but_latency_is_always_measured(folder, here, choose, run, monkeypatch):
-    monkeypatch.setattr("logitgate.certification.choosing.plan.TIMED_CASES", 5)
+    monkeypatch.setattr("logitgate.certification.choosing.tryout.TIMED_CASES", 5)
     here["qwen3.5-2b"] = server = scorer(5)
     _, found = choose("route", "qwen3.5-2b")
     assert len(tickets(server)) == found["cases"]

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 import openpyxl
 import pytest
 
+from logitgate.cases.case import holds_out
 from logitgate.cases.groups import grouped
 from logitgate.cases.likeness import MAX_CLUSTER
 from logitgate.cases.read import read_cases
-from logitgate.cases.split import holds_out
 from logitgate.errors import FileError
 from logitgate.manifest import Cases
 from tests.support.word_counter import own_word, write_rows

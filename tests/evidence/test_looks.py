@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from logitgate.cases.case import state_hash
-from logitgate.cases.split import holds_out
+from logitgate.cases.case import holds_out, state_hash
 from logitgate.certification.certify import certify
 from logitgate.certification.report.figures import as_json
 from logitgate.certification.report.findings import of_certification

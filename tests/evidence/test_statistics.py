@@ -8,10 +8,14 @@ import pytest
 from scipy.stats import multinomial
 
 from logitgate.certification.comparison import compare
-from logitgate.certification.statistics.calibration import fit_temperature
-from logitgate.certification.statistics.metrics import Rate, measure, reliability, risk_curve
-from logitgate.certification.statistics.noninferiority import p_value, tango_score
-from logitgate.certification.statistics.tally import Tally, fewest_cases
+from logitgate.certification.statistics.metrics import (
+    Rate,
+    fit_temperature,
+    measure,
+    reliability,
+    risk_curve,
+)
+from logitgate.certification.statistics.tally import Tally, fewest_cases, p_value, tango_score
 from logitgate.certification.statistics.threshold import NEVER, Search, Split
 from logitgate.evidence.bounds import Limit
 from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity, Throughput

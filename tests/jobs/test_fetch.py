@@ -14,10 +14,9 @@ from types import SimpleNamespace
 import pytest
 
 from logitgate_build import download
-from logitgate_build.artifacts import Artifact, Pin
+from logitgate_build.artifacts import Artifact, Pin, parse_source
 from logitgate_build.errors import BuildError
 from logitgate_build.fetch import discover, fetch
-from logitgate_build.sources import parse_source
 from tests.support.file_server import Answer, FileServer
 
 MODEL = b"GGUF" + random.Random(0).randbytes(300_000)
@@ -161,7 +160,7 @@ def test_a_write_that_fails_midway_is_reported_and_resumed(get, web, cache):
     web.routes["/m.gguf"] = Answer(MODEL)
     program = (
         "from pathlib import Path; from logitgate_build.fetch import *\n"
-        "from logitgate_build.sources import UrlSource\n"
+        "from logitgate_build.artifacts import UrlSource\n"
         f"fetch({artifact(f'{web.url}/m.gguf')!r}, Path({str(cache)!r}))"
     )
     child = subprocess.run(

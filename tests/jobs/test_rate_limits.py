@@ -8,10 +8,9 @@ import pytest
 
 from logitgate.errors import LogitgateError
 from logitgate.models import hub, registry
-from logitgate_build import download, rate_limits
-from logitgate_build.artifacts import Pin
+from logitgate_build import download, streams
+from logitgate_build.artifacts import Pin, parse_source
 from logitgate_build.errors import BuildError
-from logitgate_build.sources import parse_source
 from tests.support.file_server import Answer
 
 COMMIT, MODEL = "1" * 40, b"GGUF and some weights"
@@ -23,7 +22,7 @@ DOCKER_V2 = {"Content-Type": "application/vnd.docker.distribution.manifest.v2+js
 @pytest.fixture(autouse=True)
 def pauses(web, monkeypatch):
     taken = []
-    monkeypatch.setattr(rate_limits, "sleep", taken.append)
+    monkeypatch.setattr(streams, "sleep", taken.append)
     monkeypatch.setenv("HF_ENDPOINT", web.url)
     monkeypatch.delenv("HF_TOKEN", raising=False)
     return taken

@@ -10,9 +10,8 @@ import pytest
 from scipy.special import softmax
 
 from logitgate.cases import sets
-from logitgate.cases.case import state_hash
+from logitgate.cases.case import holds_out, state_hash
 from logitgate.cases.sets import decision_cases
-from logitgate.cases.split import holds_out
 from logitgate.certification import certify as certifying
 from logitgate.certification.gate import gate
 from logitgate.certification.learning import study

@@ -12,9 +12,9 @@ import boto3
 
 from logitgate.aws import names
 from logitgate.aws.account import Aws
-from logitgate.aws.bucket import Bucket
 from logitgate.aws.cloudformation import Stack
 from logitgate.aws.instances import INSTANCE_TYPES
+from logitgate.aws.s3 import Bucket
 from logitgate.errors import LogitgateError
 from logitgate.manifest import load_manifest
 from logitgate.operations.doctor import doctor

@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from logitgate.errors import LogitgateError
-from logitgate.promotion.holds import Hold
+from logitgate.promotion.history import Hold
 from tests.lifecycle.effort import readings
 from tests.lifecycle.site import OTHER_TYPE, TYPE, KilledError
 from tests.rehearsal.cloud.endpoint_resource import LENIENT, STRICT

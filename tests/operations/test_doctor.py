@@ -14,7 +14,7 @@ from logitgate.operations.doctor import doctor
 from logitgate.operations.findings import exit_status, ok, run_checks
 from logitgate.releases import release_of
 from logitgate_build import layout
-from logitgate_build.sources import parse_source, source_id
+from logitgate_build.artifacts import parse_source, source_id
 from tests.support.account import (
     CPU,
     G5,

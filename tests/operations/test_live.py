@@ -3,7 +3,7 @@ import pytest
 from logitgate.aws.account import AccountError, Aws, AwsError
 from logitgate.aws.live import instances_held, live_endpoint
 from logitgate.manifest import load_manifest
-from logitgate.operations.credentials import connect
+from logitgate.operations.selection import connect
 
 
 def test_an_endpoint_is_read_with_its_release_image_and_the_pools_that_it_got(sagemaker):

@@ -7,8 +7,8 @@ import pytest
 from botocore.config import Config
 
 from logitgate.aws.account import Aws
-from logitgate.operations.build_hosts import build_hosts
 from logitgate.operations.checks import build_network, inputs
+from logitgate.operations.checks.build_network import build_hosts
 from logitgate.operations.checks.deploy import Deploy
 from logitgate.operations.doctor import doctor
 from logitgate.releases import runtime_image_tag

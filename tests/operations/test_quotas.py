@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from logitgate.aws import quota_codes
+from logitgate.aws import quotas
 from logitgate.aws.account import Aws
 from logitgate.aws.quotas import service_quotas
 from logitgate.errors import LogitgateError
@@ -52,7 +52,7 @@ def test_a_role_that_may_only_list_still_gets_its_quotas(account):
 
 
 def test_a_wrong_code_gives_no_wrong_quota(account, monkeypatch):
-    codes = quota_codes.QUOTA_CODES
+    codes = quotas.QUOTA_CODES
     wrong = codes | {("sagemaker", type_quota(G6)): codes["sagemaker", type_quota(G5)]}
     monkeypatch.setattr("logitgate.aws.quotas.QUOTA_CODES", wrong)
     account.quotas.applied["sagemaker"][type_quota(G6)] = 1

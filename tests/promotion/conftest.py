@@ -1,7 +1,7 @@
 import pytest
 
 from logitgate.aws.account import Aws
-from logitgate.aws.bucket import Bucket
+from logitgate.aws.s3 import Bucket
 
 
 @pytest.fixture

@@ -5,8 +5,7 @@ import pytest
 from logitgate.aws.cloudformation import Snapshot
 from logitgate.errors import LogitgateError
 from logitgate.promotion.changes import release_changes
-from logitgate.promotion.history import History
-from logitgate.promotion.holds import holds_for
+from logitgate.promotion.history import History, holds_for
 from logitgate.releases.served import DeployedRelease, deployment_id
 from logitgate_stacks.handler import record_deploy
 from tests.support.aws_services import SageMaker

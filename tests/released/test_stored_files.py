@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 
 from logitgate.aws.account import Aws
-from logitgate.aws.bucket import Bucket
 from logitgate.aws.cloudformation import Snapshot
 from logitgate.aws.route_pages import Home, pages_path
+from logitgate.aws.s3 import Bucket
 from logitgate.bulk import fill
 from logitgate.bulk.results import result_file
 from logitgate.bulk.rows import RowFile
 from logitgate.certification.comparison import compare
 from logitgate.certification.gate import gate
 from logitgate.client import Client
-from logitgate.client.homes import PublishedHomes
+from logitgate.client.directory import PublishedHomes
 from logitgate.evidence.looks import Looks, looks_path
 from logitgate.evidence.runs import read_run, write_run
 from logitgate.evidence.store import baseline_path, evidence_path, read_evidence, terms_of
@@ -25,11 +25,10 @@ from logitgate.manifest.pipeline import load_pipeline
 from logitgate.promotion.history import History
 from logitgate.promotion.lock import Lock
 from logitgate.releases import head_files, release_of, shadow_release_of
-from logitgate.releases.routes import route_pages
+from logitgate.releases.placement import route_pages
 from logitgate.releases.served import DeployedRelease
 from logitgate.testing import FakeServer
-from logitgate_adapter.features import from_base64
-from logitgate_adapter.head import load_heads
+from logitgate_adapter.head import from_base64, load_heads
 from logitgate_adapter.release import Release
 from logitgate_build import layout
 from logitgate_stacks.handler import await_build

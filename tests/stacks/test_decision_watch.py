@@ -13,7 +13,7 @@ from logitgate.releases.watched import monthly_monitoring, watched
 from logitgate_adapter.decider import Decider
 from logitgate_adapter.decisions import Action
 from logitgate_adapter.telemetry import Telemetry
-from logitgate_stacks.decision_watch import share_signal
+from logitgate_stacks.monitoring import share_signal
 from tests.support.aws_rules.cloudwatch import malformed_metric_math
 from tests.support.aws_rules.shapes import check_shape
 from tests.support.crowd import certify_crowd, write_crowd

@@ -8,8 +8,7 @@ from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_of
 from logitgate.releases.served import deployment_id, planned
-from logitgate.starter import write_repository
-from logitgate.starter.requirement import Requirement
+from logitgate.starter import Requirement, write_repository
 from tests.support.intrinsics import broken_rules
 from tests.support.processes import ROOT
 from tests.support.scripted import ScriptedScorer, write_decision

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitgate.manifest import Scaling, load_manifest
-from logitgate.pipeline.summary.fleets import fleet_changes
+from logitgate.pipeline.stacks import fleet_changes
 from logitgate.releases.limits import stack_size
-from logitgate_stacks.schedule import scheduled_actions
+from logitgate_stacks.fleet import scheduled_actions
 from tests.stacks.settings import FILES
 
 STACK, IDLE = "nap/Endpoints", "logitgate-nap-idle"

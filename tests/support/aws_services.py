@@ -12,7 +12,7 @@ from botocore import xform_name
 from botocore.validate import validate_parameters
 
 from logitgate.aws import names
-from logitgate.aws.quota_codes import QUOTA_CODES
+from logitgate.aws.quotas import QUOTA_CODES
 from tests.support.assembly import ACCOUNT, REGION
 from tests.support.aws_rules import RefusalError, check_request
 from tests.support.file_server import Answer, FileServer, Seen

@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from logitgate.cases.case import Case, CaseSet
+from logitgate.cases.case import Case, CaseSet, holds_out
 from logitgate.cases.sets import decision_cases, teaching_cases
-from logitgate.cases.split import holds_out
 from logitgate.certification.certify import Certification, certification_of
 from logitgate.certification.facts import with_facts
 from logitgate.certification.learning.course import Course

@@ -14,7 +14,7 @@ from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_without_decisions
 from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.features import to_base64, to_features
+from logitgate_adapter.head import to_base64, to_features
 from logitgate_adapter.wire import parse_request
 
 POOL = "ml.c6i.xlarge"

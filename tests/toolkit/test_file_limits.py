@@ -13,7 +13,7 @@ import pytest
 from logitgate.bulk.rows import RowFile, read_rows
 from logitgate.cases.read import read_cases
 from logitgate.errors import InputError
-from logitgate.files import cells, delimited, limits, records, workbooks
+from logitgate.files import delimited, limits, records, tables, workbooks
 from logitgate.files.columns import ColumnNames
 from logitgate.files.records import column, headings_of, read_records
 from logitgate.manifest import Cases
@@ -129,7 +129,7 @@ def test_too_many_rows_are_refused_before_any_is_held(monkeypatch, kind):
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_tickets_and_dates_are_found_among_the_columns_that_are_not_held(saved, monkeypatch, kind):
-    monkeypatch.setattr(cells, "_BLOCK_CELLS", 35)
+    monkeypatch.setattr(tables, "_BLOCK_CELLS", 35)
     data = FORMATS[kind](items := tickets(40))
     found = read_cases(Cases(source=str(saved(data))), FIELDS, dated=True)
     assert (found.ticket_columns, found.time_column) == (["Thread"], "Opened")
@@ -139,7 +139,7 @@ def test_tickets_and_dates_are_found_among_the_columns_that_are_not_held(saved, 
 
 
 def test_the_other_cells_of_a_table_take_little_memory(peak, monkeypatch):
-    monkeypatch.setattr(cells, "_BLOCK_CELLS", 5000)
+    monkeypatch.setattr(tables, "_BLOCK_CELLS", 5000)
     data = table([{"state": "late"} | {f"c{n}": "no" for n in range(200)}] * 400)
     held = read_records(data, "export", WANTED)
     assert len(held) == 400 and tracemalloc.get_traced_memory()[0] < MEGA  # As texts, 4 MB.

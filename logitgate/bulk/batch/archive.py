@@ -14,8 +14,7 @@ from pathlib import Path
 from boto3.exceptions import RetriesExceededError
 
 from logitgate.aws.account import Aws, AwsError, aws_errors
-from logitgate.aws.s3 import S3Location
-from logitgate.aws.transfers import byte_counter
+from logitgate.aws.s3 import S3Location, byte_counter
 from logitgate.errors import LogitgateError
 from logitgate_build.layout import archive_key
 from logitgate_build.progress import Progress

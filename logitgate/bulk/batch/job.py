@@ -9,19 +9,20 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from logitgate.aws.account import Aws, AwsError, Json
-from logitgate.aws.component import live_component
 from logitgate.aws.instances import INSTANCE_TYPES, Hardware, has_local_disk
-from logitgate.aws.live import instance_types, runs_adapter
-from logitgate.aws.names import batch_job_stem, is_batch_job
+from logitgate.aws.live import instance_types, live_component, runs_adapter
+from logitgate.aws.names import TRANSFORM_LOG_GROUP, batch_job_stem, is_batch_job
 from logitgate.aws.s3 import S3Location
 from logitgate.bulk.batch.archive import ensure_archive
-from logitgate.bulk.batch.job_log import prepare_log
-from logitgate.bulk.batch.job_model import ModelDefinition
 from logitgate.errors import InputError, suggest
 from logitgate_adapter.release import RELEASE_FILE
+from logitgate_adapter.settings import Settings
 from logitgate_adapter.transform import CONTENT_TYPE, EXECUTION_PARAMETERS
 from logitgate_build.layout import BATCH
 from logitgate_build.progress import Progress, silent
+
+_SHARED = ("ExecutionRoleArn", "EnableNetworkIsolation", "VpcConfig")
+[_SETTINGS] = Settings().to_environment()
 
 GPU_AMI = "al2-ami-sagemaker-batch-gpu-580"
 """The host image for GPU jobs. It has NVIDIA driver 580, which CUDA 13 needs."""
@@ -29,6 +30,62 @@ MAX_INSTANCES = 100
 """The most instances that Batch Transform gives one job."""
 POLL_SECONDS = 15
 _RUNNING = ("InProgress", "Stopping")
+
+LOG_DAYS = 30
+"""As long as a job's rows and results are kept."""
+
+
+@dataclass(frozen=True)
+class ModelDefinition:
+    """An endpoint's Model as SageMaker describes it, and those of its tags that can be copied.
+
+    Each job gets a copy. Batch Transform refuses the endpoint's own, which reads its release
+    uncompressed, and a deploy may delete that one while the job waits for instances.
+    """
+
+    described: Json
+    tags: list[Json]
+
+    @classmethod
+    def read(cls, aws: Aws, name: str) -> "ModelDefinition":
+        described = aws.call("sagemaker", "describe_model", ModelName=name)
+        tags = aws.pages("sagemaker", "list_tags", "Tags", ResourceArn=described["ModelArn"])
+        return cls(described, [tag for tag in tags if not tag["Key"].startswith("aws:")])
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return dict(self.described.get("PrimaryContainer", {}).get("Environment", {}))
+
+    @property
+    def folder(self) -> S3Location | None:
+        """The folder that the container's model is copied from, if it has one."""
+        source = self.described.get("PrimaryContainer", {}).get("ModelDataSource")
+        return S3Location.parse(source["S3DataSource"]["S3Uri"]) if source else None
+
+    @property
+    def logs_text(self) -> bool:
+        return bool(self._settings().get("log_text"))
+
+    def create_copy(self, aws: Aws, name: str, archive: S3Location, *, may_log_text: bool) -> None:
+        variables = self.variables
+        if self.logs_text and not may_log_text:
+            # The image may be older than this code, so it must get no setting that it did not have.
+            variables[_SETTINGS] = json.dumps(self._settings() | {"log_text": False})
+        aws.call(
+            "sagemaker",
+            "create_model",
+            ModelName=name,
+            PrimaryContainer={
+                "Image": self.described["PrimaryContainer"]["Image"],
+                "ModelDataUrl": str(archive),
+                "Environment": variables,
+            },
+            Tags=self.tags,
+            **{key: self.described[key] for key in _SHARED if key in self.described},
+        )
+
+    def _settings(self) -> Json:
+        return dict(json.loads(self.variables.get(_SETTINGS, "{}")))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,4 +243,39 @@ def _instance_type(aws: Aws, deployed: Sequence[str], wanted: str | None) -> str
     raise InputError(
         f"Batch Transform cannot run this {hardware} release on {wanted or deployed[0]}",
         f"give --instance with a type of {families}",
+    )
+
+
+def prepare_log(aws: Aws, key: str | None) -> str | None:
+    """Makes the group if it is absent. Returns what it lacks and the fix, if it lacks anything.
+
+    A group that exists is never changed. A retention would delete other people's logs, and a key
+    would take the place of theirs.
+
+    Every transform job in an account and region writes to it, whoever starts the job.
+    """
+    group = {"logGroupName": TRANSFORM_LOG_GROUP}
+    try:
+        found = aws.pages(
+            "logs", "describe_log_groups", "logGroups", logGroupNamePrefix=TRANSFORM_LOG_GROUP
+        )
+        held = next((it for it in found if it["logGroupName"] == TRANSFORM_LOG_GROUP), None)
+        if not held:
+            aws.call("logs", "create_log_group", **group, **({"kmsKeyId": key} if key else {}))
+            aws.call("logs", "put_retention_policy", **group, retentionInDays=LOG_DAYS)
+            return None
+    except AwsError as error:
+        return f"{TRANSFORM_LOG_GROUP} may lack its retention or key: {error}"
+    lacks = {}
+    if "retentionInDays" not in held:
+        lacks["never expires"] = f"put-retention-policy --retention-in-days {LOG_DAYS}"
+    if key and held.get("kmsKeyId") != key:
+        lacks["does not use the environment's key"] = f"associate-kms-key --kms-key-id {key}"
+    if not lacks:
+        return None
+    where = f"--log-group-name {TRANSFORM_LOG_GROUP} --region {aws.region}"
+    commands = " && ".join(f"aws logs {command} {where}" for command in lacks.values())
+    return (
+        f"{TRANSFORM_LOG_GROUP} {' and '.join(lacks)}; every transform job in the account logs "
+        f"there, so if their owners agree, run: {commands}"
     )

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from logitgate.certification.choosing.plan import Plan
-from logitgate.certification.choosing.tryout import Figures
+from logitgate.certification.choosing.tryout import Figures, Plan
 from logitgate.certification.statistics.tally import Tally
 from logitgate.errors import listed
 from logitgate.evidence.verdict import Conclusion, percent

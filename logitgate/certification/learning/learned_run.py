@@ -8,18 +8,16 @@ from pathlib import Path
 from logitgate.cases.case import Case
 from logitgate.cases.read import row_fields
 from logitgate.certification.journal import JournalEntry
-from logitgate.certification.learning.course import Course
-from logitgate.certification.learning.disguise import disguised
+from logitgate.certification.learning.course import Course, disguised
 from logitgate.certification.learning.sensing import Sensor
 from logitgate.certification.learning.teaching import teach, teaching_hash
 from logitgate.certification.probes import PROBES
 from logitgate.certification.scoring import collect
 from logitgate.certification.statistics.regression import one_blas_thread
 from logitgate.errors import InputError
-from logitgate.evidence.heads import UnreadableHeadError, head_path, read_head
+from logitgate.evidence.heads import UnreadableHeadError, hash_key_of, head_path, read_head, seen_by
 from logitgate.evidence.runs import Run, RunHeader, ScorerIdentity
 from logitgate.evidence.store import read_evidence
-from logitgate.evidence.taught import hash_key_of, seen_by
 from logitgate.manifest import Decision
 from logitgate_adapter.decisions import NamedDecision
 from logitgate_adapter.head import Head

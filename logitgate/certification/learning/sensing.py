@@ -11,14 +11,14 @@ from logitgate.certification import scoring
 from logitgate.certification.journal import JournalEntry
 from logitgate.certification.learning.feature_cache import FeatureCache, Sensed
 from logitgate.client import BadRequestError
+from logitgate.client.bodies import NumberedRows, groups, halves
 from logitgate.client.errors import about_rows
 from logitgate.client.features import ask_features
-from logitgate.client.grouping import NumberedRows, groups, halves
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.models.laptop import cache_folder
 from logitgate_adapter.decisions import short_hash
-from logitgate_adapter.features import from_base64
+from logitgate_adapter.head import from_base64
 from logitgate_adapter.prompts import EMBEDDING_PROMPT
 from logitgate_adapter.wire import MAX_ROWS, Row
 from logitgate_build.progress import Progress, silent

@@ -1,22 +1,24 @@
-"""Measures what more labels would gain, and how a baseline without any model does."""
+"""Measures what more labels would gain, and how TF-IDF does without any model."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from logitgate.cases.case import Case
 from logitgate.certification.learning.course import Course, group_numbers
 from logitgate.certification.learning.teaching import Floats
-from logitgate.certification.learning.tfidf import tfidf
 from logitgate.certification.scoring import MAX_TEXT_CHARS
-from logitgate.certification.statistics.calibration import fit_temperature
-from logitgate.certification.statistics.metrics import Rate, risk_curve
+from logitgate.certification.statistics.metrics import Rate, fit_temperature, risk_curve
 from logitgate.certification.statistics.regression import (
     FOLDS,
     CrossValidation,
@@ -32,9 +34,9 @@ from logitgate.certification.statistics.threshold import (
     Split,
 )
 from logitgate.evidence.bounds import Limit
+from logitgate.evidence.heads import taught
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import CertificationTerms
-from logitgate.evidence.taught import taught
 from logitgate_adapter.head import Head
 from logitgate_adapter.prompts import state_text
 
@@ -44,6 +46,10 @@ _CURVE_PENALTY = 0.1
 _BASELINE_PENALTY = 0.03
 _BASELINE_VALIDATED = 1000
 """The baseline is slow to fit, so it runs only as many folds as it takes to score this many."""
+
+MAX_WEIGHTS = 1_200_000
+"""The limit on terms times options, which keeps the fit within a few hundred megabytes."""
+MAX_TERMS = 20_000
 
 
 @dataclass(frozen=True)
@@ -163,3 +169,38 @@ def _split_of_choices(
 ) -> Split:
     automatable = np.where(np.isin(chosen, terms.abstain), NEVER, confidence)
     return Split(automatable, chosen != labels, labels)
+
+
+def tfidf(teaching: Sequence[str], held_out: Sequence[str], options: int) -> tuple[Any, Any]:
+    """Returns a sparse matrix for each part. The terms and their rarity come from `teaching`.
+
+    A term is a word, a pair of words or a run of characters.
+    """
+    texts_with = Counter(term for text in teaching for term in dict.fromkeys(_terms(text)))
+    common = texts_with.most_common(min(MAX_TERMS, MAX_WEIGHTS // options))
+    columns = {term: column for column, (term, _) in enumerate(common)}
+    rarity = np.array([1 + math.log((1 + len(teaching)) / (1 + count)) for _, count in common])
+
+    def matrix(texts: Sequence[str]) -> Any:
+        if not texts:
+            return csr_array((0, len(columns) or 1), dtype=np.float32)
+        places, values = [], []
+        for text in texts:
+            counts = Counter(columns[term] for term in _terms(text) if term in columns)
+            places.append(np.fromiter(counts, np.int32))
+            weights = (1 + np.log(np.fromiter(counts.values(), float))) * rarity[places[-1]]
+            values.append((weights / (np.linalg.norm(weights) or 1)).astype(np.float32))
+        ends = np.cumsum([0, *map(len, places)])
+        parts = (np.concatenate(values), np.concatenate(places), ends)
+        return csr_array(parts, shape=(len(texts), len(columns) or 1))
+
+    return matrix(teaching), matrix(held_out)
+
+
+def _terms(text: str) -> Iterator[str]:
+    words = re.findall(r"\w+", text.casefold())
+    yield from map("_".join, pairwise(words))
+    for word in map(" {} ".format, words):
+        yield word
+        for length in range(3, min(6, len(word))):
+            yield from (word[start : start + length] for start in range(len(word) - length + 1))

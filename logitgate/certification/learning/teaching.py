@@ -11,7 +11,7 @@ from scipy.special import log_softmax, softmax
 
 from logitgate.cases.case import Case
 from logitgate.certification.learning.course import Course
-from logitgate.certification.statistics.calibration import fit_temperature
+from logitgate.certification.statistics.metrics import fit_temperature
 from logitgate.certification.statistics.regression import (
     FOLDS,
     CrossValidation,
@@ -19,10 +19,10 @@ from logitgate.certification.statistics.regression import (
     fit,
     learnable,
 )
+from logitgate.evidence.heads import taught_arrays
 from logitgate.evidence.runs import ScorerIdentity
-from logitgate.evidence.taught import taught_arrays
 from logitgate_adapter.decisions import short_hash
-from logitgate_adapter.features import UNIT
+from logitgate_adapter.head import UNIT
 from logitgate_adapter.head_file import Array, HeadInfo, pack
 
 PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)

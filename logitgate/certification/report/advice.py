@@ -14,9 +14,9 @@ from logitgate.certification.learning.study import Study
 from logitgate.certification.scoring import MAX_TEXT_CHARS
 from logitgate.certification.statistics.regression import MIN_CASES_PER_OPTION
 from logitgate.errors import nearest_name
+from logitgate.evidence.heads import HASH_DIGITS
 from logitgate.evidence.looks import held_out_states
 from logitgate.evidence.runs import Run, Scored
-from logitgate.evidence.taught import HASH_DIGITS
 from logitgate_adapter.decisions import MIN_LETTER_MASS
 from logitgate_adapter.prompts import DEFAULT_PROMPT, REPAIRED_PROMPT
 

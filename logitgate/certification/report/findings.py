@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from logitgate.aws.prices import PRICE_DATE, PRICE_REGION
+from logitgate.aws.instances import PRICE_DATE, PRICE_REGION
 from logitgate.cases.case import CaseSet
 from logitgate.cases.sets import teaching_cases
 from logitgate.certification.certificate import Certificate, assess
@@ -19,8 +19,8 @@ from logitgate.certification.report.advice import (
     letter_warnings,
     warnings,
 )
-from logitgate.certification.statistics.calibration import MAX_TEMPERATURE
 from logitgate.certification.statistics.metrics import (
+    MAX_TEMPERATURE,
     Curve,
     Metrics,
     Rate,

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from scipy.special import bdtr
 
 from logitgate.certification.comparison import conclude
-from logitgate.certification.statistics.noninferiority import p_value
+from logitgate.certification.statistics.tally import p_value
 from logitgate.evidence.verdict import Conclusion
 
 _UNLIKELY = 0.01

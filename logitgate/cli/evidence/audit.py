@@ -55,7 +55,7 @@ def audit(
     sources = list(map(decision_log.file_lines, log or []))
     if endpoint:
         from logitgate.aws.account import Aws
-        from logitgate.client.addresses import locate
+        from logitgate.client.sagemaker import locate
 
         address = locate(endpoint, manifests)
         sources = [decision_log.endpoint_lines(Aws(address.region), address.name, name, start)]

@@ -183,8 +183,8 @@ def _update_decision(
 ) -> None:
     """Writes what the gate must know into the decision: which cases, and how to read them."""
     from logitgate.cases import private
+    from logitgate.cases.private import keep_out_of_git
     from logitgate.cases.sets import change_reading
-    from logitgate.cases.untracked import keep_out_of_git
     from logitgate.manifest import Cases, load_decisions
 
     if not name and (export or reading):

@@ -6,12 +6,11 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from logitgate.aws import prices
+from logitgate.aws import instances
 from logitgate.aws.instances import INSTANCE_TYPES
 from logitgate.cases.sets import case_files, decision_cases
 from logitgate.certification.choosing.choice import Choice, Contender
-from logitgate.certification.choosing.plan import plan_for
-from logitgate.certification.choosing.tryout import try_model
+from logitgate.certification.choosing.tryout import plan_for, try_model
 from logitgate.certification.scoring import Machines
 from logitgate.cli.display import command_line, progress_display, say, warn
 from logitgate.cli.evidence.fleets import fleet_of
@@ -20,8 +19,8 @@ from logitgate.cli.targets import CommandTarget
 from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.terminal import printable
+from logitgate_adapter.amx import default_threads
 from logitgate_adapter.errors import StartupError
-from logitgate_adapter.threads import default_threads
 from logitgate_build.errors import BuildError
 
 _FORM = "logitgate compare --decision NAME MODEL MODEL..."
@@ -125,7 +124,7 @@ def _machines(target: CommandTarget, stated: Machines) -> Machines:
 
 def _price(machines: Machines) -> float | None:
     kind = machines.instance_type
-    return machines.hourly_price or (prices.hourly_price(kind) if kind else None)
+    return machines.hourly_price or (instances.hourly_price(kind) if kind else None)
 
 
 def _price_note(target: CommandTarget, machines: Machines) -> str:
@@ -135,7 +134,7 @@ def _price_note(target: CommandTarget, machines: Machines) -> str:
         return f"{who} has no cost unless you give {flags}."
     rate = f"at ${price:g} an hour"
     if not machines.hourly_price:
-        rate = f"as {machines.instance_type}, {rate} ({prices.PRICE_NOTE})"
+        rate = f"as {machines.instance_type}, {rate} ({instances.PRICE_NOTE})"
     if not target.model:
         return f"{who} is priced {rate}, and as always busy."
     return (

@@ -11,10 +11,9 @@ from typing import Any
 from logitgate.cases.case import CaseSet
 from logitgate.cases.groups import grouped
 from logitgate.cases.keys import key_of, manifest_key
-from logitgate.cases.private import is_public
+from logitgate.cases.private import is_public, keep_out_of_git
 from logitgate.cases.read import read_cases, row_fields
 from logitgate.cases.sets import case_files, decision_cases
-from logitgate.cases.untracked import keep_out_of_git
 from logitgate.cli.display import note, warn
 from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import Cases, Decision, load_decision, load_decisions

@@ -52,8 +52,8 @@ def new(
     ] = False,
 ) -> None:
     """Draft a decision from a labelled FILE, learn and certify it here, and say what to do next."""
+    from logitgate.cases.private import keep_out_of_git
     from logitgate.cases.sets import decision_cases
-    from logitgate.cases.untracked import keep_out_of_git
     from logitgate.certification.certify import certify
     from logitgate.certification.draft import drafting
     from logitgate.certification.report.findings import of_certification

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from logitgate.cases.untracked import keep_out_of_git
+from logitgate.cases.private import keep_out_of_git
 from logitgate.certification.choosing.choice import Choice
 from logitgate.certification.report import choice as choice_figures
 from logitgate.certification.report import figures

@@ -10,7 +10,7 @@ from logitgate.certification import decision_log
 from logitgate.certification.outcomes import read_outcomes_by_decision
 from logitgate.certification.report import shadow as display
 from logitgate.certification.shadows.comparison import Shadowed, compare_shadow
-from logitgate.client.addresses import locate
+from logitgate.client.sagemaker import locate
 from logitgate.manifest import load_manifest
 
 

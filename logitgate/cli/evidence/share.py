@@ -30,7 +30,7 @@ def share(
     from logitgate.manifest import load_manifest
     from logitgate.manifest.discovery import decision_path
     from logitgate.manifest.pipeline import Pipeline, load_pipeline
-    from logitgate.operations.credentials import connect
+    from logitgate.operations.selection import connect
 
     pin_private_files(manifests, name, note)
     manifest = load_manifest(manifests)

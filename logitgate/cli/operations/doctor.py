@@ -10,7 +10,7 @@ from logitgate.cli import options
 from logitgate.cli.operations.report import findings_json, show_findings
 
 if TYPE_CHECKING:
-    from logitgate.aws.prices import Range
+    from logitgate.aws.instances import Range
     from logitgate.operations.costs import MonthlyCosts
     from logitgate.operations.findings import Finding
 
@@ -23,7 +23,7 @@ def doctor(
     as_json: options.Json = False,
 ) -> None:
     """Find what would fail the next deploy, and say what it costs."""
-    from logitgate.aws.prices import PRICE_NOTE
+    from logitgate.aws.instances import PRICE_NOTE
     from logitgate.operations.findings import exit_status
     from logitgate.operations.selection import in_manifest
 
@@ -55,7 +55,7 @@ def _environment(folder: Path, name: str) -> "Examined":
 
 def _endpoint(folder: Path, name: str) -> "Examined":
     from logitgate.aws.account import AwsError
-    from logitgate.aws.prices import monthly_fleet
+    from logitgate.aws.instances import monthly_fleet
     from logitgate.operations.costs import MonthlyCosts
     from logitgate.operations.doctor import doctor_endpoint, fleet_limits
     from logitgate.operations.selection import select_by_name
@@ -85,7 +85,7 @@ def _show_costs(costs: "MonthlyCosts", prices: str) -> None:
 
 
 def _per_month(cost: "Range | None") -> str:
-    from logitgate.aws.prices import describe_range
+    from logitgate.aws.instances import describe_range
 
     if not cost:
         return "no price is on record for one of its types"

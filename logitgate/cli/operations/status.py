@@ -24,7 +24,7 @@ def status(
     as_json: options.Json = False,
 ) -> None:
     """Show each endpoint's release, the instances that it got, and its cost per day."""
-    from logitgate.aws.prices import PRICE_NOTE
+    from logitgate.aws.instances import PRICE_NOTE
     from logitgate.operations import status as survey
 
     rows = survey.status(manifests, target)

@@ -33,7 +33,7 @@ def promote(
     """Check, deploy and verify ENV. A failed verification rolls back."""
     if bool(override) != bool(reason := reason.strip()):
         raise InputError("an override needs both --override and --reason")
-    from logitgate.aws.prices import PRICE_NOTE, describe_range
+    from logitgate.aws.instances import PRICE_NOTE, describe_range
     from logitgate.manifest import load_manifest
     from logitgate.operations.costs import monthly_range
     from logitgate.promotion.preconditions import Override

@@ -14,11 +14,16 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from logitgate.aws.account import Aws, AwsError
-from logitgate.aws.instances import INSTANCE_TYPES, Hardware
+from logitgate.aws.instances import INSTANCE_TYPES, Hardware, hourly_price
 from logitgate.aws.live import instances_held
-from logitgate.aws.prices import hourly_price
-from logitgate.aws.quota_codes import TOTAL_QUOTA, type_quota
-from logitgate.aws.quotas import LOOKUP_SECONDS, Quota, Quotas, service_quotas
+from logitgate.aws.quotas import (
+    LOOKUP_SECONDS,
+    TOTAL_QUOTA,
+    Quota,
+    Quotas,
+    service_quotas,
+    type_quota,
+)
 from logitgate.operations.checks.deploy import Deploy, QuotaDemand
 from logitgate.operations.findings import CheckResult, failed, ok, unknown, warning
 from logitgate.releases.fleet import too_small

@@ -9,7 +9,7 @@ from logitgate.aws.account import Aws
 from logitgate.aws.live import LiveEndpoint, live_endpoint
 from logitgate.manifest import Endpoint, Manifest
 from logitgate.manifest.lineage import upstream_of
-from logitgate.operations.shadows import planned_shadow
+from logitgate.operations.selection import planned_shadow
 from logitgate.releases import release_of
 from logitgate.releases.fleet import fleet_id, managed_instances
 from logitgate_adapter.settings import Settings

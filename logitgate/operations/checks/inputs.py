@@ -23,11 +23,18 @@ from logitgate.releases import release_of, runtime_image_tag
 from logitgate.releases.build_inputs import ImageInputs, image_inputs, model_input
 from logitgate_adapter.prompts import NATIVE_PROMPT
 from logitgate_build import layout
-from logitgate_build.artifacts import Artifact, Pin
+from logitgate_build.artifacts import (
+    Artifact,
+    HubSource,
+    Pin,
+    S3Source,
+    UrlSource,
+    is_archive,
+    source_id,
+)
+from logitgate_build.context import check_labels
 from logitgate_build.errors import BuildError
-from logitgate_build.prebuilt import check_labels
 from logitgate_build.sniff import checked_header, find_impostor
-from logitgate_build.sources import HubSource, S3Source, UrlSource, is_archive, source_id
 from logitgate_build.streams import hub_headers, hub_url
 
 TIMEOUT_SECONDS = 10

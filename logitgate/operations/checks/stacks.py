@@ -6,9 +6,8 @@ from pathlib import Path
 
 from logitgate.aws import names
 from logitgate.aws.cloudformation import EMPTY_STATES, MENDABLE_STATES, Stack
-from logitgate.aws.component import MISSING, live_component
 from logitgate.aws.instances import Hardware
-from logitgate.aws.live import LiveEndpoint, scaling_limits
+from logitgate.aws.live import MISSING, LiveEndpoint, live_component, scaling_limits
 from logitgate.operations.checks.deploy import Deploy
 from logitgate.operations.findings import CheckResult, failed, ok, warning
 from logitgate.operations.in_place import REMAKE, in_place_fault
