@@ -12,7 +12,7 @@ from scipy.stats import binomtest
 
 from logitgate.client import decide
 from logitgate.client.transports import HttpTransport, Transport
-from logitgate_adapter.wire import Layout
+from logitgate_adapter.contract.wire import Layout
 from tests.support.datasets import DATA, Case, banking77, jevbench
 from tests.support.processes import serve
 

@@ -26,7 +26,7 @@ from logitgate.certification.report.findings import (
 from logitgate.certification.report.html import render
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity
 from logitgate.evidence.verdict import DELTA
-from logitgate_adapter.decisions import short_hash
+from logitgate_adapter.contract.decisions import short_hash
 from tests.support.datasets import DATA, banking77
 from tests.support.processes import ROOT, logitgate
 from tests.support.simulation import WORLDS, simulate

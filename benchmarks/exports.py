@@ -13,7 +13,7 @@ from benchmarks.verdicts import Verdicts
 from logitgate.cases.case import Case, state_hash
 from logitgate.cases.groups import grouped
 from logitgate.evidence.verdict import Conclusion
-from logitgate_adapter.wire import Row
+from logitgate_adapter.contract.wire import Row
 from tests.support.simulated_exports import CHANGED, UNCHANGED, WORLDS, ending, is_false
 
 EXPORTS, TWINS = 1000, 200

@@ -12,13 +12,13 @@ from typing import Any
 import httpx
 
 from logitgate.models.laptop import local_binding
-from logitgate_adapter.devices import pick_devices
-from logitgate_adapter.native import Context, LoadedModel
-from logitgate_adapter.prompts import DEFAULT_PROMPT, PROMPT_VERSIONS
-from logitgate_adapter.readout import read_scores
-from logitgate_adapter.release import Device
-from logitgate_adapter.tokens import PromptBuilder
-from logitgate_adapter.wire import parse_row
+from logitgate_adapter.contract.prompts import DEFAULT_PROMPT, PROMPT_VERSIONS
+from logitgate_adapter.contract.release import Device
+from logitgate_adapter.contract.wire import parse_row
+from logitgate_adapter.llama.devices import pick_devices
+from logitgate_adapter.llama.model import Context, LoadedModel
+from logitgate_adapter.prompts.readout import read_scores
+from logitgate_adapter.prompts.tokens import PromptBuilder
 
 Rows = Sequence[dict[str, Any]]
 Peer = Callable[[Rows], int]

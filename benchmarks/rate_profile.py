@@ -13,13 +13,13 @@ from unittest.mock import patch
 
 from benchmarks import reuse
 from logitgate.models.laptop import local_binding, model_in_file, start_service
-from logitgate_adapter import engine
-from logitgate_adapter.devices import pick_devices
-from logitgate_adapter.native import Context, LoadedModel
-from logitgate_adapter.prompts import DEFAULT_PROMPT
-from logitgate_adapter.release import Device
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import Telemetry
+from logitgate_adapter.contract.prompts import DEFAULT_PROMPT
+from logitgate_adapter.contract.release import Device
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.engine import engine
+from logitgate_adapter.llama.devices import pick_devices
+from logitgate_adapter.llama.model import Context, LoadedModel
 
 SHORT_BATCH = 64
 _SHORT, _LONG = f"batches of under {SHORT_BATCH} tokens", "longer batches"

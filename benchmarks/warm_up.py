@@ -22,10 +22,10 @@ from benchmarks.llama_build import build_llama
 from logitgate.bulk.bench import sample_row, words
 from logitgate.models import laptop
 from logitgate_adapter import service
-from logitgate_adapter.prompts import DEFAULT_PROMPT, EMBEDDING_PROMPT
-from logitgate_adapter.release import Device
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import Telemetry
+from logitgate_adapter.contract.prompts import DEFAULT_PROMPT, EMBEDDING_PROMPT
+from logitgate_adapter.contract.release import Device
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import Telemetry
 
 STATE_WORDS = range(1, 601)
 """With states of these lengths, a prompt's batches take every length that they can have."""

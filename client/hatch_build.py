@@ -12,11 +12,7 @@ SHIPPED = {
         *("__init__.py", "py.typed", "client", "errors.py", "testing.py"),
         *("aws/__init__.py", "aws/account.py", "aws/names.py", "aws/route_pages.py"),
     ],
-    "adapter/logitgate_adapter": [
-        *("__init__.py", "decisions.py", "errors.py"),
-        *("settings.py", "system_one.py", "telemetry.py"),
-        *("text_profile.py", "wire.py"),
-    ],
+    "adapter/logitgate_adapter": ["__init__.py", "contract"],
     "codebuild/logitgate_build": ["__init__.py", "progress.py"],
 }
 """The files and folders to take, by the folder of the checkout that holds them."""

@@ -5,9 +5,9 @@ from typing import Any
 
 from logitgate.client.transports import Reply, UnreachableError, WakingError
 from logitgate.errors import suggest
-from logitgate_adapter.decisions import Action, Reason
-from logitgate_adapter.errors import RequestError, overloaded
-from logitgate_adapter.wire import NamedRow, Row, State, parse_request
+from logitgate_adapter.contract.decisions import Action, Reason
+from logitgate_adapter.contract.errors import RequestError, overloaded
+from logitgate_adapter.contract.wire import NamedRow, Row, State, parse_request
 
 __all__ = ["Action", "FakeServer", "When"]
 

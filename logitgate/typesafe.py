@@ -14,9 +14,10 @@ from logitgate.client.targets import Target
 from logitgate.client.transports import Reply
 from logitgate.client.waiting import Steps, run, run_async
 from logitgate.errors import LogitgateError
-from logitgate_adapter import system_one, zstd
-from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.wire import parse_document
+from logitgate_adapter.contract import system_one
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.contract.wire import parse_document
+from logitgate_adapter.http import zstd
 
 __all__ = ["EndpointTransport"]
 

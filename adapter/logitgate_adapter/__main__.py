@@ -7,15 +7,10 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from logitgate_adapter.binding import load_binding
-from logitgate_adapter.errors import StartupError
-from logitgate_adapter.release import MODEL_FILE, RELEASE_FILE, Release
-from logitgate_adapter.scorer import Scorer
-from logitgate_adapter.self_test import self_test
-from logitgate_adapter.server import bind, serve
-from logitgate_adapter.service import Service
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import (
+from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.contract.release import MODEL_FILE, RELEASE_FILE, Release
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import (
     STDOUT,
     VARIANT_VARIABLE,
     LogStream,
@@ -23,6 +18,11 @@ from logitgate_adapter.telemetry import (
     Variant,
     print_line,
 )
+from logitgate_adapter.engine.scorer import Scorer
+from logitgate_adapter.http.server import bind, serve
+from logitgate_adapter.llama.binding import load_binding
+from logitgate_adapter.self_test import self_test
+from logitgate_adapter.service import Service
 
 
 def main() -> int:

@@ -4,11 +4,11 @@ import random
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from logitgate_adapter.amx import former_policy
-from logitgate_adapter.decisions import Action, NamedDecision, Reason, judge
-from logitgate_adapter.errors import Code, RequestError, quoted
-from logitgate_adapter.prompts import state_text
-from logitgate_adapter.wire import NamedRow, Row
+from logitgate_adapter.contract.decisions import Action, NamedDecision, Reason, judge
+from logitgate_adapter.contract.errors import Code, RequestError, quoted
+from logitgate_adapter.contract.prompts import state_text
+from logitgate_adapter.contract.wire import NamedRow, Row
+from logitgate_adapter.llama.cpu import former_policy
 
 UNCERTIFIED = "uncertified"
 _NAMES_SHOWN = 12

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from logitgate_adapter.decisions import calibrate
-from logitgate_adapter.engine import Task
-from logitgate_adapter.head import Head, to_base64
+from logitgate_adapter.contract.decisions import calibrate
+from logitgate_adapter.engine.engine import Task
+from logitgate_adapter.engine.head import Head, to_base64
 
 Json = dict[str, Any]
 

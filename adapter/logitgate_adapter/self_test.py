@@ -9,14 +9,14 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from logitgate_adapter.binding import Binding
-from logitgate_adapter.head import UNIT, from_base64
-from logitgate_adapter.prompts import EMBEDDING_PROMPT
-from logitgate_adapter.release import Device, Release
-from logitgate_adapter.scorer import Scorer
+from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
+from logitgate_adapter.contract.release import Device, Release
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.engine.head import UNIT, from_base64
+from logitgate_adapter.engine.scorer import Scorer
+from logitgate_adapter.llama.binding import Binding
 from logitgate_adapter.service import Service
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import Telemetry
 
 _OPTIONS = [{"id": "yes", "description": "Yes"}, {"id": "no", "description": "No"}]
 _ROW = {"id": "self-test", "state": "It runs.", "question": "Does it run?", "options": _OPTIONS}

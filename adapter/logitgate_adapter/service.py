@@ -10,18 +10,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from logitgate_adapter import replies
-from logitgate_adapter.admission import MAX_QUEUED_REQUESTS, Pace, Window
+from logitgate_adapter.contract.errors import Code, RequestError, StartupError, overloaded
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.system_one import Survey, parse_survey
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.contract.wire import (
+    MAX_ROWS,
+    NamedRow,
+    Request,
+    Row,
+    parse_document,
+    read_request,
+)
 from logitgate_adapter.decider import Decider
-from logitgate_adapter.embedder import Embedder, ParallelScheduler
-from logitgate_adapter.engine import Task
-from logitgate_adapter.errors import Code, RequestError, StartupError, overloaded
-from logitgate_adapter.scheduler import Job, Scheduler
-from logitgate_adapter.scorer import MAX_REQUEST_TOKENS, Scorer
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.system_one import Survey, parse_survey
-from logitgate_adapter.telemetry import Telemetry
-from logitgate_adapter.tokens import PROBE, Prompt
-from logitgate_adapter.wire import MAX_ROWS, NamedRow, Request, Row, parse_document, read_request
+from logitgate_adapter.engine.admission import MAX_QUEUED_REQUESTS, Pace, Window
+from logitgate_adapter.engine.embedder import Embedder, ParallelScheduler
+from logitgate_adapter.engine.engine import Task
+from logitgate_adapter.engine.scheduler import Job, Scheduler
+from logitgate_adapter.engine.scorer import MAX_REQUEST_TOKENS, Scorer
+from logitgate_adapter.prompts.tokens import PROBE, Prompt
 
 SMALL_BODY_BYTES = 2048
 """For an embedding model, reading a body this small takes less time than handing it to a thread."""

@@ -13,7 +13,7 @@ from logitgate.aws.live import MISSING, live_component, remove_component, wait_f
 from logitgate.aws.stack_events import BUSY_WORDS, Operation
 from logitgate.errors import LogitgateError
 from logitgate.terminal import Say
-from logitgate_adapter.decisions import short_hash
+from logitgate_adapter.contract.decisions import short_hash
 
 _UNDONE = "UPDATE_ROLLBACK_COMPLETE"
 _WHOLE = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "IMPORT_COMPLETE", _UNDONE)

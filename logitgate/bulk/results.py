@@ -22,7 +22,7 @@ from filelock import Timeout
 from logitgate.bulk.rows import AnyRow, BadRow
 from logitgate.errors import InputError
 from logitgate.files.writing import locked, naming
-from logitgate_adapter.wire import is_named
+from logitgate_adapter.contract.wire import is_named
 
 FORMAT_VERSION = 1
 COLUMNS = (

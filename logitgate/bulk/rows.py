@@ -15,8 +15,8 @@ from logitgate.files.columns import ROW_KEYS, ColumnNames, FileOptions, StatusWa
 from logitgate.files.records import headings_of, limited_records, missing, stream_records
 from logitgate.files.tables import read_bytes
 from logitgate.files.writing import naming
-from logitgate_adapter.errors import Code, RequestError, quoted
-from logitgate_adapter.wire import MAX_ID_CHARS, as_json_data
+from logitgate_adapter.contract.errors import Code, RequestError, quoted
+from logitgate_adapter.contract.wire import MAX_ID_CHARS, as_json_data
 
 _SENT_KEYS = ("id", "state", *ROW_KEYS)
 _UNREAD: dict[str, list[str]] = {

@@ -14,9 +14,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from logitgate.cases.keys import HashKey
-from logitgate_adapter.decisions import short_hash
-from logitgate_adapter.prompts import state_text
-from logitgate_adapter.wire import Row, State
+from logitgate_adapter.contract.decisions import short_hash
+from logitgate_adapter.contract.prompts import state_text
+from logitgate_adapter.contract.wire import Row, State
 
 _MARKS = ("label", "must_pass", "own_sample", "frequent", "burst", "recency")
 

@@ -22,7 +22,7 @@ from logitgate.cases.likeness import (
     shape_of,
     without_boilerplate,
 )
-from logitgate_adapter.decisions import short_hash
+from logitgate_adapter.contract.decisions import short_hash
 
 _NUMBER = re.compile(r"\d{4,}")
 _TAG = re.compile(r"(?:#|\b[A-Z]{2,}-?|\b(?i:ticket|case|ref|reference):? )(\d{4,})")

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 from logitgate.files.columns import fold_label
 from logitgate.manifest.decision import ANY_LABEL
-from logitgate_adapter.errors import quoted
+from logitgate_adapter.contract.errors import quoted
 
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
 _LISTED = 12

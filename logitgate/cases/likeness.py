@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from logitgate_adapter.text_profile import tokens
+from logitgate_adapter.contract.text_profile import tokens
 
 MIN_JACCARD = 0.6
 MAX_CLUSTER = 50

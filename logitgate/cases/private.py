@@ -28,7 +28,7 @@ from logitgate.manifest.discovery import decision_path
 from logitgate.manifest.edit import apply_changes, read_or_start
 from logitgate.manifest.yaml_file import Location
 from logitgate.terminal import Say, in_ci
-from logitgate_adapter.decisions import short_hash
+from logitgate_adapter.contract.decisions import short_hash
 from logitgate_build.errors import BuildError
 
 

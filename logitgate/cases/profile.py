@@ -6,7 +6,13 @@ from collections.abc import Sequence
 
 from logitgate.cases.case import Case
 from logitgate.cases.likeness import ADDRESS
-from logitgate_adapter.text_profile import TextProfile, novelty, symbols, word_bitmap, words
+from logitgate_adapter.contract.text_profile import (
+    TextProfile,
+    novelty,
+    symbols,
+    word_bitmap,
+    words,
+)
 
 MIN_GROUPS = 3
 """A word is known only if this many groups have it, so that no one ticket's words are kept."""

@@ -20,9 +20,9 @@ from logitgate.files.tables import TableRow
 from logitgate.manifest import Cases, Columns
 from logitgate.manifest.decision import NONE
 from logitgate.terminal import in_ci
-from logitgate_adapter.decisions import NamedDecision
-from logitgate_adapter.errors import RequestError
-from logitgate_adapter.wire import MAX_BODY_BYTES, Row, as_json_data, parse_row
+from logitgate_adapter.contract.decisions import NamedDecision
+from logitgate_adapter.contract.errors import RequestError
+from logitgate_adapter.contract.wire import MAX_BODY_BYTES, Row, as_json_data, parse_row
 
 _WITHHELD = (
     "this has a fault, which a CI log does not show since the file is private; run the same "

@@ -15,7 +15,7 @@ from logitgate.errors import InputError
 from logitgate.manifest import Cases, Decision, load_decision
 from logitgate.manifest.decision import DECISIONS_FOLDER, NONE
 from logitgate.manifest.discovery import decision_path
-from logitgate_adapter.wire import parse_row
+from logitgate_adapter.contract.wire import parse_row
 
 
 def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:

@@ -19,7 +19,7 @@ from logitgate.evidence.runs import CertificationTerms, read_run
 from logitgate.evidence.store import Evidence, read_evidence
 from logitgate.evidence.verdict import Conclusion
 from logitgate.manifest import Decision
-from logitgate_adapter.decisions import Action
+from logitgate_adapter.contract.decisions import Action
 
 _Key = tuple[str, str | None]
 """The versions of a wording and of a policy. Two wordings may have the same policy."""

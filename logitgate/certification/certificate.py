@@ -27,8 +27,8 @@ from logitgate.evidence.looks import delta_of
 from logitgate.evidence.private import coarse
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored
 from logitgate.evidence.verdict import DELTA, Conclusion
-from logitgate_adapter.decisions import DecisionPolicy, Reason
-from logitgate_adapter.head import Head
+from logitgate_adapter.contract.decisions import DecisionPolicy, Reason
+from logitgate_adapter.engine.head import Head
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,8 +41,8 @@ from logitgate.evidence.runs import (
 from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.files.writing import locked, write_whole
 from logitgate.manifest import Decision
-from logitgate_adapter.decisions import short_hash
-from logitgate_adapter.head import Head
+from logitgate_adapter.contract.decisions import short_hash
+from logitgate_adapter.engine.head import Head
 from logitgate_build.progress import Progress, silent
 
 _UNKNOWN = Machines()

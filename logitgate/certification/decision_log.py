@@ -13,8 +13,8 @@ from pydantic import AwareDatetime, Field, TypeAdapter
 from logitgate.aws.names import endpoint_log_group
 from logitgate.certification.probes import PROBES
 from logitgate.files.text import as_text, open_bytes
-from logitgate_adapter.decisions import Action
-from logitgate_adapter.telemetry import Variant
+from logitgate_adapter.contract.decisions import Action
+from logitgate_adapter.contract.telemetry import Variant
 
 if TYPE_CHECKING:
     from logitgate.aws.account import Aws

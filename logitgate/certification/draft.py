@@ -26,7 +26,7 @@ from logitgate.manifest import Cases, Columns, Decision, values
 from logitgate.manifest.decision import DECISIONS_FOLDER, PRIVATE_FOLDER
 from logitgate.manifest.discovery import yaml_files
 from logitgate.manifest.explain import fault_message
-from logitgate_adapter.wire import MAX_OPTIONS
+from logitgate_adapter.contract.wire import MAX_OPTIONS
 
 DEFAULT_QUESTION = "Which option fits this best?"
 _HEADINGS = {

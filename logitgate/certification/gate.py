@@ -22,8 +22,8 @@ from logitgate.manifest.discovery import unread_files
 from logitgate.manifest.load import known_environment
 from logitgate.releases.gaps import GapKind, PoolRequirement, drops, requirements
 from logitgate.releases.placement import placement_warnings
-from logitgate_adapter.decisions import DecisionPolicy
-from logitgate_adapter.head import Head
+from logitgate_adapter.contract.decisions import DecisionPolicy
+from logitgate_adapter.engine.head import Head
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from logitgate.files.writing import naming
-from logitgate_adapter.decisions import short_hash
+from logitgate_adapter.contract.decisions import short_hash
 
 FORMAT_VERSION = 2
 _PROBES = "probes"

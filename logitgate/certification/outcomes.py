@@ -15,7 +15,7 @@ from logitgate.files.records import problem_at, read_records
 from logitgate.files.tables import TableRow, read_bytes
 from logitgate.manifest import Decision
 from logitgate.manifest.decision import ANY_LABEL
-from logitgate_adapter.errors import quoted
+from logitgate_adapter.contract.errors import quoted
 
 _LABELS_SHOWN = 12
 _MISSPELT = 0.8

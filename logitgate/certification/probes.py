@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from logitgate.evidence.store import read_evidence
-from logitgate_adapter.release import Release
+from logitgate_adapter.contract.release import Release
 
 
 def _probe(name: str, state: Any, question: str, *descriptions: str) -> dict[str, Any]:

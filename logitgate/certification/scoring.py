@@ -19,9 +19,9 @@ from logitgate.client.transports import Transport
 from logitgate.errors import LogitgateError
 from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity, Throughput
 from logitgate.models.laptop import cache_folder
-from logitgate_adapter.decisions import best_option, calibrate, short_hash
-from logitgate_adapter.prompts import state_text
-from logitgate_adapter.wire import Layout, Row
+from logitgate_adapter.contract.decisions import best_option, calibrate, short_hash
+from logitgate_adapter.contract.prompts import state_text
+from logitgate_adapter.contract.wire import Layout, Row
 from logitgate_build.progress import Progress, silent
 
 MAX_TEXT_CHARS = 2000

@@ -13,7 +13,7 @@ from logitgate.certification.decision_log import Logged
 from logitgate.certification.statistics.tally import Tally
 from logitgate.evidence.bounds import Limit
 from logitgate.evidence.verdict import DELTA, Conclusion
-from logitgate_adapter.decisions import Action
+from logitgate_adapter.contract.decisions import Action
 
 NO_OPTION = ""
 """The outcome that a new label stands for. It overturns every choice."""

@@ -26,7 +26,7 @@ from logitgate.cli import (
 )
 from logitgate.cli.overview import ByTask, NumberAdvice
 from logitgate.errors import FileError, LogitgateError
-from logitgate_adapter.errors import StartupError
+from logitgate_adapter.contract.errors import StartupError
 from logitgate_build.errors import BuildError
 
 app = typer.Typer(

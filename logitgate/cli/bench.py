@@ -15,8 +15,8 @@ from logitgate.cli import options
 from logitgate.cli.display import one_line, warn
 from logitgate.cli.evidence import flags
 from logitgate.errors import InputError
-from logitgate_adapter.errors import Code
-from logitgate_adapter.settings import Settings
+from logitgate_adapter.contract.errors import Code
+from logitgate_adapter.contract.settings import Settings
 
 if TYPE_CHECKING:
     from logitgate.bulk.bench import Step

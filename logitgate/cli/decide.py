@@ -13,7 +13,7 @@ from typer import Argument, Option
 from logitgate.cli import options
 from logitgate.cli.display import one_line, progress_display, report_counts, say, show_result, warn
 from logitgate.errors import InputError, LogitgateError
-from logitgate_adapter.errors import RequestError
+from logitgate_adapter.contract.errors import RequestError
 
 if TYPE_CHECKING:
     from logitgate.bulk.rows import AnyRow

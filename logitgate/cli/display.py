@@ -11,9 +11,9 @@ from typing import Any
 
 from logitgate.cli.options import DEFAULT_MANIFESTS
 from logitgate.terminal import printable
-from logitgate_adapter.decisions import MIN_LETTER_MASS
-from logitgate_adapter.telemetry import TOP_OPTIONS
-from logitgate_adapter.wire import LETTERS, is_named
+from logitgate_adapter.contract.decisions import MIN_LETTER_MASS
+from logitgate_adapter.contract.telemetry import TOP_OPTIONS
+from logitgate_adapter.contract.wire import LETTERS, is_named
 from logitgate_build.progress import LineProgress, Progress
 
 BAR_COLUMNS = 30

@@ -8,7 +8,7 @@ from typer import Option
 
 from logitgate.errors import InputError
 from logitgate.files.columns import FileOptions
-from logitgate_adapter.wire import Layout
+from logitgate_adapter.contract.wire import Layout
 
 DEFAULT_MANIFESTS = Path("manifests")
 

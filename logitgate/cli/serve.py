@@ -8,7 +8,7 @@ from typer import Option
 
 from logitgate.cli import options
 from logitgate.cli.display import say, warn
-from logitgate_adapter.settings import Settings
+from logitgate_adapter.contract.settings import Settings
 
 
 def serve(
@@ -34,8 +34,8 @@ def serve(
     """Run the container's server on 127.0.0.1. Its log goes to stdout, as JSON lines."""
     from logitgate.cli.targets import CommandTarget
     from logitgate.models import laptop
-    from logitgate_adapter.release import Device
-    from logitgate_adapter.telemetry import STDOUT, LogStream, Telemetry
+    from logitgate_adapter.contract.release import Device
+    from logitgate_adapter.contract.telemetry import STDOUT, LogStream, Telemetry
 
     local = CommandTarget(manifests=manifests, model=model, gguf=gguf, prompt=prompt).local_model()
     if cpu:
@@ -47,7 +47,7 @@ def serve(
         max_wait_ms=max_wait_ms,
         time_limit_ms=time_limit_ms,
     )
-    from logitgate_adapter import server  # Only now is the extra known to be installed.
+    from logitgate_adapter.http import server  # Only now is the extra known to be installed.
 
     with server.bind("127.0.0.1", port) as listener, closing(LogStream(STDOUT)) as log:
         say(f"Loading {local.release.model}; Ctrl-C stops the server")

@@ -12,7 +12,7 @@ from logitgate.client.routing import Policy, Router
 from logitgate.client.transports import Reply, Transport, UnreachableError, WakingError
 from logitgate.client.waiting import run
 from logitgate.errors import LogitgateError
-from logitgate_adapter.decisions import Action
+from logitgate_adapter.contract.decisions import Action
 
 __all__ = [
     "Action",

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from logitgate.errors import LogitgateError
-from logitgate_adapter.decisions import Action
-from logitgate_adapter.wire import is_named
+from logitgate_adapter.contract.decisions import Action
+from logitgate_adapter.contract.wire import is_named
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from logitgate_adapter.wire import MAX_BODY_BYTES, check_body_size, parse_any_row
+from logitgate_adapter.contract.wire import MAX_BODY_BYTES, check_body_size, parse_any_row
 
 ENVELOPE_BYTES = 256
 """Room for the commas, brackets and keys around a request's rows."""

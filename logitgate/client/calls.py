@@ -18,8 +18,8 @@ from logitgate.client.routing import Router
 from logitgate.client.transports import Reply
 from logitgate.client.waiting import Steps
 from logitgate.errors import LogitgateError
-from logitgate_adapter.errors import RequestError
-from logitgate_adapter.wire import State, as_json_data
+from logitgate_adapter.contract.errors import RequestError
+from logitgate_adapter.contract.wire import State, as_json_data
 
 WINDOW_ROWS = 1024
 """How many rows a stream reads ahead, to find those that share a state."""

@@ -19,8 +19,8 @@ from logitgate.client.routing import Policy, Router
 from logitgate.client.targets import LOCAL_SETTINGS, Target
 from logitgate.client.transports import Transport
 from logitgate.client.waiting import Steps, T, in_background, run, run_async
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.wire import State
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.wire import State
 
 MAX_IN_FLIGHT = 256
 """The most calls that an async client runs at once in a loop, since each holds a thread."""

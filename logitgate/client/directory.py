@@ -17,8 +17,8 @@ from logitgate.client.sagemaker import SageMakerTransport, aws_client
 from logitgate.client.transports import CONNECT_SECONDS, Reply, UnreachableError
 from logitgate.client.waiting import LOCK, PerProcess, Steps, T, Wait, in_background
 from logitgate.errors import InputError, LogitgateError, suggest
-from logitgate_adapter.errors import Code, RequestError, quoted
-from logitgate_adapter.wire import is_named
+from logitgate_adapter.contract.errors import Code, RequestError, quoted
+from logitgate_adapter.contract.wire import is_named
 
 REST_SECONDS = 5
 """The least time between two readings of the routes, and the longest that a call waits for one."""

@@ -2,7 +2,7 @@
 
 from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
-from logitgate_adapter.errors import Code
+from logitgate_adapter.contract.errors import Code
 
 
 class RefusedError(LogitgateError):

@@ -9,7 +9,7 @@ from logitgate.client.routing import Router
 from logitgate.client.transports import Reply, Transport
 from logitgate.client.waiting import run
 from logitgate.errors import InputError, LogitgateError
-from logitgate_adapter.errors import Code
+from logitgate_adapter.contract.errors import Code
 
 _SAMPLE = {
     "id": "sample",

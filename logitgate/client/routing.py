@@ -22,8 +22,8 @@ from logitgate.client.restraint import Breaker, RetryBudget
 from logitgate.client.transports import Reply, Transport, UnreachableError, WakingError
 from logitgate.client.waiting import Steps, T, Wait, in_background
 from logitgate.errors import InputError, LogitgateError
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.wire import MAX_ROWS
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.wire import MAX_ROWS
 
 WAKE_PAUSE_SECONDS = 10
 _LOG = logging.getLogger("logitgate.client")

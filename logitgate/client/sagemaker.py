@@ -19,7 +19,7 @@ from logitgate.client.transports import (
 )
 from logitgate.client.waiting import PerProcess
 from logitgate.errors import InputError
-from logitgate_adapter.errors import overloaded
+from logitgate_adapter.contract.errors import overloaded
 
 _PASSING_STATUSES = (429, 500, 503)
 """The statuses of SageMaker's own errors that a retry may cure.

@@ -7,9 +7,9 @@ from typing import Any
 
 from logitgate.client.transports import HttpTransport, Reply
 from logitgate.errors import InputError, LogitgateError
-from logitgate_adapter.errors import Code, RequestError, overloaded
-from logitgate_adapter.system_one import ROUTE
-from logitgate_adapter.wire import NamedRow, Row, parse_request
+from logitgate_adapter.contract.errors import Code, RequestError, overloaded
+from logitgate_adapter.contract.system_one import ROUTE
+from logitgate_adapter.contract.wire import NamedRow, Row, parse_request
 
 KEY_VARIABLE = "TYPESAFE_API_KEY"
 MODEL_VARIABLE = "TYPESAFE_DEFAULT_MODEL"

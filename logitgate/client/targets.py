@@ -10,9 +10,9 @@ from logitgate.client.sagemaker import Address, SageMakerTransport, locate
 from logitgate.client.system_one import SystemOneTransport
 from logitgate.client.transports import HttpTransport, LocalTransport, Transport
 from logitgate.errors import InputError, suggest
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.system_one import ROUTE
-from logitgate_adapter.telemetry import Telemetry
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.system_one import ROUTE
+from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_build.progress import Progress, silent
 
 if TYPE_CHECKING:  # It loads pydantic, which a client of a URL or a SageMaker name does without.

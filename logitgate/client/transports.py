@@ -17,7 +17,7 @@ import httpx
 from logitgate.client.interest import Connections, Interest
 from logitgate.client.waiting import PerProcess
 from logitgate.errors import InputError, LogitgateError
-from logitgate_adapter.errors import RequestError
+from logitgate_adapter.contract.errors import RequestError
 
 if TYPE_CHECKING:
     from logitgate_adapter.service import Service

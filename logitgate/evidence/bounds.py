@@ -9,7 +9,7 @@ from logitgate.cases.case import WINDOWS
 from logitgate.errors import listed
 from logitgate.evidence.runs import CertificationTerms, RunHeader, Scored
 from logitgate.evidence.verdict import DELTA, percent
-from logitgate_adapter.decisions import DecisionPolicy, Reason
+from logitgate_adapter.contract.decisions import DecisionPolicy, Reason
 
 LOPSIDED_SHARE = 0.85
 """If one option has this share of the cases, always choosing it nearly meets `max_error`."""

@@ -16,7 +16,7 @@ from logitgate.cases.case import Case
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Scored
 from logitgate.manifest import Decision
-from logitgate_adapter.head_file import SUFFIX, Array, HeadFile, unpack
+from logitgate_adapter.contract.head_file import SUFFIX, Array, HeadFile, unpack
 
 HEADS_FOLDER = "heads"
 

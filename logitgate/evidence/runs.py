@@ -25,7 +25,7 @@ from pydantic import (
 from logitgate.aws.instances import hourly_price
 from logitgate.errors import InputError
 from logitgate.files.writing import write_whole
-from logitgate_adapter.decisions import (
+from logitgate_adapter.contract.decisions import (
     DecisionPolicy,
     Judgement,
     best_option,
@@ -34,7 +34,7 @@ from logitgate_adapter.decisions import (
     short_hash,
     stored_form,
 )
-from logitgate_adapter.text_profile import TextProfile
+from logitgate_adapter.contract.text_profile import TextProfile
 
 FORMAT_VERSION = 1
 LOOKS_FORMAT_VERSION = 2

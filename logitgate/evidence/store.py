@@ -27,7 +27,7 @@ from logitgate.evidence.runs import (
 )
 from logitgate.manifest import Cases, Decision
 from logitgate.manifest.decision import DECISIONS_FOLDER
-from logitgate_adapter.decisions import Action, DecisionPolicy, short_hash
+from logitgate_adapter.contract.decisions import Action, DecisionPolicy, short_hash
 
 EVIDENCE_FOLDER = "evidence"
 _BASELINE = "baseline.jsonl"

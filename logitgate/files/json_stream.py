@@ -7,8 +7,8 @@ from typing import Any, TextIO
 
 from logitgate.errors import FileError, Problem
 from logitgate.files.limits import MAX_FILE_BYTES, check_json
-from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.wire import parse_json
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.contract.wire import parse_json
 
 MAX_VALUE_CHARS = MAX_FILE_BYTES
 _CHUNK_CHARS = 1 << 16

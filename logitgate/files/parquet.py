@@ -10,7 +10,7 @@ from logitgate.files.columns import ROW_KEYS, ColumnNames, fold
 from logitgate.files.limits import check_bytes, check_shape
 from logitgate.files.paths import paths_in, value_at, with_fields
 from logitgate.files.text import ByteStream
-from logitgate_adapter.wire import MAX_BODY_BYTES
+from logitgate_adapter.contract.wire import MAX_BODY_BYTES
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 32 << 20
 _PROBE_ROWS = 64

@@ -10,7 +10,7 @@ from typing import Any
 
 from logitgate.errors import FileError, Problem
 from logitgate.files.columns import ColumnNames, fold
-from logitgate_adapter.errors import Code, RequestError, quoted
+from logitgate_adapter.contract.errors import Code, RequestError, quoted
 
 _ABSENT = object()
 _INDEX = re.compile(r"-?[0-9]{1,9}")

@@ -17,7 +17,7 @@ from logitgate.files.parquet import ParquetTable, is_parquet
 from logitgate.files.paths import PageFinder, paths_in, value_at, with_fields
 from logitgate.files.tables import PartialRow
 from logitgate.files.text import ByteStream, as_text, decode, open_bytes, with_plain_newlines
-from logitgate_adapter.errors import RequestError
+from logitgate_adapter.contract.errors import RequestError
 
 _HEAD_BYTES = 1 << 16
 _SAMPLED = 100

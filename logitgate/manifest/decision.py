@@ -18,8 +18,8 @@ from logitgate.files.columns import fold_label
 from logitgate.manifest import values
 from logitgate.manifest.values import Strict
 from logitgate.manifest.yaml_file import Location
-from logitgate_adapter.decisions import NamedDecision
-from logitgate_adapter.wire import MAX_ID_CHARS, MAX_OPTIONS, Layout, Option
+from logitgate_adapter.contract.decisions import NamedDecision
+from logitgate_adapter.contract.wire import MAX_ID_CHARS, MAX_OPTIONS, Layout, Option
 
 DECISIONS_FOLDER = "decisions"
 PRIVATE_FOLDER = "private"

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from logitgate.manifest import values
 from logitgate.manifest.scaling import Scaling
 from logitgate.manifest.values import Strict
-from logitgate_adapter.settings import Settings
+from logitgate_adapter.contract.settings import Settings
 from logitgate_build.context import private_repository
 from logitgate_build.mirrors import CodeArtifactIndex, Mirror
 

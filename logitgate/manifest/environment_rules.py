@@ -14,7 +14,7 @@ from logitgate.manifest.decision import Decision
 from logitgate.manifest.environment import Chat, Update
 from logitgate.manifest.rules import Entries, Entry, Faults
 from logitgate.manifest.scaling import Scaling
-from logitgate_adapter.prompts import EMBEDDING_PROMPT
+from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
 
 _NOT_AT_ZERO = ("shadow", "update")
 

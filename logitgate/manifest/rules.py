@@ -15,7 +15,7 @@ from logitgate.aws.instances import INSTANCE_TYPES, Hardware, check_instance_typ
 from logitgate.errors import suggest
 from logitgate.files.columns import fold_label
 from logitgate.manifest.yaml_file import Location
-from logitgate_adapter.settings import Settings
+from logitgate_adapter.contract.settings import Settings
 from logitgate_build.artifacts import (
     CONVERSION_INPUTS,
     HubSource,

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from logitgate.aws.instances import INSTANCE_TYPES, Hardware, check_instance_type
 from logitgate.errors import suggest
-from logitgate_adapter.prompts import PROMPT_NAMES
+from logitgate_adapter.contract.prompts import PROMPT_NAMES
 from logitgate_build.artifacts import QUANTIZATIONS, HubSource, parse_source
 
 FORMAT_VERSION = 1

@@ -14,9 +14,9 @@ from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence.heads import UnreadableHeadError, read_head
 from logitgate.manifest import load_decisions, load_model
 from logitgate.releases import head_files, model_release, with_decisions
-from logitgate_adapter.release import Release
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import Telemetry
+from logitgate_adapter.contract.release import Release
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_build.artifacts import Artifact, Pin
 from logitgate_build.errors import BuildError
 from logitgate_build.fetch import fetch
@@ -24,7 +24,7 @@ from logitgate_build.progress import Progress, silent
 from logitgate_build.sniff import checked_header
 
 if TYPE_CHECKING:
-    from logitgate_adapter.binding import Binding
+    from logitgate_adapter.llama.binding import Binding
     from logitgate_adapter.service import Service
 
 _EXTRA = ("llama_cpp", "cffi", "jinja2", "starlette", "uvicorn")
@@ -112,7 +112,7 @@ def llama_folders() -> tuple[Path, Path] | None:
 def local_binding() -> "Binding":
     """Loads this machine's llama.cpp."""
     require_local_extra()
-    from logitgate_adapter.binding import cached_binding
+    from logitgate_adapter.llama.binding import cached_binding
 
     folders = llama_folders()
     assert folders
@@ -125,7 +125,7 @@ def local_binding() -> "Binding":
 def start_service(model: LocalModel, settings: Settings, telemetry: Telemetry) -> "Service":
     """Loads the model into the adapter in this process, with the manifest's decisions if any."""
     binding = local_binding()
-    from logitgate_adapter.scorer import Scorer
+    from logitgate_adapter.engine.scorer import Scorer
     from logitgate_adapter.service import Service
 
     release, heads = model.release, {}
@@ -141,7 +141,7 @@ def start_service(model: LocalModel, settings: Settings, telemetry: Telemetry) -
 
 def _damaged_heads(model: LocalModel) -> dict[str, str]:
     """Says why each decision with a damaged head is left out, so that the others still work."""
-    from logitgate_adapter.head import Head
+    from logitgate_adapter.engine.head import Head
 
     if not (folder := model.manifests):
         return {}

@@ -20,7 +20,7 @@ from logitgate.models.hub import parse_hub_reference
 from logitgate.models.laptop import cache_folder
 from logitgate.models.locating import locate
 from logitgate.models.prompt_choice import choose_prompt
-from logitgate_adapter.prompts import PROMPT_NAMES
+from logitgate_adapter.contract.prompts import PROMPT_NAMES
 from logitgate_build.artifacts import (
     QUANTIZATIONS,
     Artifact,

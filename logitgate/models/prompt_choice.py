@@ -11,10 +11,8 @@ from functools import cached_property
 from typing import Any
 
 from logitgate.errors import InputError, suggest
-from logitgate_adapter.chat_template import Frame, frame_for
-from logitgate_adapter.decision_models import DecisionCard, other_prompt_warning, read_card
-from logitgate_adapter.errors import StartupError, quoted
-from logitgate_adapter.prompts import (
+from logitgate_adapter.contract.errors import StartupError, quoted
+from logitgate_adapter.contract.prompts import (
     DEFAULT_PROMPT,
     EMBEDDING_PROMPT,
     NATIVE_PROMPT,
@@ -23,7 +21,9 @@ from logitgate_adapter.prompts import (
     REPAIRED_PROMPT,
     UNMARKED_ENCODERS,
 )
-from logitgate_adapter.wire import MAX_OPTIONS
+from logitgate_adapter.contract.wire import MAX_OPTIONS
+from logitgate_adapter.prompts.chat_template import Frame, frame_for
+from logitgate_adapter.prompts.decision_models import DecisionCard, other_prompt_warning, read_card
 
 _PLAIN_PROMPT = "plain-v1"
 _RESERVED_TYPES = (2, 3, 4)

@@ -29,7 +29,7 @@ from logitgate.operations.selection import Selected
 from logitgate.operations.traces import Traces
 from logitgate.operations.waking import CHAT_REQUEST, EMBEDDINGS, wake
 from logitgate.terminal import Say
-from logitgate_adapter.errors import Code
+from logitgate_adapter.contract.errors import Code
 
 _ANSWER_SECONDS = 180
 """The time allowed for an answer: a request's own limit, plus the pauses of a busy server."""

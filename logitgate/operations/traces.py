@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from logitgate.aws import names
 from logitgate.aws.account import Aws, Json
 from logitgate.operations.findings import CheckResult, failed, ok, unknown
-from logitgate_adapter.telemetry import Variant
+from logitgate_adapter.contract.telemetry import Variant
 
 OVERDUE_SECONDS = 300
 """After this long, a missing trace is a failure. After a shorter wait, it proves nothing."""

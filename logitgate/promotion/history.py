@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError
 from logitgate.aws.cloudformation import Snapshot
 from logitgate.aws.s3 import Bucket
 from logitgate.releases.served import DeployedRelease, Endpoints, StoredRecord, deployment_id
-from logitgate_adapter.release import RELEASE_FILE
+from logitgate_adapter.contract.release import RELEASE_FILE
 from logitgate_build.layout import HISTORY, SERVED, release_prefix
 
 _ENTRIES = f"{HISTORY}entries/"

@@ -21,8 +21,8 @@ from logitgate.promotion.fleets import description_fault
 from logitgate.releases import release_of
 from logitgate.releases.served import DeployedRelease, Endpoints
 from logitgate.terminal import Say
-from logitgate_adapter.errors import Code
-from logitgate_adapter.prompts import EMBEDDING_PROMPT
+from logitgate_adapter.contract.errors import Code
+from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
 
 LOGIT_TOLERANCE = 0.05
 """One machine repeats its logits exactly. Another build or model moves them by 0.2 or more."""

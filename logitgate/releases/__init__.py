@@ -11,7 +11,7 @@ from logitgate.evidence.heads import head_path, read_head
 from logitgate.evidence.store import shipped_evidence
 from logitgate.manifest import Decision, Endpoint, Manifest, Model, Runtime
 from logitgate.releases.placement import served_by
-from logitgate_adapter.release import Device, Release
+from logitgate_adapter.contract.release import Device, Release
 from logitgate_build.artifacts import HubSource, parse_source
 from logitgate_build.context import Files, image_context, image_tag
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from logitgate.aws.instances import INSTANCE_TYPES, has_local_disk
 from logitgate.manifest import Hosting, Scaling, Update
-from logitgate_adapter.decisions import short_hash
+from logitgate_adapter.contract.decisions import short_hash
 
 LEAST_VOLUME_GB = 30
 _HEADROOM = 1.1

@@ -6,7 +6,7 @@ from logitgate.aws.route_pages import Home, write_pages
 from logitgate.evidence.heads import head_path
 from logitgate.evidence.store import read_evidence
 from logitgate.manifest import Decision, Endpoint, Manifest
-from logitgate_adapter.prompts import EMBEDDING_PROMPT
+from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
 
 
 def served_by(manifest: Manifest, endpoint: Endpoint) -> dict[str, Decision]:

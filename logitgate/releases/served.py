@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model
 
 from logitgate.manifest import Manifest
 from logitgate.releases import release_of
-from logitgate_adapter.decisions import short_hash
-from logitgate_adapter.release import Release
+from logitgate_adapter.contract.decisions import short_hash
+from logitgate_adapter.contract.release import Release
 
 SHORT = 12
 """The number of characters of an id that are shown."""

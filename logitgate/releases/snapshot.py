@@ -19,7 +19,7 @@ from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate.releases import release_of
 from logitgate.releases.served import StoredRecord
 from logitgate.releases.watched import monthly_monitoring
-from logitgate_adapter.decisions import short_hash
+from logitgate_adapter.contract.decisions import short_hash
 
 SNAPSHOT_FOLDER = "logitgate-snapshot"
 SNAPSHOT_FILE = "snapshot.json"

@@ -10,7 +10,7 @@ from logitgate.evidence.store import Evidence, predicted_shares, shipped_evidenc
 from logitgate.manifest import Manifest
 from logitgate.releases import release_without_decisions
 from logitgate.releases.placement import served_by
-from logitgate_adapter.decisions import Action
+from logitgate_adapter.contract.decisions import Action
 
 
 @dataclass(frozen=True, kw_only=True)

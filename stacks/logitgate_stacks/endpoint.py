@@ -16,8 +16,8 @@ from logitgate.manifest import Alarms, Chat, Hosting, Scaling, Server, Update
 from logitgate.manifest.environment_rules import canary_fault
 from logitgate.manifest.rules import check_pools, size_fault
 from logitgate.releases.fleet import fleet_id, volume_gb
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import VARIANT_VARIABLE, Variant
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import VARIANT_VARIABLE, Variant
 from logitgate_stacks import fleet
 from logitgate_stacks.component import add_component
 from logitgate_stacks.execution_role import cleanup_delays, execution_role

@@ -10,7 +10,7 @@ from constructs import Construct
 
 from logitgate.aws import names
 from logitgate.manifest import Hosting
-from logitgate_adapter.decisions import short_hash
+from logitgate_adapter.contract.decisions import short_hash
 from logitgate_build import layout
 from logitgate_stacks.chains import shared
 from logitgate_stacks.functions import handler_function, handler_role, provider

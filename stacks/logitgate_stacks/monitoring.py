@@ -15,8 +15,8 @@ from logitgate.aws import names
 from logitgate.aws.instances import Hardware
 from logitgate.manifest import Hosting
 from logitgate.releases.watched import WatchedDecision
+from logitgate_adapter.contract.decisions import Action
 from logitgate_adapter.decider import UNCERTIFIED
-from logitgate_adapter.decisions import Action
 from logitgate_stacks import signals
 from logitgate_stacks.chains import ALARM_CHAINS, Chains
 from logitgate_stacks.endpoint import DecisionEndpoint, HostedEndpoint

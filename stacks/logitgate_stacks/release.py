@@ -13,7 +13,7 @@ from constructs import Construct
 from logitgate.manifest import Decision, Model
 from logitgate.releases import endpoint_release, head_files, with_decisions
 from logitgate.releases.build_inputs import model_input
-from logitgate_adapter.release import RELEASE_FILE
+from logitgate_adapter.contract.release import RELEASE_FILE
 from logitgate_build import layout
 from logitgate_build.artifacts import S3Source, is_laptop_only, parse_source
 from logitgate_build.context import write_files

@@ -12,9 +12,9 @@ from constructs import Construct
 from logitgate.aws import names
 from logitgate.manifest import Alarms
 from logitgate.manifest.scaling import IDLE_MINUTES
-from logitgate_adapter.decisions import Action
-from logitgate_adapter.errors import Code
-from logitgate_adapter.telemetry import Variant
+from logitgate_adapter.contract.decisions import Action
+from logitgate_adapter.contract.errors import Code
+from logitgate_adapter.contract.telemetry import Variant
 
 LOW_MARGIN = 0.1
 """A margin is low if the two best options' probabilities differ by less than this."""

@@ -9,12 +9,12 @@ import httpx
 import pytest
 
 from logitgate.models.laptop import local_binding, model_in_file
-from logitgate_adapter.native import Context
-from logitgate_adapter.scorer import Scorer
-from logitgate_adapter.server import HttpServer, bind
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.engine.scorer import Scorer
+from logitgate_adapter.http.server import HttpServer, bind
+from logitgate_adapter.llama.model import Context
 from logitgate_adapter.service import Service
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import Telemetry
 from tests.adapter import reference
 from tests.support.waiting import wait_until
 

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from logitgate_adapter.admission import MAX_QUEUED_REQUESTS, Backlog, Pace, Window, place
-from logitgate_adapter.errors import RequestError
+from logitgate_adapter.contract.errors import RequestError
+from logitgate_adapter.engine.admission import MAX_QUEUED_REQUESTS, Backlog, Pace, Window, place
 
 TOKENS_PER_SECOND = 100
 BUSY, TOO_SLOW = ("overloaded", True), ("too_slow", False)

@@ -11,15 +11,15 @@ from dataclasses import replace
 import pytest
 
 from logitgate.models.laptop import local_binding
-from logitgate_adapter import amx, devices
-from logitgate_adapter.amx import amx_granted
-from logitgate_adapter.decisions import DecisionPolicy, NamedDecision
-from logitgate_adapter.release import Device
-from logitgate_adapter.scorer import Scorer
+from logitgate_adapter.contract.decisions import DecisionPolicy, NamedDecision
+from logitgate_adapter.contract.release import Device
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.contract.wire import Option
+from logitgate_adapter.engine.scorer import Scorer
+from logitgate_adapter.llama import cpu, devices
+from logitgate_adapter.llama.cpu import amx_granted
 from logitgate_adapter.service import Service
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import Telemetry
-from logitgate_adapter.wire import Option
 
 VNNI = "CPU : AVX2 = 1 | FMA = 1 | AVX512 = 1 | AVX512_VNNI = 1 | "
 WITHOUT = f"{platform.machine()} AVX2 AVX512 AVX512_VNNI"
@@ -51,7 +51,7 @@ def serve_on_amx(k_quantized, tmp_path, monkeypatch):
     binding = replace(binding_that_reports(f"{VNNI}AMX_INT8 = 1 | "), libraries=tmp_path)
 
     def serve(*evidence, granted, tiled=True):
-        monkeypatch.setattr(amx, "amx_granted", lambda: granted)
+        monkeypatch.setattr(cpu, "amx_granted", lambda: granted)
         if not tiled:
             (tmp_path / "libggml-cpu.so").write_bytes(b"an older build")
         decisions = tuple(certified_on(names, str(n)) for n, names in enumerate(evidence))
@@ -101,7 +101,7 @@ def test_once_certified_again_a_decision_notices_that_the_host_has_changed(serve
 
 
 def test_a_backend_without_amx_does_not_ask_for_it(monkeypatch):
-    monkeypatch.setattr(amx, "amx_granted", pytest.fail)
+    monkeypatch.setattr(cpu, "amx_granted", pytest.fail)
     assert devices.pick_devices(binding_that_reports(VNNI), Device.CPU).hardware.endswith("VNNI")
 
 

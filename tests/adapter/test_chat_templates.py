@@ -8,9 +8,9 @@ from functools import cache
 import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from logitgate_adapter.chat_template import Frame, frame_for, render
-from logitgate_adapter.errors import StartupError
-from logitgate_adapter.prompts import PROMPT_VERSIONS
+from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.contract.prompts import PROMPT_VERSIONS
+from logitgate_adapter.prompts.chat_template import Frame, frame_for, render
 from tests.support import chat_models
 from tests.support.chat_models import chat, llama_cpp_templates
 from tests.support.processes import ROOT

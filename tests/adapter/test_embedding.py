@@ -14,13 +14,13 @@ from logitgate.bulk.bench import words
 from logitgate.client.features import ask_features
 from logitgate.client.transports import LocalTransport
 from logitgate.models import laptop
-from logitgate_adapter import scheduler
-from logitgate_adapter.errors import RequestError, StartupError
-from logitgate_adapter.head import UNIT, from_base64
-from logitgate_adapter.native import Context
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import Telemetry
-from logitgate_adapter.wire import MAX_ROWS, Row
+from logitgate_adapter.contract.errors import RequestError, StartupError
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.contract.wire import MAX_ROWS, Row
+from logitgate_adapter.engine import scheduler
+from logitgate_adapter.engine.head import UNIT, from_base64
+from logitgate_adapter.llama.model import Context
 from tests.support.onnx import OnnxMiniLm
 from tests.support.rows import row
 from tests.support.waiting import wait_until

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from logitgate.bulk.bench import words
 from logitgate.models.laptop import local_binding, model_in_file
-from logitgate_adapter.engine import StateCache
-from logitgate_adapter.errors import RequestError
-from logitgate_adapter.native import Context, should_repack
-from logitgate_adapter.readout import read_scores
-from logitgate_adapter.release import Device
+from logitgate_adapter.contract.errors import RequestError
+from logitgate_adapter.contract.release import Device
+from logitgate_adapter.engine.engine import StateCache
+from logitgate_adapter.llama.model import Context, should_repack
+from logitgate_adapter.prompts.readout import read_scores
 from tests.adapter import reference
 from tests.support.qwen import random_qwen
 from tests.support.rows import finish, score, task_for

@@ -13,17 +13,17 @@ import pytest
 
 from logitgate.bulk.bench import words
 from logitgate.models.laptop import local_binding
-from logitgate_adapter.decisions import DecisionPolicy, NamedDecision
-from logitgate_adapter.engine import Task
-from logitgate_adapter.errors import StartupError
-from logitgate_adapter.head import Head, from_base64, load_heads, to_features
-from logitgate_adapter.head_file import Array, HeadInfo, pack, unpack
-from logitgate_adapter.release import Release
-from logitgate_adapter.scorer import Scorer
+from logitgate_adapter.contract.decisions import DecisionPolicy, NamedDecision
+from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.contract.head_file import Array, HeadInfo, pack, unpack
+from logitgate_adapter.contract.release import Release
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.contract.wire import Option, parse_row
+from logitgate_adapter.engine.engine import Task
+from logitgate_adapter.engine.head import Head, from_base64, load_heads, to_features
+from logitgate_adapter.engine.scorer import Scorer
 from logitgate_adapter.service import Service
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import Telemetry
-from logitgate_adapter.wire import Option, parse_row
 from tests.support.rows import finish, row, score
 
 RELEASE = Release(model="m", source="s", sha256="a" * 64, bytes=1, prompt="plain-v1")

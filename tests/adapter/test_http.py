@@ -4,7 +4,7 @@ import random
 import pytest
 
 from logitgate.bulk.bench import words
-from logitgate_adapter.wire import MAX_BODY_BYTES
+from logitgate_adapter.contract.wire import MAX_BODY_BYTES
 from tests.support.rows import row
 
 # What the AWS sample's replies hold.

@@ -7,13 +7,13 @@ import pytest
 
 from logitgate.client.transports import LocalTransport
 from logitgate.models import laptop
+from logitgate_adapter.contract.decisions import DecisionPolicy, NamedDecision
+from logitgate_adapter.contract.errors import RequestError, StartupError
+from logitgate_adapter.contract.release import Release
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.contract.wire import Layout, NamedRow, Option, Row, parse_any_row
 from logitgate_adapter.decider import Decider
-from logitgate_adapter.decisions import DecisionPolicy, NamedDecision
-from logitgate_adapter.errors import RequestError, StartupError
-from logitgate_adapter.release import Release
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import Telemetry
-from logitgate_adapter.wire import Layout, NamedRow, Option, Row, parse_any_row
 from tests.support.rows import row, task_for
 
 POLICY = DecisionPolicy(hardware="L4", temperature=2, threshold=0.7, tested=("a", "none"))

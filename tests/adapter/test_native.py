@@ -9,13 +9,18 @@ from dataclasses import replace
 import pytest
 
 from logitgate.models.laptop import fetch_model, model_in_file, start_service
-from logitgate_adapter.decision_models import TEMPLATE_KEY, read_card
-from logitgate_adapter.decisions import MIN_LETTER_MASS, DecisionPolicy, NamedDecision, calibrate
-from logitgate_adapter.errors import RequestError, StartupError
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.system_one import parse_survey
-from logitgate_adapter.telemetry import Telemetry
-from logitgate_adapter.wire import Option, parse_row
+from logitgate_adapter.contract.decisions import (
+    MIN_LETTER_MASS,
+    DecisionPolicy,
+    NamedDecision,
+    calibrate,
+)
+from logitgate_adapter.contract.errors import RequestError, StartupError
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.system_one import parse_survey
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.contract.wire import Option, parse_row
+from logitgate_adapter.prompts.decision_models import TEMPLATE_KEY, read_card
 from tests.support.decision_models import H2O, H2O_SYSTEM, PPLX, decision_model, metadata, template
 from tests.support.processes import ROOT
 from tests.support.rows import row

@@ -11,9 +11,9 @@ import httpx
 import pytest
 
 from logitgate.models.laptop import model_in_file, start_service
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.system_one import parse_survey
-from logitgate_adapter.telemetry import Telemetry
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.system_one import parse_survey
+from logitgate_adapter.contract.telemetry import Telemetry
 from tests.support.decision_models import H2O, PPLX, decision_model
 from tests.support.llama_server import llama_server
 

@@ -13,17 +13,17 @@ import yaml
 from starlette.testclient import TestClient
 
 from logitgate.models.laptop import local_binding
-from logitgate_adapter import wire
-from logitgate_adapter.decisions import Action, DecisionPolicy, Reason
-from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.head import from_base64
-from logitgate_adapter.prompts import PROMPT_NAMES
-from logitgate_adapter.routes import create_app
-from logitgate_adapter.scorer import Scorer
+from logitgate_adapter.contract import wire
+from logitgate_adapter.contract.decisions import Action, DecisionPolicy, Reason
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.contract.prompts import PROMPT_NAMES
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.system_one import parse_survey
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.engine.head import from_base64
+from logitgate_adapter.engine.scorer import Scorer
+from logitgate_adapter.http.routes import create_app
 from logitgate_adapter.service import Service
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.system_one import parse_survey
-from logitgate_adapter.telemetry import Telemetry
 from tests.adapter.test_heads import decision_of, head_for, with_head
 from tests.support.processes import ROOT
 from tests.support.rows import row

@@ -9,14 +9,14 @@ from logitgate.client.targets import Target
 from logitgate.errors import InputError
 from logitgate.models.laptop import LocalModel, local_binding, start_service
 from logitgate.models.prompt_choice import PromptChoice, choose_prompt
-from logitgate_adapter.devices import pick_devices
-from logitgate_adapter.errors import StartupError
-from logitgate_adapter.native import LoadedModel
-from logitgate_adapter.prompts import PROMPT_NAMES, PROMPT_VERSIONS
-from logitgate_adapter.release import Device, Release
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import Telemetry
-from logitgate_adapter.tokens import PromptBuilder
+from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.contract.prompts import PROMPT_NAMES, PROMPT_VERSIONS
+from logitgate_adapter.contract.release import Device, Release
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.llama.devices import pick_devices
+from logitgate_adapter.llama.model import LoadedModel
+from logitgate_adapter.prompts.tokens import PromptBuilder
 from logitgate_build.artifacts import Pin
 from logitgate_build.gguf_header import MAGIC, parse_header
 from tests.support import chat_models, decision_models

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from logitgate.bulk.bench import words
 from logitgate.models.laptop import fetch_model
-from logitgate_adapter.chat_template import frame_for
-from logitgate_adapter.errors import RequestError, StartupError
-from logitgate_adapter.prompts import PROMPT_VERSIONS
-from logitgate_adapter.release import NUMERICS_VERSION
-from logitgate_adapter.tokens import MAX_RUN_CHARS, PromptBuilder
-from logitgate_adapter.wire import parse_row
+from logitgate_adapter.contract.errors import RequestError, StartupError
+from logitgate_adapter.contract.prompts import PROMPT_VERSIONS
+from logitgate_adapter.contract.release import NUMERICS_VERSION
+from logitgate_adapter.contract.wire import parse_row
+from logitgate_adapter.prompts.chat_template import frame_for
+from logitgate_adapter.prompts.tokens import MAX_RUN_CHARS, PromptBuilder
 from tests.adapter import reference
 from tests.support.processes import ROOT
 from tests.support.rows import row, task_for

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from logitgate.bulk.bench import words
-from logitgate_adapter import routes, scheduler, server
-from logitgate_adapter.native import Context
+from logitgate_adapter.engine import scheduler
+from logitgate_adapter.http import routes, server
+from logitgate_adapter.llama.model import Context
 from tests.support.rows import row
 from tests.support.waiting import wait_until
 

@@ -12,16 +12,16 @@ import pytest
 from benchmarks.llama_build import build_llama
 from logitgate.bulk.bench import words
 from logitgate.models.laptop import LocalModel, local_binding, model_in_file
-from logitgate_adapter.amx import linux_threads
-from logitgate_adapter.binding import cached_binding, compile_binding
-from logitgate_adapter.devices import pick_devices
-from logitgate_adapter.errors import StartupError
-from logitgate_adapter.native import Context
-from logitgate_adapter.release import Device, Release
-from logitgate_adapter.scorer import Scorer
+from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.contract.release import Device, Release
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.engine.scorer import Scorer
+from logitgate_adapter.llama.binding import cached_binding, compile_binding
+from logitgate_adapter.llama.cpu import linux_threads
+from logitgate_adapter.llama.devices import pick_devices
+from logitgate_adapter.llama.model import Context
 from logitgate_adapter.service import Service
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import Telemetry
 from tests.support.processes import serve
 from tests.support.rows import row
 from tests.support.waiting import wait_until

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitgate_adapter.errors import RequestError
-from logitgate_adapter.wire import MAX_BODY_BYTES, MAX_DEPTH, MAX_ROWS, parse_request
+from logitgate_adapter.contract.errors import RequestError
+from logitgate_adapter.contract.wire import MAX_BODY_BYTES, MAX_DEPTH, MAX_ROWS, parse_request
 from tests.support.rows import row
 
 

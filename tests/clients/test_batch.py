@@ -22,7 +22,7 @@ from logitgate.bulk.batch.job import TransformJob, plan_job
 from logitgate.bulk.bench import words
 from logitgate.cli import app
 from logitgate.errors import InputError, LogitgateError
-from logitgate_adapter.settings import Settings
+from logitgate_adapter.contract.settings import Settings
 from tests.support.account import create_key
 from tests.support.aws_services import SageMaker
 from tests.support.processes import serve

@@ -26,7 +26,7 @@ from logitgate.client import (
 )
 from logitgate.client.transports import HttpTransport, Reply
 from logitgate.errors import InputError
-from logitgate_adapter.settings import Settings
+from logitgate_adapter.contract.settings import Settings
 from tests.support.file_server import Answer
 from tests.support.rows import row
 from tests.support.sagemaker_runtime import aws_error

@@ -24,9 +24,9 @@ from logitgate.errors import InputError
 from logitgate.manifest import load_manifest
 from logitgate.releases.placement import homes, route_pages
 from logitgate.testing import FakeServer
+from logitgate_adapter.contract.errors import RequestError
+from logitgate_adapter.contract.wire import parse_request
 from logitgate_adapter.decider import Decider
-from logitgate_adapter.errors import RequestError
-from logitgate_adapter.wire import parse_request
 from tests.support.file_server import Answer
 from tests.support.sagemaker_runtime import aws_error
 from tests.support.waiting import wait_until

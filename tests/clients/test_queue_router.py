@@ -9,7 +9,7 @@ import pytest
 from logitgate.bulk.bench import words
 from logitgate.client import Reply
 from logitgate.testing import FakeServer
-from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter.contract.errors import Code, RequestError
 from tests.support.file_server import Answer
 from tests.support.processes import ROOT
 

@@ -24,8 +24,8 @@ from logitgate.client.restraint import BURST_RETRIES, FAILURES_TO_OPEN, Breaker
 from logitgate.client.transports import Reply
 from logitgate.errors import InputError
 from logitgate.testing import FakeServer
-from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.wire import MAX_BODY_BYTES
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.contract.wire import MAX_BODY_BYTES
 from tests.support.waiting import wait_until
 
 QUICK = Policy(pause_seconds=(0, 0, 0))

@@ -15,7 +15,7 @@ from logitgate.client.clients import MAX_IN_FLIGHT
 from logitgate.client.system_one import SystemOneTransport
 from logitgate.errors import LogitgateError
 from logitgate.testing import FakeServer
-from logitgate_adapter.native import Context
+from logitgate_adapter.llama.model import Context
 from tests.support.file_server import Answer
 from tests.support.processes import ROOT
 from tests.support.waiting import wait_until

@@ -12,10 +12,10 @@ from logitgate.bulk.bench import words
 from logitgate.client import BadRequestError, Client, LogitgateError, OverloadedError, Policy
 from logitgate.client.transports import Reply
 from logitgate.typesafe import EndpointTransport
-from logitgate_adapter import zstd
-from logitgate_adapter.errors import RequestError
-from logitgate_adapter.system_one import choice_confidence, parse_survey, score_confidence
-from logitgate_adapter.wire import MAX_BODY_BYTES
+from logitgate_adapter.contract.errors import RequestError
+from logitgate_adapter.contract.system_one import choice_confidence, parse_survey, score_confidence
+from logitgate_adapter.contract.wire import MAX_BODY_BYTES
+from logitgate_adapter.http import zstd
 from tests.support.file_server import Answer
 from tests.support.rows import row
 

@@ -14,9 +14,9 @@ from logitgate.evidence.runs import Run, read_run, write_run
 from logitgate.evidence.store import read_evidence
 from logitgate.manifest import load_decision
 from logitgate.manifest.edit import apply_changes
+from logitgate_adapter.contract.decisions import short_hash
+from logitgate_adapter.contract.wire import NamedRow
 from logitgate_adapter.decider import Decider
-from logitgate_adapter.decisions import short_hash
-from logitgate_adapter.wire import NamedRow
 from tests.support.scripted import OPTIONS, ScriptedScorer
 
 

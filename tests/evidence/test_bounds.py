@@ -13,9 +13,9 @@ from logitgate.errors import FileError
 from logitgate.evidence.verdict import Conclusion
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.releases import release_of
+from logitgate_adapter.contract.release import Release
+from logitgate_adapter.contract.wire import NamedRow
 from logitgate_adapter.decider import Decider
-from logitgate_adapter.release import Release
-from logitgate_adapter.wire import NamedRow
 from tests.support.scripted import DECISION, ScriptedScorer, write_decision
 from tests.support.word_counter import own_word as word
 from tests.support.word_counter import write_rows

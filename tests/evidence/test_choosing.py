@@ -17,7 +17,7 @@ from logitgate.certification.learning import sensing
 from logitgate.certification.statistics.forecast import forecast
 from logitgate.cli.targets import CommandTarget
 from logitgate.errors import LogitgateError
-from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter.contract.errors import Code, RequestError
 from tests.support.aws_services import SageMaker
 from tests.support.file_server import Answer
 from tests.support.processes import logitgate

@@ -14,7 +14,7 @@ from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
 from logitgate.evidence.runs import read_run
 from logitgate.manifest import load_decision
-from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter.contract.errors import Code, RequestError
 from tests.support.aws_services import SageMaker
 from tests.support.file_server import Answer
 from tests.support.scripted import ScriptedScorer, served, write_decision

@@ -13,9 +13,9 @@ from logitgate.certification.shadows.comparison import Shadowed, compare_shadow
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_of, shadow_release_of
-from logitgate_adapter import telemetry
-from logitgate_adapter.errors import overloaded
-from logitgate_adapter.wire import Option, Row
+from logitgate_adapter.contract import telemetry
+from logitgate_adapter.contract.errors import overloaded
+from logitgate_adapter.contract.wire import Option, Row
 from tests.support.scripted import DECISION
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)

@@ -20,7 +20,7 @@ from logitgate.evidence.runs import read_run
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_without_decisions
-from logitgate_adapter.decisions import short_hash
+from logitgate_adapter.contract.decisions import short_hash
 from logitgate_stacks import add_environments
 from tests.support.assembly import Assembly
 from tests.support.processes import ROOT

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import httpx
 
-from logitgate_adapter.release import Release
+from logitgate_adapter.contract.release import Release
 from logitgate_build import layout
 from logitgate_build.context import private_repository
 from tests.rehearsal.cloud.codebuild import CodeBuild

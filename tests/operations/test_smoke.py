@@ -10,11 +10,11 @@ from logitgate.models.laptop import local_binding
 from logitgate.operations import traces
 from logitgate.operations.selection import select
 from logitgate.operations.smoke import smoke
-from logitgate_adapter.release import Device
-from logitgate_adapter.scorer import Scorer
+from logitgate_adapter.contract.release import Device
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.engine.scorer import Scorer
 from logitgate_adapter.service import Service
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.telemetry import Telemetry
 from tests.support.account import CPU, G6
 from tests.support.aws_services import SageMaker
 from tests.support.file_server import Answer

@@ -13,9 +13,9 @@ from logitgate.bulk import results
 from logitgate.manifest import Decision, Environment
 from logitgate.manifest.pipeline import Pipeline
 from logitgate.manifest.schema import ModelsFile, RuntimesFile
-from logitgate_adapter.decisions import Reason
-from logitgate_adapter.errors import Code
-from logitgate_adapter.routes import create_app
+from logitgate_adapter.contract.decisions import Reason
+from logitgate_adapter.contract.errors import Code
+from logitgate_adapter.http.routes import create_app
 from logitgate_build import layout
 from tests.support.processes import ROOT
 

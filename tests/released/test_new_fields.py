@@ -5,7 +5,7 @@ from dataclasses import field, make_dataclass, replace
 import pytest
 
 from logitgate.evidence.runs import Run, read_run, write_run
-from logitgate_adapter.release import Release
+from logitgate_adapter.contract.release import Release
 from tests.released.test_stored_files import MANIFESTS, WITH_DECISIONS, release_file
 
 RELEASE = Release.read(release_file(WITH_DECISIONS))

@@ -28,8 +28,8 @@ from logitgate.releases import head_files, release_of, shadow_release_of
 from logitgate.releases.placement import route_pages
 from logitgate.releases.served import DeployedRelease
 from logitgate.testing import FakeServer
-from logitgate_adapter.head import from_base64, load_heads
-from logitgate_adapter.release import Release
+from logitgate_adapter.contract.release import Release
+from logitgate_adapter.engine.head import from_base64, load_heads
 from logitgate_build import layout
 from logitgate_stacks.handler import await_build
 

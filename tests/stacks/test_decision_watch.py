@@ -10,9 +10,9 @@ from aws_cdk import aws_cloudwatch as cloudwatch
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases.watched import monthly_monitoring, watched
+from logitgate_adapter.contract.decisions import Action
+from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_adapter.decider import Decider
-from logitgate_adapter.decisions import Action
-from logitgate_adapter.telemetry import Telemetry
 from logitgate_stacks.monitoring import share_signal
 from tests.support.aws_rules.cloudwatch import malformed_metric_math
 from tests.support.aws_rules.shapes import check_shape

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.telemetry import Telemetry
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.contract.telemetry import Telemetry
 from tests.stacks.settings import KEY, OTHER_ACCOUNT
 from tests.support.assembly import ACCOUNT
 from tests.support.aws_rules.shapes import check_shape

@@ -14,7 +14,7 @@ from logitgate.aws import names
 from logitgate.manifest import Manifest, load_manifest
 from logitgate.releases import release_of, shadow_release_of
 from logitgate.releases.fleet import fleet_id
-from logitgate_adapter.settings import Settings
+from logitgate_adapter.contract.settings import Settings
 from tests.support.aws_services import PriceList, SageMaker, ServiceQuotas
 from tests.support.file_server import Answer, FileServer
 

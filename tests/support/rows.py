@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from logitgate_adapter.wire import parse_row
+from logitgate_adapter.contract.wire import parse_row
 
 
 def row(**fields: Any) -> dict[str, Any]:
@@ -17,7 +17,9 @@ def row(**fields: Any) -> dict[str, Any]:
 
 
 def task_for(scorer, **fields):
-    from logitgate_adapter.engine import Task  # logitgate-client's tests use `row` without it.
+    from logitgate_adapter.engine.engine import (
+        Task,  # logitgate-client's tests use `row` without it.
+    )
 
     return Task(scorer.prompts.build(parse_row(row(**fields))))
 

@@ -5,7 +5,7 @@ import random
 from contextlib import contextmanager
 
 from logitgate.client.transports import Reply
-from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter.contract.errors import Code, RequestError
 from tests.support.file_server import Answer, FileServer
 
 OPTIONS = ("billing", "access", "shipping", "none")

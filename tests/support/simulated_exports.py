@@ -27,8 +27,8 @@ from logitgate.evidence.looks import Looks
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity
 from logitgate.evidence.verdict import Conclusion
 from logitgate.manifest import Cases, Decision, DecisionOption
-from logitgate_adapter.head import Head
-from logitgate_adapter.head_file import unpack
+from logitgate_adapter.contract.head_file import unpack
+from logitgate_adapter.engine.head import Head
 from tests.support.traffic import (
     OPTIONS,
     Message,

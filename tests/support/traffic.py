@@ -12,7 +12,7 @@ from itertools import count, islice
 import numpy as np
 
 from logitgate.certification.learning.feature_cache import Sensed
-from logitgate_adapter.head import to_features
+from logitgate_adapter.engine.head import to_features
 
 OPTIONS = ("billing", "access")
 _WIDTH = 12

@@ -13,9 +13,9 @@ from logitgate.client.transports import Reply
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_without_decisions
-from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.head import to_base64, to_features
-from logitgate_adapter.wire import parse_request
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.contract.wire import parse_request
+from logitgate_adapter.engine.head import to_base64, to_features
 
 POOL = "ml.c6i.xlarge"
 LABELS = ("billing", "access", "shipping")

@@ -10,8 +10,8 @@ import pytest
 from logitgate.manifest import load_model
 from logitgate.models import headers, laptop
 from logitgate.models.pinning import is_runtime
-from logitgate_adapter.scorer import Scorer
-from logitgate_adapter.settings import Settings
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.engine.scorer import Scorer
 from logitgate_build.artifacts import Artifact
 from logitgate_build.fetch import fetch
 from tests.jobs.test_convert import bert

@@ -21,7 +21,8 @@ RUN --mount=type=secret,id=dnf,target=/run/mirror/mirror.repo \
     "$(/build/venv/bin/python -c 'import sys; print("python%d.%d-devel" % sys.version_info[:2])')"
 COPY logitgate_adapter /build/logitgate_adapter
 RUN cd /build \
-    && venv/bin/python -m logitgate_adapter.binding /build/include /opt/llama.cpp/bin /build/binding
+    && venv/bin/python -m logitgate_adapter.llama.binding \
+        /build/include /opt/llama.cpp/bin /build/binding
 
 FROM ${BASE}
 COPY requirements.txt /opt/logitgate/

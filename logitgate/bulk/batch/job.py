@@ -15,9 +15,9 @@ from logitgate.aws.names import TRANSFORM_LOG_GROUP, batch_job_stem, is_batch_jo
 from logitgate.aws.s3 import S3Location
 from logitgate.bulk.batch.archive import ensure_archive
 from logitgate.errors import InputError, suggest
-from logitgate_adapter.release import RELEASE_FILE
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.transform import CONTENT_TYPE, EXECUTION_PARAMETERS
+from logitgate_adapter.contract.release import RELEASE_FILE
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.http.transform import CONTENT_TYPE, EXECUTION_PARAMETERS
 from logitgate_build.layout import BATCH
 from logitgate_build.progress import Progress, silent
 

@@ -37,7 +37,7 @@ from logitgate.evidence.looks import Looks, delta_of
 from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity
 from logitgate.evidence.store import terms_of
 from logitgate.manifest import Decision
-from logitgate_adapter.errors import Code
+from logitgate_adapter.contract.errors import Code
 from logitgate_build.progress import Progress, silent
 
 TIMED_CASES = 50

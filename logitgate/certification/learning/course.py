@@ -23,8 +23,8 @@ from logitgate.certification.statistics.regression import (
     Lessons,
     learnable,
 )
-from logitgate_adapter.decisions import NamedDecision
-from logitgate_adapter.head import UNIT, Pairs
+from logitgate_adapter.contract.decisions import NamedDecision
+from logitgate_adapter.engine.head import UNIT, Pairs
 
 MIN_CASES_FOR_PAIRS = 500
 DIRECTIONS = 64

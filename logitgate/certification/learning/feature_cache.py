@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from logitgate.errors import LogitgateError
-from logitgate_adapter.head import Features
+from logitgate_adapter.engine.head import Features
 
 FORMAT_VERSION = 2
 _TABLE = "CREATE TABLE IF NOT EXISTS rows (key TEXT PRIMARY KEY, record BLOB)"

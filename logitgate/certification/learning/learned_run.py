@@ -19,10 +19,10 @@ from logitgate.evidence.heads import UnreadableHeadError, hash_key_of, head_path
 from logitgate.evidence.runs import Run, RunHeader, ScorerIdentity
 from logitgate.evidence.store import read_evidence
 from logitgate.manifest import Decision
-from logitgate_adapter.decisions import NamedDecision
-from logitgate_adapter.head import Head
-from logitgate_adapter.head_file import unpack
-from logitgate_adapter.wire import parse_row
+from logitgate_adapter.contract.decisions import NamedDecision
+from logitgate_adapter.contract.head_file import unpack
+from logitgate_adapter.contract.wire import parse_row
+from logitgate_adapter.engine.head import Head
 from logitgate_build.progress import Progress
 
 

@@ -17,10 +17,10 @@ from logitgate.client.features import ask_features
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.models.laptop import cache_folder
-from logitgate_adapter.decisions import short_hash
-from logitgate_adapter.head import from_base64
-from logitgate_adapter.prompts import EMBEDDING_PROMPT
-from logitgate_adapter.wire import MAX_ROWS, Row
+from logitgate_adapter.contract.decisions import short_hash
+from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
+from logitgate_adapter.contract.wire import MAX_ROWS, Row
+from logitgate_adapter.engine.head import from_base64
 from logitgate_build.progress import Progress, silent
 
 _Answers = Iterator[tuple[str, Sensed | None, JournalEntry]]

@@ -37,8 +37,8 @@ from logitgate.evidence.bounds import Limit
 from logitgate.evidence.heads import taught
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import CertificationTerms
-from logitgate_adapter.head import Head
-from logitgate_adapter.prompts import state_text
+from logitgate_adapter.contract.prompts import state_text
+from logitgate_adapter.engine.head import Head
 
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
 _CURVE_PENALTY = 0.1

@@ -21,9 +21,9 @@ from logitgate.certification.statistics.regression import (
 )
 from logitgate.evidence.heads import taught_arrays
 from logitgate.evidence.runs import ScorerIdentity
-from logitgate_adapter.decisions import short_hash
-from logitgate_adapter.head import UNIT
-from logitgate_adapter.head_file import Array, HeadInfo, pack
+from logitgate_adapter.contract.decisions import short_hash
+from logitgate_adapter.contract.head_file import Array, HeadInfo, pack
+from logitgate_adapter.engine.head import UNIT
 
 PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
 UNFAMILIAR_SHARE = 0.02

@@ -17,8 +17,8 @@ from logitgate.errors import nearest_name
 from logitgate.evidence.heads import HASH_DIGITS
 from logitgate.evidence.looks import held_out_states
 from logitgate.evidence.runs import Run, Scored
-from logitgate_adapter.decisions import MIN_LETTER_MASS
-from logitgate_adapter.prompts import DEFAULT_PROMPT, REPAIRED_PROMPT
+from logitgate_adapter.contract.decisions import MIN_LETTER_MASS
+from logitgate_adapter.contract.prompts import DEFAULT_PROMPT, REPAIRED_PROMPT
 
 MAX_CONFUSIONS = 15
 MAX_SUSPECTS = 25

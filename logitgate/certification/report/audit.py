@@ -10,7 +10,7 @@ from logitgate.certification.spot_checks import BoundCheck
 from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.releases.served import SHORT
 from logitgate.terminal import aligned, printable
-from logitgate_adapter.errors import quoted
+from logitgate_adapter.contract.errors import quoted
 
 _IDS_SHOWN = 3
 _FINDINGS = {

@@ -32,7 +32,7 @@ from logitgate.errors import listed
 from logitgate.evidence.looks import visible
 from logitgate.evidence.runs import Run, Scored
 from logitgate.evidence.verdict import Conclusion, percent
-from logitgate_adapter.prompts import NATIVE_PROMPT
+from logitgate_adapter.contract.prompts import NATIVE_PROMPT
 
 _UNTAUGHT = (
     "Only cases that did not teach the head are counted. Do not correct their labels from this "

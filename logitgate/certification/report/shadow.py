@@ -14,8 +14,8 @@ from logitgate.certification.shadows.join import LeftOut
 from logitgate.evidence.verdict import Conclusion
 from logitgate.releases.served import SHORT
 from logitgate.terminal import aligned, printable, shortened
-from logitgate_adapter.decisions import Action
-from logitgate_adapter.telemetry import Variant
+from logitgate_adapter.contract.decisions import Action
+from logitgate_adapter.contract.telemetry import Variant
 
 DISAGREEMENTS_SHOWN = 10
 _PERCENTILES = (50, 95)

@@ -33,8 +33,8 @@ from logitgate.manifest.load import known_endpoint
 from logitgate.releases import release_of, shadow_release_of
 from logitgate.releases.placement import served_by
 from logitgate.terminal import printable
-from logitgate_adapter.decisions import Action
-from logitgate_adapter.telemetry import Variant
+from logitgate_adapter.contract.decisions import Action
+from logitgate_adapter.contract.telemetry import Variant
 
 MOST_LISTED = 10_000
 """How many of a decision's disagreements are listed. All of them are counted."""

@@ -18,8 +18,8 @@ from pydantic import AwareDatetime, BaseModel, Field, PositiveInt, TypeAdapter
 
 from logitgate.certification.decision_log import EXPORT, OWN_ID, json_part
 from logitgate.errors import InputError, LogitgateError
-from logitgate_adapter.decisions import Action
-from logitgate_adapter.telemetry import Variant
+from logitgate_adapter.contract.decisions import Action
+from logitgate_adapter.contract.telemetry import Variant
 
 COPY_SECONDS = 5
 """How much later than production the shadow may get a request."""

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
-from logitgate_adapter.amx import default_threads
+from logitgate_adapter.llama.cpu import default_threads
 
 FOLDS = 5
 MIN_CASES_PER_OPTION = 3

@@ -19,8 +19,8 @@ from logitgate.cli.targets import CommandTarget
 from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.terminal import printable
-from logitgate_adapter.amx import default_threads
-from logitgate_adapter.errors import StartupError
+from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.llama.cpu import default_threads
 from logitgate_build.errors import BuildError
 
 _FORM = "logitgate compare --decision NAME MODEL MODEL..."

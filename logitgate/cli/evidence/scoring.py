@@ -14,7 +14,7 @@ from logitgate.cli.targets import CommandTarget
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Run
-from logitgate_adapter.prompts import EMBEDDING_PROMPT
+from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
 from logitgate_build.progress import Progress
 
 

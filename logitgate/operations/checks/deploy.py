@@ -12,7 +12,7 @@ from logitgate.manifest.lineage import upstream_of
 from logitgate.operations.selection import planned_shadow
 from logitgate.releases import release_of
 from logitgate.releases.fleet import fleet_id, managed_instances
-from logitgate_adapter.settings import Settings
+from logitgate_adapter.contract.settings import Settings
 
 _FIXED = ("LOGITGATE_IMAGE", "OPT_OUT_TRACKING")
 """The container's variables that no setting of an endpoint changes."""

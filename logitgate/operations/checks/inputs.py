@@ -21,7 +21,7 @@ from logitgate.operations.checks.deploy import Deploy
 from logitgate.operations.findings import CheckResult, CheckStatus, failed, ok, unknown, warning
 from logitgate.releases import release_of, runtime_image_tag
 from logitgate.releases.build_inputs import ImageInputs, image_inputs, model_input
-from logitgate_adapter.prompts import NATIVE_PROMPT
+from logitgate_adapter.contract.prompts import NATIVE_PROMPT
 from logitgate_build import layout
 from logitgate_build.artifacts import (
     Artifact,

@@ -15,8 +15,8 @@ from logitgate.evidence.store import Evidence, predicted_shares
 from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate.pipeline.summary.sides import Serving, Transition, Transitions
 from logitgate.releases.snapshot import ManifestSnapshot
-from logitgate_adapter.decisions import Action
-from logitgate_adapter.prompts import state_text
+from logitgate_adapter.contract.decisions import Action
+from logitgate_adapter.contract.prompts import state_text
 
 EXCERPT_CHARS = 60
 OUTCOMES = NOW_WRONG, STILL_WRONG, NOW_RIGHT = "now wrong", "still wrong", "now right"

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from logitgate.aws.cdk import stack_templates
 from logitgate.errors import LogitgateError
 from logitgate.releases.snapshot import SNAPSHOT_FILE, SNAPSHOT_FOLDER, ManifestSnapshot
-from logitgate_adapter.decisions import short_hash
+from logitgate_adapter.contract.decisions import short_hash
 
 
 class NoSnapshotError(LogitgateError):

@@ -4,8 +4,8 @@ import asyncio
 import json
 from typing import TYPE_CHECKING, Any
 
-from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.wire import MAX_ROWS, parse_document
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.contract.wire import MAX_ROWS, parse_document
 
 # Code that starts a job imports the constants, and may lack the engine's packages.
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NoReturn
 
-from logitgate_adapter.errors import Code, RequestError, quoted
+from logitgate_adapter.contract.errors import Code, RequestError, quoted
 
 LETTERS = "ABCDEFGHIJKLMNOP"
 """The letters of up to 16 options. Those of more options depend on the model's vocabulary."""

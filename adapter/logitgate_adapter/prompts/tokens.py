@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, pairwise, product, takewhile
 
-from logitgate_adapter.chat_template import Frame, frame_for
-from logitgate_adapter.errors import Code, RequestError, StartupError, quoted
-from logitgate_adapter.native import FEATURE_BATCH_TOKENS, LoadedModel, Vocabulary
-from logitgate_adapter.prompts import Content, PromptVersion, state_text
-from logitgate_adapter.readout import PLAIN, Readout
-from logitgate_adapter.wire import LETTERS, MAX_OPTIONS, Option, Row, State
+from logitgate_adapter.contract.errors import Code, RequestError, StartupError, quoted
+from logitgate_adapter.contract.prompts import Content, PromptVersion, state_text
+from logitgate_adapter.contract.wire import LETTERS, MAX_OPTIONS, Option, Row, State
+from logitgate_adapter.llama.model import FEATURE_BATCH_TOKENS, LoadedModel, Vocabulary
+from logitgate_adapter.prompts.chat_template import Frame, frame_for
+from logitgate_adapter.prompts.readout import PLAIN, Readout
 
 MIN_SHARED_TOKENS = 24
 """A shared part with fewer tokens is not worth a batch and a saved state of its own."""

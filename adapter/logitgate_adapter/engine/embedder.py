@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitgate_adapter.engine import BATCH_OVERHEAD_TOKENS, Engine, Task
-from logitgate_adapter.head import to_features
-from logitgate_adapter.native import Context
-from logitgate_adapter.readout import Scores
-from logitgate_adapter.scheduler import Job, Scheduler
+from logitgate_adapter.engine.engine import BATCH_OVERHEAD_TOKENS, Engine, Task
+from logitgate_adapter.engine.head import to_features
+from logitgate_adapter.engine.scheduler import Job, Scheduler
+from logitgate_adapter.llama.model import Context
+from logitgate_adapter.prompts.readout import Scores
 
 MAX_WORKERS = 16
 """Python reads and answers requests on one core, which cannot feed more workers than this."""

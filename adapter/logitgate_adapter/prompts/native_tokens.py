@@ -6,13 +6,13 @@ import unicodedata
 from dataclasses import astuple, replace
 from itertools import chain, product
 
-from logitgate_adapter.decision_models import DecisionCard, typed_question
-from logitgate_adapter.errors import StartupError, quoted
-from logitgate_adapter.native import LoadedModel
-from logitgate_adapter.prompts import Content
-from logitgate_adapter.readout import Readout
-from logitgate_adapter.tokens import FramedBuilder, Prompt, check_text
-from logitgate_adapter.wire import MAX_OPTIONS, Layout, Row
+from logitgate_adapter.contract.errors import StartupError, quoted
+from logitgate_adapter.contract.prompts import Content
+from logitgate_adapter.contract.wire import MAX_OPTIONS, Layout, Row
+from logitgate_adapter.llama.model import LoadedModel
+from logitgate_adapter.prompts.decision_models import DecisionCard, typed_question
+from logitgate_adapter.prompts.readout import Readout
+from logitgate_adapter.prompts.tokens import FramedBuilder, Prompt, check_text
 
 _ESCAPED_BRACKETS = str.maketrans({"<": r"\u003c", ">": r"\u003e"})
 

@@ -16,11 +16,11 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.head import to_features
-from logitgate_adapter.native import Context, SavedState
-from logitgate_adapter.readout import Scores, read_scores
-from logitgate_adapter.tokens import Prompt
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.engine.head import to_features
+from logitgate_adapter.llama.model import Context, SavedState
+from logitgate_adapter.prompts.readout import Scores, read_scores
+from logitgate_adapter.prompts.tokens import Prompt
 
 Value = TypeVar("Value")
 

@@ -3,11 +3,11 @@
 import hashlib
 from itertools import accumulate, pairwise
 
-from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.native import LoadedModel
-from logitgate_adapter.prompts import state_text
-from logitgate_adapter.tokens import Prompt, check_length, check_text, unknown_share
-from logitgate_adapter.wire import Row
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.contract.prompts import state_text
+from logitgate_adapter.contract.wire import Row
+from logitgate_adapter.llama.model import LoadedModel
+from logitgate_adapter.prompts.tokens import Prompt, check_length, check_text, unknown_share
 
 MAX_WINDOW_TOKENS = 512
 """The longest window, even if the model takes more. A change to it moves every long state."""

@@ -3,8 +3,8 @@
 import importlib
 import sys
 
-from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.wire import MAX_BODY_BYTES, check_body_size
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.contract.wire import MAX_BODY_BYTES, check_body_size
 
 MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 

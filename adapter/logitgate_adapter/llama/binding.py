@@ -2,7 +2,7 @@
 
 llama.cpp's structs change from one build to the next, and a binding written for another build
 corrupts memory silently. So the module is compiled against the headers of the very libraries that
-it loads: `python -m logitgate_adapter.binding HEADERS LIBRARIES OUTPUT` in an image, and on first
+it loads: `python -m logitgate_adapter.llama.binding HEADERS LIBRARIES OUTPUT` in an image, and on first
 use on a laptop.
 """
 
@@ -20,7 +20,7 @@ from typing import Any
 
 import cffi
 
-from logitgate_adapter.errors import StartupError
+from logitgate_adapter.contract.errors import StartupError
 
 _MODULE = "_logitgate_llama"
 _MODULE_FILE = _MODULE + sysconfig.get_config_var("EXT_SUFFIX")

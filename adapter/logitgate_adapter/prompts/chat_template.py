@@ -12,8 +12,8 @@ from typing import NamedTuple, NoReturn
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from logitgate_adapter.errors import StartupError
-from logitgate_adapter.prompts import DEFAULT_PROMPT, REPAIRED_PROMPT, PromptVersion
+from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.contract.prompts import DEFAULT_PROMPT, REPAIRED_PROMPT, PromptVersion
 
 ANSWER, THOUGHT = "LogitgateAnswer", "LogitgateThought"
 Message = dict[str, str]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from logitgate_adapter.wire import LETTERS, Layout, Row, State
+from logitgate_adapter.contract.wire import LETTERS, Layout, Row, State
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
-from logitgate_adapter.admission import Backlog, Pace, Window, place, too_slow
-from logitgate_adapter.engine import Engine, Task
-from logitgate_adapter.errors import Code, RequestError
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.engine.admission import Backlog, Pace, Window, place, too_slow
+from logitgate_adapter.engine.engine import Engine, Task
 
 HANG_SECONDS = 60.0
 """A batch that outlasts SageMaker's limit for a whole request counts as a hang."""

@@ -13,10 +13,10 @@ from typing import ClassVar
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from logitgate_adapter.errors import StartupError
-from logitgate_adapter.routes import create_app
+from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.contract.telemetry import STDERR, LogStream, LogStreamHandler
+from logitgate_adapter.http.routes import create_app
 from logitgate_adapter.service import Service
-from logitgate_adapter.telemetry import STDERR, LogStream, LogStreamHandler
 
 ACCEPTS_AT_ONCE = 16
 """The event loop opens a few such batches before the first of them can be counted."""

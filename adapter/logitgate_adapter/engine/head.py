@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from logitgate_adapter.decisions import NamedDecision
-from logitgate_adapter.errors import Code, RequestError, StartupError
-from logitgate_adapter.head_file import HeadFile, unpack
-from logitgate_adapter.release import Release
+from logitgate_adapter.contract.decisions import NamedDecision
+from logitgate_adapter.contract.errors import Code, RequestError, StartupError
+from logitgate_adapter.contract.head_file import HeadFile, unpack
+from logitgate_adapter.contract.release import Release
 
 UNIT = 32767
 """The integer that stands for 1."""

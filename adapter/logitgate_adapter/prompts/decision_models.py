@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from logitgate_adapter.chat_template import Frame, render
-from logitgate_adapter.errors import StartupError, quoted
-from logitgate_adapter.prompts import NATIVE_PROMPT, Content, state_text
-from logitgate_adapter.wire import Row, TypedQuestion
+from logitgate_adapter.contract.errors import StartupError, quoted
+from logitgate_adapter.contract.prompts import NATIVE_PROMPT, Content, state_text
+from logitgate_adapter.contract.wire import Row, TypedQuestion
+from logitgate_adapter.prompts.chat_template import Frame, render
 
 TEMPLATE_KEY = "tokenizer.chat_template.systemone"
 _BUCKETS = {"2": 2, "3_5": 5, "6_10": 10, "11": math.inf}

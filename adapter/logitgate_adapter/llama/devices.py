@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from logitgate_adapter.amx import with_amx_answer
-from logitgate_adapter.binding import Binding
-from logitgate_adapter.errors import StartupError
-from logitgate_adapter.release import Device
+from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.contract.release import Device
+from logitgate_adapter.llama.binding import Binding
+from logitgate_adapter.llama.cpu import with_amx_answer
 
 # The features that tell one ggml CPU backend from another.
 _CPU_FEATURE = re.compile(r"\b((?:AVX|AMX|NEON|SVE|SME|DOTPROD|MATMUL)\w*) = 1\b")

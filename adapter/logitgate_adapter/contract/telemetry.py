@@ -12,9 +12,9 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
-from logitgate_adapter.decisions import Action
-from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.wire import LETTERS, Row
+from logitgate_adapter.contract.decisions import Action
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.contract.wire import LETTERS, Row
 
 _RESULT_FIELDS = (
     "id",

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from logitgate_adapter.decisions import DecisionPolicy, NamedDecision
+from logitgate_adapter.contract.decisions import DecisionPolicy, NamedDecision
 
 _SYS_ARCH_PRCTL = 158
 _ARCH_REQ_XCOMP_PERM = 0x1023

@@ -6,26 +6,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from logitgate_adapter.amx import default_threads, name_for
-from logitgate_adapter.binding import Binding
-from logitgate_adapter.decision_models import DecisionCard, other_prompt_warning, read_card
-from logitgate_adapter.devices import pick_devices
-from logitgate_adapter.embedder import MAX_WORKERS, Embedder
-from logitgate_adapter.engine import Engine
-from logitgate_adapter.errors import StartupError
-from logitgate_adapter.head import load_heads
-from logitgate_adapter.native import Context, LoadedModel, read_keys, should_repack
-from logitgate_adapter.native_tokens import NativeBuilder
-from logitgate_adapter.prompts import (
+from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.contract.prompts import (
     DEFAULT_PROMPT,
     EMBEDDING_PROMPT,
     NATIVE_PROMPT,
     PROMPT_VERSIONS,
 )
-from logitgate_adapter.release import MODEL_FILE, Release
-from logitgate_adapter.settings import Settings
-from logitgate_adapter.tokens import FramedBuilder, PromptBuilder
-from logitgate_adapter.windows import MAX_WINDOW_TOKENS, WindowBuilder
+from logitgate_adapter.contract.release import MODEL_FILE, Release
+from logitgate_adapter.contract.settings import Settings
+from logitgate_adapter.engine.embedder import MAX_WORKERS, Embedder
+from logitgate_adapter.engine.engine import Engine
+from logitgate_adapter.engine.head import load_heads
+from logitgate_adapter.llama.binding import Binding
+from logitgate_adapter.llama.cpu import default_threads, name_for
+from logitgate_adapter.llama.devices import pick_devices
+from logitgate_adapter.llama.model import Context, LoadedModel, read_keys, should_repack
+from logitgate_adapter.prompts.decision_models import DecisionCard, other_prompt_warning, read_card
+from logitgate_adapter.prompts.native_tokens import NativeBuilder
+from logitgate_adapter.prompts.tokens import FramedBuilder, PromptBuilder
+from logitgate_adapter.prompts.windows import MAX_WINDOW_TOKENS, WindowBuilder
 
 # A batch cannot be interrupted, so its size is how long a short request may wait behind a long one.
 CPU_BATCH_TOKENS = 256

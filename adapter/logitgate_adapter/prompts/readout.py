@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from logitgate_adapter.errors import Code, RequestError
-from logitgate_adapter.head import Features
+from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.engine.head import Features
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,10 +10,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from logitgate_adapter import system_one, transform, zstd
-from logitgate_adapter.errors import Code, RequestError, overloaded
+from logitgate_adapter.contract import system_one
+from logitgate_adapter.contract.errors import Code, RequestError, overloaded
+from logitgate_adapter.contract.wire import check_body_size
+from logitgate_adapter.http import transform, zstd
 from logitgate_adapter.service import Service
-from logitgate_adapter.wire import check_body_size
 
 MAX_HELD_BYTES = 32 << 20
 READ_SECONDS = 20

@@ -8,8 +8,8 @@ from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from logitgate_adapter.text_profile import TextProfile
-from logitgate_adapter.wire import Layout, Option
+from logitgate_adapter.contract.text_profile import TextProfile
+from logitgate_adapter.contract.wire import Layout, Option
 
 MIN_LETTER_MASS = 0.5
 MAX_UNKNOWN_SHARE = 0.2

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
-from logitgate_adapter.errors import StartupError
+from logitgate_adapter.contract.errors import StartupError
 
 _VARIABLE = "LOGITGATE_SETTINGS"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from logitgate_adapter.errors import Code, RequestError, overloaded
+from logitgate_adapter.contract.errors import Code, RequestError, overloaded
 
 MAX_QUEUED_REQUESTS = 256
 OVERTAKING_RATIO = 2

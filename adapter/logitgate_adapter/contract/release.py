@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from logitgate_adapter.decisions import NamedDecision, short_hash, stored_form
-from logitgate_adapter.errors import StartupError
-from logitgate_adapter.head_file import SUFFIX
-from logitgate_adapter.prompts import PROMPT_NAMES
+from logitgate_adapter.contract.decisions import NamedDecision, short_hash, stored_form
+from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.contract.head_file import SUFFIX
+from logitgate_adapter.contract.prompts import PROMPT_NAMES
 
 MODEL_FILE = "model.gguf"
 RELEASE_FILE = "release.json"

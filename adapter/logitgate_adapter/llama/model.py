@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from logitgate_adapter.binding import Binding
-from logitgate_adapter.devices import Devices
-from logitgate_adapter.errors import Code, RequestError, StartupError
-from logitgate_adapter.prompts import UNMARKED_ENCODERS
+from logitgate_adapter.contract.errors import Code, RequestError, StartupError
+from logitgate_adapter.contract.prompts import UNMARKED_ENCODERS
+from logitgate_adapter.llama.binding import Binding
+from logitgate_adapter.llama.devices import Devices
 
 FEATURE_BATCH_TOKENS = 2
 """The length of a prompt's last batch if its features are wanted.

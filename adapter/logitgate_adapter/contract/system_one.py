@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, NoReturn
 
-from logitgate_adapter.errors import Code, RequestError, quoted
-from logitgate_adapter.wire import (
+from logitgate_adapter.contract.errors import Code, RequestError, quoted
+from logitgate_adapter.contract.wire import (
     MAX_OPTIONS,
     MAX_ROWS,
     Request,
