@@ -96,7 +96,7 @@ node_modules/.package-lock.json: package-lock.json
 # After a change to the dependencies in pyproject.toml. Add ARGS=--upgrade to move every pin.
 lock:
 	$(LOCK) $(ARGS) --python-version 3.11 pyproject.toml --all-extras --group dev -o requirements/dev.txt
-	$(LOCK) $(ARGS) --python-version 3.11 -c requirements/dev.txt pyproject.toml -o logitgate/starter/files/requirements-lock.txt
+	$(LOCK) $(ARGS) --python-version 3.11 -c requirements/dev.txt pyproject.toml -o logitgate/ci/starter_files/requirements-lock.txt
 	$(LOCK) $(ARGS) --python-version 3.11 -c requirements/dev.txt --group jobs -o $(BUILD)/requirements.txt
 	$(LOCK) $(ARGS) --python-version 3.11 -c requirements/dev.txt --group image -o $(BUILD)/docker/requirements.txt
 	$(LOCK) $(ARGS) --python-version 3.11 -c requirements/dev.txt --group image-build -o $(BUILD)/docker/requirements-build.txt

@@ -21,7 +21,7 @@ from urllib.parse import urlsplit
 from benchmarks.llama_build import build_llama
 from benchmarks.peers import llama_server
 from benchmarks.verdicts import Verdicts
-from logitgate.models.laptop import fetch_model
+from logitgate.models.local import fetch_model
 from logitgate_adapter.llama.cpu import default_threads
 from tests.support.datasets import DATA, all_of_banking77, banking77
 from tests.support.onnx import OnnxMiniLm

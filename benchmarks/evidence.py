@@ -15,17 +15,12 @@ import numpy as np
 
 from logitgate.certification.certificate import assess
 from logitgate.certification.certify import Certification
-from logitgate.certification.comparison import compare
-from logitgate.certification.report import figures
-from logitgate.certification.report.findings import (
-    Report,
-    of_certification,
-    of_comparison,
-    of_run,
-)
-from logitgate.certification.report.html import render
+from logitgate.certification.compare import compare
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity
 from logitgate.evidence.verdict import DELTA
+from logitgate.reports import text
+from logitgate.reports.findings import Report, of_certification, of_comparison, of_run
+from logitgate.reports.html import render
 from logitgate_adapter.contract.decisions import short_hash
 from tests.support.datasets import DATA, banking77
 from tests.support.processes import ROOT, logitgate
@@ -123,7 +118,7 @@ def _drawn(count: int, seed: int) -> Run:
 def _seconds(find: Callable[[Run, Run], Report], first: Run, second: Run) -> float:
     started = time.process_time()
     findings = find(first, second)
-    figures.as_text(findings)
+    text.as_text(findings)
     render(findings)
     return time.process_time() - started
 

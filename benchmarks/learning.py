@@ -20,9 +20,9 @@ from benchmarks.verdicts import Verdicts
 from logitgate.cases.case import holds_out, state_hash
 from logitgate.client.features import ask_features
 from logitgate.client.targets import Target
-from logitgate.models.laptop import cache_folder, fetch_model, local_binding
+from logitgate.models.local import cache_folder, fetch_model, local_binding
 from logitgate_adapter.contract.wire import MAX_ROWS
-from logitgate_adapter.engine.head import UNIT, from_base64
+from logitgate_adapter.prompts.readout import UNIT, from_base64
 from tests.support.datasets import DATA, TWELVE_INTENTS, Labelled, all_of_banking77
 from tests.support.onnx import OnnxMiniLm
 from tests.support.processes import LOGITGATE, ROOT, logitgate

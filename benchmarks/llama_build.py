@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from logitgate.models.laptop import cache_folder
+from logitgate.models.local import cache_folder
 from tests.support.llama_source import llama_source
 
 _CMAKE = Path(sys.executable).with_name("cmake")

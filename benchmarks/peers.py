@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from logitgate.models.laptop import local_binding
+from logitgate.models.local import local_binding
 from logitgate_adapter.contract.prompts import DEFAULT_PROMPT, PROMPT_VERSIONS
 from logitgate_adapter.contract.release import Device
 from logitgate_adapter.contract.wire import parse_row

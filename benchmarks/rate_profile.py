@@ -12,7 +12,7 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmarks import reuse
-from logitgate.models.laptop import local_binding, model_in_file, start_service
+from logitgate.models.local import local_binding, model_in_file, start_service
 from logitgate_adapter.contract.prompts import DEFAULT_PROMPT
 from logitgate_adapter.contract.release import Device
 from logitgate_adapter.contract.settings import Settings

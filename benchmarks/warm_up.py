@@ -20,7 +20,7 @@ from unittest.mock import patch
 from benchmarks.engine import benchmark_model
 from benchmarks.llama_build import build_llama
 from logitgate.bulk.bench import sample_row, words
-from logitgate.models import laptop
+from logitgate.models import local
 from logitgate_adapter import service
 from logitgate_adapter.contract.prompts import DEFAULT_PROMPT, EMBEDDING_PROMPT
 from logitgate_adapter.contract.release import Device
@@ -40,13 +40,13 @@ class ColdStart:
 
 def cold_start(gguf: Path, prompt: str, short_batches: range) -> ColdStart:
     """Starts a service, and sends it one row of each length."""
-    model = laptop.model_in_file(gguf, prompt)
+    model = local.model_in_file(gguf, prompt)
     model = replace(model, release=replace(model.release, device=Device.CUDA))
     kind = "features" if prompt == EMBEDDING_PROMPT else "decisions"
-    laptop.local_binding()
+    local.local_binding()
     started = time.perf_counter()
     with patch.object(service, "SHORT_BATCH_TOKENS", short_batches):
-        running = laptop.start_service(model, Settings(), Telemetry(None))
+        running = local.start_service(model, Settings(), Telemetry(None))
     ready, seconds = time.perf_counter() - started, {}
     with closing(running), asyncio.Runner() as runner:
         for count in STATE_WORDS:

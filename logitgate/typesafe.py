@@ -9,10 +9,10 @@ from typing import Any
 import httpx2
 
 from logitgate.client import Policy, RefusedError
+from logitgate.client.concurrency import Steps, run, run_async
 from logitgate.client.routing import Router
 from logitgate.client.targets import Target
 from logitgate.client.transports import Reply
-from logitgate.client.waiting import Steps, run, run_async
 from logitgate.errors import LogitgateError
 from logitgate_adapter.contract import system_one
 from logitgate_adapter.contract.errors import Code, RequestError

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 from moto.moto_server.werkzeug_app import MotoRequestHandler
 from werkzeug.serving import make_server
 
-from logitgate.models import laptop
+from logitgate.models import local
 from logitgate.terminal import CI_VARIABLES
 from tests.support.datasets import DATA
 from tests.support.file_server import FileServer
@@ -143,22 +143,22 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def hybrid():
-    return laptop.model_in_file(random_qwen(), "direct-options-v1")
+    return local.model_in_file(random_qwen(), "direct-options-v1")
 
 
 @pytest.fixture(scope="session")
 def causal():
-    return laptop.fetch_model(ROOT / "manifests", "smollm2-135m")
+    return local.fetch_model(ROOT / "manifests", "smollm2-135m")
 
 
 @pytest.fixture(scope="session")
 def encoder_decoder():
-    return laptop.fetch_model(ROOT / "manifests", "flan-t5-base")
+    return local.fetch_model(ROOT / "manifests", "flan-t5-base")
 
 
 @pytest.fixture(scope="session")
 def embedding():
-    return laptop.fetch_model(ROOT / "manifests", "minilm-l6")
+    return local.fetch_model(ROOT / "manifests", "minilm-l6")
 
 
 @pytest.fixture(scope="session")

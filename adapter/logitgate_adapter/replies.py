@@ -5,7 +5,8 @@ from typing import Any
 
 from logitgate_adapter.contract.decisions import calibrate
 from logitgate_adapter.engine.engine import Task
-from logitgate_adapter.engine.head import Head, to_base64
+from logitgate_adapter.engine.head import Head
+from logitgate_adapter.prompts.readout import to_base64
 
 Json = dict[str, Any]
 

@@ -13,9 +13,9 @@ from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
 from logitgate_adapter.contract.release import Device, Release
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.telemetry import Telemetry
-from logitgate_adapter.engine.head import UNIT, from_base64
 from logitgate_adapter.engine.scorer import Scorer
 from logitgate_adapter.llama.binding import Binding
+from logitgate_adapter.prompts.readout import UNIT, from_base64
 from logitgate_adapter.service import Service
 
 _OPTIONS = [{"id": "yes", "description": "Yes"}, {"id": "no", "description": "No"}]

@@ -1,1 +1,1 @@
-"""Scores labelled cases, certifies a policy from the scores, and checks that policy later."""
+"""Certifies a policy from scored cases, compares and chooses models, and judges the gate."""

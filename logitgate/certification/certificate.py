@@ -11,8 +11,14 @@ import numpy as np
 
 from logitgate.cases.case import holds_out
 from logitgate.certification.conclusion import Judge, shortfalls
-from logitgate.certification.statistics.metrics import fit_temperature, is_separable
-from logitgate.certification.statistics.threshold import (
+from logitgate.evidence.bounds import late_change, promised
+from logitgate.evidence.heads import taught
+from logitgate.evidence.looks import delta_of
+from logitgate.evidence.private import coarse
+from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored
+from logitgate.evidence.verdict import DELTA, Conclusion
+from logitgate.statistics.metrics import fit_temperature, is_separable
+from logitgate.statistics.threshold import (
     CANDIDATES,
     LEARNED_CANDIDATES,
     NEVER,
@@ -21,12 +27,6 @@ from logitgate.certification.statistics.threshold import (
     Split,
     Trial,
 )
-from logitgate.evidence.bounds import late_change, promised
-from logitgate.evidence.heads import taught
-from logitgate.evidence.looks import delta_of
-from logitgate.evidence.private import coarse
-from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored
-from logitgate.evidence.verdict import DELTA, Conclusion
 from logitgate_adapter.contract.decisions import DecisionPolicy, Reason
 from logitgate_adapter.engine.head import Head
 

@@ -11,18 +11,6 @@ from logitgate.cases.case import Case, CaseSet, holds_out
 from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.certification.certificate import Certificate, assess
 from logitgate.certification.facts import with_facts, with_scores_of
-from logitgate.certification.kept import keep_answers, kept_answers
-from logitgate.certification.learning.learned_run import (
-    committed_head,
-    course_of,
-    current_head,
-    score_with_head,
-)
-from logitgate.certification.learning.sensing import Sensor
-from logitgate.certification.learning.study import Study, study
-from logitgate.certification.learning.teaching import teaching_hash
-from logitgate.certification.scoring import KEY_DIGITS, Machines, identify, reusable, row_key, score
-from logitgate.certification.statistics.threshold import rounded_down
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence import store
@@ -40,7 +28,14 @@ from logitgate.evidence.runs import (
 )
 from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.files.writing import locked, write_whole
+from logitgate.learning.diagnostics import Study, study
+from logitgate.learning.heads import committed_head, course_of, current_head, score_with_head
+from logitgate.learning.train import teaching_hash
 from logitgate.manifest import Decision
+from logitgate.scoring.features import Sensor
+from logitgate.scoring.kept import keep_answers, kept_answers
+from logitgate.scoring.score import KEY_DIGITS, Machines, identify, reusable, row_key, score
+from logitgate.statistics.threshold import rounded_down
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_adapter.engine.head import Head
 from logitgate_build.progress import Progress, silent

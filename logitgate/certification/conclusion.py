@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitgate.certification.statistics.tally import Tally, fewest_cases
-from logitgate.certification.statistics.threshold import Search, Trial, chance_to_pass
 from logitgate.errors import listed
 from logitgate.evidence.bounds import LateChange, Limit
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import RunHeader, Scored
 from logitgate.evidence.verdict import DELTA, Conclusion, percent
+from logitgate.statistics.exact_tests import Tally, fewest_cases
+from logitgate.statistics.threshold import Search, Trial, chance_to_pass
 
 _LIKELY = 0.8
 """More labels are advised until a pass is this likely."""

@@ -8,20 +8,20 @@ from pathlib import Path
 from logitgate.cases.case import holds_out, state_hash
 from logitgate.certification.certificate import Certificate, assess
 from logitgate.certification.certify import look_id
-from logitgate.certification.comparison import Comparison, compare
-from logitgate.certification.learning.learned_run import committed_head
-from logitgate.certification.statistics.threshold import GRAIN
+from logitgate.certification.compare import Comparison, compare
 from logitgate.errors import InputError
 from logitgate.evidence.heads import seen_by
 from logitgate.evidence.looks import Looks, looks_path, visible
 from logitgate.evidence.runs import Run, read_run
 from logitgate.evidence.store import Evidence, baseline_path, shipped_evidence
 from logitgate.evidence.verdict import Conclusion, percent
+from logitgate.learning.heads import committed_head
 from logitgate.manifest import Decision, Manifest
 from logitgate.manifest.discovery import unread_files
 from logitgate.manifest.load import known_environment
 from logitgate.releases.gaps import GapKind, PoolRequirement, drops, requirements
 from logitgate.releases.placement import placement_warnings
+from logitgate.statistics.threshold import GRAIN
 from logitgate_adapter.contract.decisions import DecisionPolicy
 from logitgate_adapter.engine.head import Head
 

@@ -10,21 +10,32 @@ from typing import Annotated
 import typer
 
 from logitgate.cli import (
+    audit,
     batch,
     bench,
+    certify,
     chat,
+    ci,
+    compare,
     decide,
-    evidence,
+    doctor,
+    evaluate,
     fetch,
+    gate,
     init,
     locked_down,
-    operations,
+    new,
     pin,
-    promotion,
+    promote,
+    rollback,
     serve,
+    share,
+    smoke,
+    status,
     validate,
+    wake,
 )
-from logitgate.cli.overview import ByTask, NumberAdvice
+from logitgate.cli.help import ByTask, NumberAdvice
 from logitgate.errors import FileError, LogitgateError
 from logitgate_adapter.contract.errors import StartupError
 from logitgate_build.errors import BuildError
@@ -49,9 +60,22 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     batch.batch,
     chat.chat,
     bench.bench,
-    *evidence.COMMANDS,
-    *operations.COMMANDS,
-    *promotion.COMMANDS,
+    new.new,
+    evaluate.eval,
+    certify.certify,
+    share.share,
+    compare.compare,
+    audit.audit,
+    gate.gate,
+    promote.promote,
+    rollback.rollback,
+    rollback.history,
+    ci.workflows,
+    ci.diff,
+    doctor.doctor,
+    smoke.smoke,
+    wake.wake,
+    status.status,
 )
 for command in _COMMANDS:
     app.command(cls=NumberAdvice)(command)

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from logitgate.cli import options
+from logitgate.cli import flags, options
 from logitgate.cli.display import one_line, warn
-from logitgate.cli.evidence import flags
 from logitgate.errors import InputError
 from logitgate_adapter.contract.errors import Code
 from logitgate_adapter.contract.settings import Settings

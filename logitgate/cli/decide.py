@@ -87,7 +87,7 @@ def decide(
 
 
 def _print(client: "Client", rows: Iterator["AnyRow"], *, as_json: bool) -> int:
-    from logitgate.bulk import outcomes, record_of
+    from logitgate.bulk.decide import outcomes, record_of
 
     status = 0
     for row, outcome in outcomes(client, rows):
@@ -105,7 +105,7 @@ def _print(client: "Client", rows: Iterator["AnyRow"], *, as_json: bool) -> int:
 def _write(
     client: "Client", rows: Iterator["AnyRow"], total: int, out: Path, target: str, *, as_json: bool
 ) -> int:
-    from logitgate.bulk import check_unchanged, fill
+    from logitgate.bulk.decide import check_unchanged, fill
     from logitgate.bulk.results import result_file
 
     with result_file(out, target) as results, progress_display(unit="rows") as progress:

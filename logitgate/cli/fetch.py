@@ -15,7 +15,7 @@ def fetch(
     as_json: options.Json = False,
 ) -> None:
     """Download and verify a model, and print the path of its GGUF."""
-    from logitgate.models.laptop import fetch_model
+    from logitgate.models.local import fetch_model
 
     with progress_display() as progress:
         local = fetch_model(manifests, model, progress)

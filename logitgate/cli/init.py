@@ -41,7 +41,7 @@ def init(
     """Write a new deployment repository: the CDK app, manifests and workflows."""
     if codepipeline is not None and repository is None:
         raise InputError("CodePipeline needs a repository to read", "add --repository OWNER/NAME")
-    from logitgate.starter import installed_requirement, write_repository
+    from logitgate.ci.starter import installed_requirement, write_repository
 
     requirement = installed_requirement()
     written, kept = write_repository(
@@ -74,7 +74,7 @@ def upgrade(
     manifests: options.Manifests = options.DEFAULT_MANIFESTS, as_json: options.Json = False
 ) -> None:
     """Move this repository's pinned tools and its workflows to the installed logitgate."""
-    from logitgate.starter import installed_requirement, upgrade_repository
+    from logitgate.ci.starter import installed_requirement, upgrade_repository
 
     requirement = installed_requirement()
     changed = upgrade_repository(Path(), manifests, requirement)

@@ -33,7 +33,7 @@ def serve(
 ) -> None:
     """Run the container's server on 127.0.0.1. Its log goes to stdout, as JSON lines."""
     from logitgate.cli.targets import CommandTarget
-    from logitgate.models import laptop
+    from logitgate.models import local as laptop
     from logitgate_adapter.contract.release import Device
     from logitgate_adapter.contract.telemetry import STDOUT, LogStream, Telemetry
 

@@ -15,7 +15,7 @@ from logitgate.bulk.sizing import (
     best_step,
     size_fleet,
 )
-from logitgate.cli.evidence.fleets import fleet_of
+from logitgate.cli.fleets import fleet_of
 from logitgate.cli.targets import CommandTarget
 from logitgate.errors import InputError, LogitgateError
 

@@ -6,7 +6,7 @@ from logitgate.cli.display import progress_display, warn
 from logitgate.client import Client, Policy, targets
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError, suggest
-from logitgate.models.laptop import LocalModel
+from logitgate.models.local import LocalModel
 from logitgate_adapter.contract.prompts import PROMPT_NAMES
 from logitgate_adapter.contract.settings import Settings
 from logitgate_build.progress import Progress

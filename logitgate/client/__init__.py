@@ -7,10 +7,10 @@ from typing import Any
 from logitgate.client.answers import Answer, Verdict, checked
 from logitgate.client.calls import Outcome
 from logitgate.client.clients import AsyncClient, Client
+from logitgate.client.concurrency import run
 from logitgate.client.errors import BadRequestError, OverloadedError, RefusedError, TooSlowError
 from logitgate.client.routing import Policy, Router
 from logitgate.client.transports import Reply, Transport, UnreachableError, WakingError
-from logitgate.client.waiting import run
 from logitgate.errors import LogitgateError
 from logitgate_adapter.contract.decisions import Action
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from logitgate.client.answers import Answer, checked, typed_answer
 from logitgate.client.bodies import NumberedRows, check_row, groups, halves
-from logitgate.client.directory import Directory
+from logitgate.client.concurrency import Steps
 from logitgate.client.errors import RefusedError, about_rows, refusal
+from logitgate.client.routes import Directory
 from logitgate.client.routing import Router
 from logitgate.client.transports import Reply
-from logitgate.client.waiting import Steps
 from logitgate.errors import LogitgateError
 from logitgate_adapter.contract.errors import RequestError
 from logitgate_adapter.contract.wire import State, as_json_data

@@ -14,11 +14,11 @@ from typing import Any, Self, cast
 from logitgate.client import calls
 from logitgate.client.answers import Answer, Verdict
 from logitgate.client.calls import Outcome
-from logitgate.client.directory import Directory, homes_of
+from logitgate.client.concurrency import Steps, T, in_background, run, run_async
+from logitgate.client.routes import Directory, homes_of
 from logitgate.client.routing import Policy, Router
 from logitgate.client.targets import LOCAL_SETTINGS, Target
 from logitgate.client.transports import Transport
-from logitgate.client.waiting import Steps, T, in_background, run, run_async
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.wire import State
 

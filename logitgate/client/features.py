@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from logitgate.client import patient_policy
+from logitgate.client.concurrency import run
 from logitgate.client.routing import Router
 from logitgate.client.transports import Reply, Transport
-from logitgate.client.waiting import run
 from logitgate.errors import InputError, LogitgateError
 from logitgate_adapter.contract.errors import Code
 

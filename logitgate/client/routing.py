@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from logitgate.client.bodies import encode
+from logitgate.client.cancellation import Interest
+from logitgate.client.concurrency import Steps, T, Wait, in_background
 from logitgate.client.errors import (
     BadRequestError,
     OverloadedError,
@@ -17,10 +19,8 @@ from logitgate.client.errors import (
     about_rows,
     refusal,
 )
-from logitgate.client.interest import Interest
-from logitgate.client.restraint import Breaker, RetryBudget
+from logitgate.client.retries import Breaker, RetryBudget
 from logitgate.client.transports import Reply, Transport, UnreachableError, WakingError
-from logitgate.client.waiting import Steps, T, Wait, in_background
 from logitgate.errors import InputError, LogitgateError
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.wire import MAX_ROWS

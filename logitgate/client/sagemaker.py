@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from logitgate.aws import names
 from logitgate.aws.names import endpoint_name
+from logitgate.client.concurrency import PerProcess
 from logitgate.client.transports import (
     CONNECT_SECONDS,
     TIMEOUT_SECONDS,
@@ -17,7 +18,6 @@ from logitgate.client.transports import (
     UnreachableError,
     WakingError,
 )
-from logitgate.client.waiting import PerProcess
 from logitgate.errors import InputError
 from logitgate_adapter.contract.errors import overloaded
 

@@ -16,7 +16,7 @@ from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_build.progress import Progress, silent
 
 if TYPE_CHECKING:  # It loads pydantic, which a client of a URL or a SageMaker name does without.
-    from logitgate.models.laptop import LocalModel
+    from logitgate.models.local import LocalModel
 
 _LOG = logging.getLogger("logitgate.client")
 LOCAL_SETTINGS = Settings(time_limit_ms=3_600_000, max_wait_ms=3_600_000)
@@ -69,18 +69,18 @@ class Target:
 
     def local_model(self, progress: Progress = silent) -> "LocalModel":
         """Returns the model's file and release, after downloading it if need be."""
-        from logitgate.models import laptop
+        from logitgate.models import local
 
-        laptop.require_local_extra()  # Check this before downloading gigabytes.
+        local.require_local_extra()  # Check this before downloading gigabytes.
         if self.gguf:
-            model = laptop.model_in_file(self.gguf, self.prompt)
+            model = local.model_in_file(self.gguf, self.prompt)
             return replace(model, manifests=Path(self.manifests))
-        return laptop.fetch_model(Path(self.manifests), self.model or "", progress)
+        return local.fetch_model(Path(self.manifests), self.model or "", progress)
 
     def connect(self, settings: Settings = LOCAL_SETTINGS) -> Transport:
         """Connects to this target alone. `settings` apply to a model that runs in this process."""
         if self.model or self.gguf:
-            from logitgate.models.laptop import start_service, warnings_of
+            from logitgate.models.local import start_service, warnings_of
 
             settings = replace(settings, threads=self.threads or settings.threads)
             model = self.local_model()

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import httpx
 
-from logitgate.client.interest import Connections, Interest
-from logitgate.client.waiting import PerProcess
+from logitgate.client.cancellation import Connections, Interest
+from logitgate.client.concurrency import PerProcess
 from logitgate.errors import InputError, LogitgateError
 from logitgate_adapter.contract.errors import RequestError
 

@@ -21,8 +21,8 @@ from logitgate.manifest.load import (
     load_manifest,
     load_model,
 )
+from logitgate.manifest.models import Model, PrebuiltImage, Runtime
 from logitgate.manifest.scaling import BusyPeriod, Scaling, Schedule
-from logitgate.manifest.schema import Model, PrebuiltImage, Runtime
 
 __all__ = [
     "Alarms",

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from logitgate.manifest.decision import Decision
 from logitgate.manifest.environment import Environment
+from logitgate.manifest.models import ModelsFile, RuntimesFile
 from logitgate.manifest.pipeline import Pipeline
-from logitgate.manifest.schema import ModelsFile, RuntimesFile
 
 _FILES: dict[str, type[BaseModel]] = {
     "models.json": ModelsFile,

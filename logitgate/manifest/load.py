@@ -18,8 +18,8 @@ from logitgate.manifest.discovery import SUFFIXES, yaml_files
 from logitgate.manifest.environment import Endpoint, Environment
 from logitgate.manifest.environment_rules import check_environment, check_placement, check_promotion
 from logitgate.manifest.explain import check_schema
+from logitgate.manifest.models import Model, ModelsFile, Runtime, RuntimesFile
 from logitgate.manifest.rules import check_decision, expand_short_forms, move_sources
-from logitgate.manifest.schema import Model, ModelsFile, Runtime, RuntimesFile
 from logitgate.manifest.yaml_file import Location, YamlFile
 
 

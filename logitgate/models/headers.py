@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from logitgate.errors import InputError
-from logitgate.models.laptop import llama_folders
+from logitgate.models.local import llama_folders
 from logitgate_build.artifacts import RemoteSource, file_name
 from logitgate_build.download import RETRY_SECONDS
 from logitgate_build.errors import BuildError, TransferInterruptedError

@@ -17,7 +17,7 @@ from logitgate.manifest.rules import hardware_of, hardware_of_image
 from logitgate.models import hub, registry
 from logitgate.models.headers import check_architecture, local_header, remote_header
 from logitgate.models.hub import parse_hub_reference
-from logitgate.models.laptop import cache_folder
+from logitgate.models.local import cache_folder
 from logitgate.models.locating import locate
 from logitgate.models.prompt_choice import choose_prompt
 from logitgate_adapter.contract.prompts import PROMPT_NAMES

@@ -10,7 +10,7 @@ from logitgate.aws.account import AbsentError, Aws, AwsError, Json, aws_errors
 from logitgate.aws.s3 import S3Location, byte_counter
 from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import Manifest, Runtime
-from logitgate.models.laptop import cache_folder
+from logitgate.models.local import cache_folder
 from logitgate.releases.build_inputs import image_inputs, model_input
 from logitgate_build import docker_cli
 from logitgate_build.artifacts import Artifact, Pin, S3Source, UrlSource, parse_source

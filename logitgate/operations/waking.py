@@ -11,11 +11,11 @@ from logitgate.aws import names
 from logitgate.aws.account import Aws, AwsError
 from logitgate.aws.live import MISSING, POLL_SECONDS, LiveEndpoint, live_component, runs_adapter
 from logitgate.aws.stack_events import NO_QUOTA
-from logitgate.certification.probes import PROBES
 from logitgate.client import WAKE_SECONDS, WakingError
 from logitgate.client.bodies import encode
 from logitgate.client.sagemaker import SageMakerTransport
 from logitgate.errors import LogitgateError
+from logitgate.evidence.probes import PROBES
 from logitgate.terminal import Say
 
 CHAT_REQUEST = {"messages": [{"role": "user", "content": "Say hello."}], "max_tokens": 8}

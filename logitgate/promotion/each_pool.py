@@ -9,8 +9,7 @@ from pathlib import Path
 
 from logitgate.cases.sets import decision_cases
 from logitgate.certification.certify import Certification, certify, recertify, scored_evidence
-from logitgate.certification.comparison import Comparison, compare
-from logitgate.certification.scoring import Machines
+from logitgate.certification.compare import Comparison, compare
 from logitgate.client.sagemaker import SageMakerTransport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence.heads import HEADS_FOLDER, UnreadableHeadError, read_head
@@ -21,10 +20,11 @@ from logitgate.manifest import Decision, Manifest
 from logitgate.manifest.lineage import downstream_of
 from logitgate.manifest.load import known_environment
 from logitgate.operations.selection import connect
-from logitgate.promotion import throwaway
+from logitgate.promotion import candidates as throwaway
 from logitgate.releases import release_without_decisions
 from logitgate.releases.candidate import Candidate
 from logitgate.releases.placement import needing_evidence
+from logitgate.scoring.score import Machines
 from logitgate.terminal import Say, printable
 from logitgate_build.progress import Progress, silent
 

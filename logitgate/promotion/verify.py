@@ -8,11 +8,11 @@ from logitgate import client
 from logitgate.aws import names
 from logitgate.aws.account import Aws, Json
 from logitgate.aws.live import live_endpoint
-from logitgate.certification.probes import PROBES, expected_probes, probe_rows
 from logitgate.client.bodies import encode
 from logitgate.client.features import ask_features
 from logitgate.client.sagemaker import SageMakerTransport
 from logitgate.errors import LogitgateError
+from logitgate.evidence.probes import PROBES, expected_probes, probe_rows
 from logitgate.manifest import Manifest
 from logitgate.operations.selection import planned_shadow, shadow_difference
 from logitgate.operations.smoke import complete_chat

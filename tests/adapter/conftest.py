@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import httpx
 import pytest
 
-from logitgate.models.laptop import local_binding, model_in_file
+from logitgate.models.local import local_binding, model_in_file
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_adapter.engine.scorer import Scorer

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pytest
 
-from logitgate.models.laptop import local_binding
+from logitgate.models.local import local_binding
 from logitgate_adapter.contract.decisions import DecisionPolicy, NamedDecision
 from logitgate_adapter.contract.release import Device
 from logitgate_adapter.contract.settings import Settings

@@ -13,14 +13,14 @@ import pytest
 from logitgate.bulk.bench import words
 from logitgate.client.features import ask_features
 from logitgate.client.transports import LocalTransport
-from logitgate.models import laptop
+from logitgate.models import local
 from logitgate_adapter.contract.errors import RequestError, StartupError
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_adapter.contract.wire import MAX_ROWS, Row
 from logitgate_adapter.engine import scheduler
-from logitgate_adapter.engine.head import UNIT, from_base64
 from logitgate_adapter.llama.model import Context
+from logitgate_adapter.prompts.readout import UNIT, from_base64
 from tests.support.onnx import OnnxMiniLm
 from tests.support.rows import row
 from tests.support.waiting import wait_until
@@ -39,7 +39,7 @@ def connect(embedding):
     with ExitStack() as stack:
 
         def connect(threads=2):
-            service = laptop.start_service(embedding, Settings(threads=threads), Telemetry(None))
+            service = local.start_service(embedding, Settings(threads=threads), Telemetry(None))
             return stack.enter_context(closing(LocalTransport(service)))
 
         yield connect
@@ -78,7 +78,7 @@ def test_behind_a_long_queue_even_a_small_request_is_admitted_off_the_event_loop
     embedding, monkeypatch
 ):
     settings = Settings(threads=1, max_wait_ms=50_000)
-    service = laptop.start_service(embedding, settings, Telemetry(None))
+    service = local.start_service(embedding, settings, Telemetry(None))
     released, embed, place, on_reader = threading.Event(), Context.embed, scheduler.place, []
 
     def held_embed(*arguments, **options):

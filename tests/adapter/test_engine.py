@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitgate.bulk.bench import words
-from logitgate.models.laptop import local_binding, model_in_file
+from logitgate.models.local import local_binding, model_in_file
 from logitgate_adapter.contract.errors import RequestError
 from logitgate_adapter.contract.release import Device
 from logitgate_adapter.engine.engine import StateCache

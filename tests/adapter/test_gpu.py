@@ -10,7 +10,7 @@ from logitgate.bulk.bench import words
 from logitgate_adapter.contract.release import Device
 from logitgate_adapter.contract.wire import parse_row
 from logitgate_adapter.engine.engine import Task
-from logitgate_adapter.engine.head import UNIT
+from logitgate_adapter.prompts.readout import UNIT
 from tests.support.rows import finish, row
 
 pytestmark = pytest.mark.skipif(not os.getenv("LOGITGATE_TEST_CUDA"), reason="needs make gpu-check")

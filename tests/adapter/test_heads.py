@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from logitgate.bulk.bench import words
-from logitgate.models.laptop import local_binding
+from logitgate.models.local import local_binding
 from logitgate_adapter.contract.decisions import DecisionPolicy, NamedDecision
 from logitgate_adapter.contract.errors import StartupError
 from logitgate_adapter.contract.head_file import Array, HeadInfo, pack, unpack
@@ -21,8 +21,9 @@ from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_adapter.contract.wire import Option, parse_row
 from logitgate_adapter.engine.engine import Task
-from logitgate_adapter.engine.head import Head, from_base64, load_heads, to_features
+from logitgate_adapter.engine.head import Head, load_heads
 from logitgate_adapter.engine.scorer import Scorer
+from logitgate_adapter.prompts.readout import from_base64, to_features
 from logitgate_adapter.service import Service
 from tests.support.rows import finish, row, score
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from logitgate.client.transports import LocalTransport
-from logitgate.models import laptop
+from logitgate.models import local
 from logitgate_adapter.contract.decisions import DecisionPolicy, NamedDecision
 from logitgate_adapter.contract.errors import RequestError, StartupError
 from logitgate_adapter.contract.release import Release
@@ -123,7 +123,7 @@ def test_the_unknown_share_counts_characters_of_the_state(scorers):
 def test_named_and_plain_rows_share_a_request_and_the_log(hybrid):
     log = []
     model = replace(hybrid, release=replace(hybrid.release, decisions=(DECISION,)))
-    service = laptop.start_service(model, Settings(threads=1), Telemetry(log.append))
+    service = local.start_service(model, Settings(threads=1), Telemetry(log.append))
     options = [{"id": item.id, "description": item.description} for item in DECISION.options]
     named = {"id": "n", "name": "route", "state": "Hello"}
     with closing(LocalTransport(service)) as transport:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from logitgate.models.laptop import fetch_model, model_in_file, start_service
+from logitgate.models.local import fetch_model, model_in_file, start_service
 from logitgate_adapter.contract.decisions import (
     MIN_LETTER_MASS,
     DecisionPolicy,

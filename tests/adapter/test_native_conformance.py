@@ -10,7 +10,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from logitgate.models.laptop import model_in_file, start_service
+from logitgate.models.local import model_in_file, start_service
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.system_one import parse_survey
 from logitgate_adapter.contract.telemetry import Telemetry

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from starlette.testclient import TestClient
 
-from logitgate.models.laptop import local_binding
+from logitgate.models.local import local_binding
 from logitgate_adapter.contract import wire
 from logitgate_adapter.contract.decisions import Action, DecisionPolicy, Reason
 from logitgate_adapter.contract.errors import Code, RequestError
@@ -20,9 +20,9 @@ from logitgate_adapter.contract.prompts import PROMPT_NAMES
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.system_one import parse_survey
 from logitgate_adapter.contract.telemetry import Telemetry
-from logitgate_adapter.engine.head import from_base64
 from logitgate_adapter.engine.scorer import Scorer
 from logitgate_adapter.http.routes import create_app
+from logitgate_adapter.prompts.readout import from_base64
 from logitgate_adapter.service import Service
 from tests.adapter.test_heads import decision_of, head_for, with_head
 from tests.support.processes import ROOT

@@ -7,7 +7,7 @@ import pytest
 
 from logitgate.client.targets import Target
 from logitgate.errors import InputError
-from logitgate.models.laptop import LocalModel, local_binding, start_service
+from logitgate.models.local import LocalModel, local_binding, start_service
 from logitgate.models.prompt_choice import PromptChoice, choose_prompt
 from logitgate_adapter.contract.errors import StartupError
 from logitgate_adapter.contract.prompts import PROMPT_NAMES, PROMPT_VERSIONS

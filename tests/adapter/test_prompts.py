@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitgate.bulk.bench import words
-from logitgate.models.laptop import fetch_model
+from logitgate.models.local import fetch_model
 from logitgate_adapter.contract.errors import RequestError, StartupError
 from logitgate_adapter.contract.prompts import PROMPT_VERSIONS
 from logitgate_adapter.contract.release import NUMERICS_VERSION

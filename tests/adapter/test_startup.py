@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.llama_build import build_llama
 from logitgate.bulk.bench import words
-from logitgate.models.laptop import LocalModel, local_binding, model_in_file
+from logitgate.models.local import LocalModel, local_binding, model_in_file
 from logitgate_adapter.contract.errors import StartupError
 from logitgate_adapter.contract.release import Device, Release
 from logitgate_adapter.contract.settings import Settings

@@ -94,7 +94,7 @@ def test_idle_connections_make_room_for_a_ping(hybrid, first_bytes):
 def test_openmp_spins_briefly_unless_the_user_has_chosen(monkeypatch, chosen, spins):
     for name, value in (chosen | {"OMP_DISPLAY_ENV": "verbose"}).items():
         monkeypatch.setenv(name, value)
-    load = "from logitgate.models.laptop import local_binding; local_binding()"
+    load = "from logitgate.models.local import local_binding; local_binding()"
     shown = subprocess.run([sys.executable, "-c", load], capture_output=True, text=True).stderr
     if "GOMP_SPINCOUNT" not in shown:
         pytest.skip("this build of llama.cpp does not use GNU OpenMP")

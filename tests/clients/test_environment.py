@@ -17,9 +17,9 @@ from logitgate.client import (
     Policy,
     Reply,
     UnreachableError,
-    directory,
+    routes,
 )
-from logitgate.client.directory import PublishedHomes
+from logitgate.client.routes import PublishedHomes
 from logitgate.errors import InputError
 from logitgate.manifest import load_manifest
 from logitgate.releases.placement import homes, route_pages
@@ -117,7 +117,7 @@ def readings(monkeypatch):
     return seen
 
 
-def age(client, seconds=directory.REST_SECONDS):
+def age(client, seconds=routes.REST_SECONDS):
     client._router._read_at -= seconds
 
 
@@ -204,7 +204,7 @@ def test_old_routes_are_refreshed_although_no_call_fails(site, connect):
     client = connect()
     site.deploy(one={}, two={"decisions": ["b"]})
     assert where(client.decide("b", "s")) == "one"
-    age(client, directory.REFRESH_SECONDS)
+    age(client, routes.REFRESH_SECONDS)
     wait_until(lambda: where(client.decide("b", "s")) == "two")
 
 

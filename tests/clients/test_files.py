@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitgate.aws.s3 import S3Location
-from logitgate.bulk import fill
 from logitgate.bulk.batch.staging import stage
+from logitgate.bulk.decide import fill
 from logitgate.bulk.results import result_file
 from logitgate.bulk.rows import BadRow, RowFile
 from logitgate.client import Client, Policy

@@ -10,13 +10,7 @@ from importlib.metadata import version
 
 import pytest
 
-from logitgate.cli.evidence.new import DEFAULT_MODEL
-from logitgate.errors import InputError
-from logitgate.manifest import load_manifest
-from logitgate.operations.costs import monthly_range
-from logitgate.pipeline.workflows import stale_workflows
-from logitgate.promotion.each_pool import candidates
-from logitgate.starter import (
+from logitgate.ci.starter import (
     SHIPPED,
     Requirement,
     installed_requirement,
@@ -24,6 +18,12 @@ from logitgate.starter import (
     upgrade_repository,
     write_repository,
 )
+from logitgate.ci.workflows import stale_workflows
+from logitgate.cli.new import DEFAULT_MODEL
+from logitgate.errors import InputError
+from logitgate.manifest import load_manifest
+from logitgate.operations.costs import monthly_range
+from logitgate.promotion.each_pool import candidates
 from tests.support.processes import ROOT, logitgate
 
 PINNED = Requirement("logitgate==1")
@@ -68,7 +68,7 @@ def files_of(folder):
 
 
 def test_the_full_start_is_the_checkouts_app_and_manifests(tmp_path):
-    """After an edit to one of those, make the same in logitgate/starter/files."""
+    """After an edit to one of those, make the same in logitgate/ci/starter_files."""
     assert logitgate("init", tmp_path, "--full").returncode == 0
     written = files_of(tmp_path)
     names = [it for it in written if it.startswith(("manifests/", "package", "app.py"))]
@@ -119,7 +119,7 @@ def test_no_distribution_holds_anything_of_a_used_checkout(used_checkout, tmp_pa
         held = files_of(tmp_path / kind)
         assert [name for name, data in held.items() if SECRET.encode() in data] == []
         for name in files_of(SHIPPED):
-            assert any(it.endswith(f"logitgate/starter/files/{name}") for it in held), name
+            assert any(it.endswith(f"logitgate/ci/starter_files/{name}") for it in held), name
 
 
 @pytest.mark.parametrize("own", [None, "/mine"])

@@ -38,7 +38,7 @@ print(json.dumps({
     for top in pathlib.Path(sysconfig.get_path("purelib")).iterdir()
 }))
 """
-WHERE = "import logitgate.testing as a, logitgate_adapter.contract.wire as b; print(a.__file__, b.__file__)"
+WHERE = "import logitgate.testing as a, logitgate_adapter as b; print(a.__file__, b.__file__)"
 ROUTED = """
 from logitgate.client import Client
 print(Client.for_environment("dev").decide("route-ticket", "I was charged twice.").choice)

@@ -17,10 +17,10 @@ from logitgate.client import (
     Policy,
     TooSlowError,
     UnreachableError,
-    waiting,
 )
+from logitgate.client import concurrency as waiting
 from logitgate.client.calls import WINDOW_ROWS
-from logitgate.client.restraint import BURST_RETRIES, FAILURES_TO_OPEN, Breaker
+from logitgate.client.retries import BURST_RETRIES, FAILURES_TO_OPEN, Breaker
 from logitgate.client.transports import Reply
 from logitgate.errors import InputError
 from logitgate.testing import FakeServer

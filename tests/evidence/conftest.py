@@ -2,14 +2,14 @@ from functools import partial
 
 import pytest
 
-from logitgate.certification import scoring
+from logitgate.scoring import score
 from tests.support.processes import logitgate_here
 from tests.support.scripted import write_decision
 
 
 @pytest.fixture(autouse=True)
 def own_journals(tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(score, "cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from logitgate.certification.certify import certify
-from logitgate.certification.statistics.drift import count_shift, mix_shift, value_shift
 from logitgate.evidence.runs import Run, read_run, write_run
 from logitgate.evidence.store import read_evidence
 from logitgate.manifest import load_decision
 from logitgate.manifest.edit import apply_changes
+from logitgate.statistics.drift import count_shift, mix_shift, value_shift
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_adapter.contract.wire import NamedRow
 from logitgate_adapter.decider import Decider

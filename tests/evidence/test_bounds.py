@@ -8,11 +8,11 @@ import pytest
 
 from logitgate.certification.certify import certify
 from logitgate.certification.gate import gate
-from logitgate.certification.scoring import Machines
 from logitgate.errors import FileError
 from logitgate.evidence.verdict import Conclusion
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.releases import release_of
+from logitgate.scoring.score import Machines
 from logitgate_adapter.contract.release import Release
 from logitgate_adapter.contract.wire import NamedRow
 from logitgate_adapter.decider import Decider

@@ -11,7 +11,7 @@ import typer
 from logitgate import cli
 from logitgate.cases.sets import decision_cases
 from logitgate.certification.certify import certify
-from logitgate.cli.overview import TASKS
+from logitgate.cli.help import TASKS
 from logitgate.evidence.store import terms_of
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.manifest.edit import apply_changes, read_or_start

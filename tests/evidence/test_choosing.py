@@ -11,12 +11,11 @@ from functools import partial
 import pytest
 
 from logitgate.cases.case import holds_out, state_hash
-from logitgate.certification import kept
-from logitgate.certification.choosing import tryout
-from logitgate.certification.learning import sensing
-from logitgate.certification.statistics.forecast import forecast
+from logitgate.certification import evaluate_model
 from logitgate.cli.targets import CommandTarget
 from logitgate.errors import LogitgateError
+from logitgate.scoring import features, kept
+from logitgate.statistics.forecast import forecast
 from logitgate_adapter.contract.errors import Code, RequestError
 from tests.support.aws_services import SageMaker
 from tests.support.file_server import Answer
@@ -31,8 +30,8 @@ TIMES = ("latency_ms", "per_second", "cost_per_thousand")
 @pytest.fixture(autouse=True)
 def small(folder, tmp_path, monkeypatch):
     write_decision(folder, CASES)
-    monkeypatch.setattr(tryout, "forecast", partial(forecast, draws=30))
-    for module in (kept, sensing):
+    monkeypatch.setattr(evaluate_model, "forecast", partial(forecast, draws=30))
+    for module in (kept, features):
         monkeypatch.setattr(module, "cache_folder", lambda: tmp_path / "cache")
 
 
@@ -145,7 +144,7 @@ def test_a_learned_decision_sends_only_teaching_cases_and_certify_reuses_them(
 
 
 def test_scores_are_reused_but_latency_is_always_measured(folder, here, choose, run, monkeypatch):
-    monkeypatch.setattr("logitgate.certification.choosing.tryout.TIMED_CASES", 5)
+    monkeypatch.setattr("logitgate.certification.evaluate_model.TIMED_CASES", 5)
     here["qwen3.5-2b"] = server = scorer(5)
     _, found = choose("route", "qwen3.5-2b")
     assert len(tickets(server)) == found["cases"]
@@ -206,7 +205,7 @@ def test_a_model_that_fails_or_refuses_rows_loses_no_other(here, choose):
 
 
 def test_low_letter_mass_is_named_as_the_cause(here, choose, monkeypatch):
-    monkeypatch.setattr("logitgate.certification.report.advice.MIN_LETTER_MASS", 1)
+    monkeypatch.setattr("logitgate.certification.advice.MIN_LETTER_MASS", 1)
     here["qwen3.5-2b"] = scorer(9)
     assert choose("route", *here)[1]["warnings"][0].startswith("qwen3.5-2b: Letter mass is low")
 

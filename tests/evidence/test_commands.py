@@ -9,11 +9,11 @@ import pytest
 
 from logitgate.cases.sets import decision_cases
 from logitgate.certification.certify import certify
-from logitgate.certification.scoring import Machines, identify, score
 from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
 from logitgate.evidence.runs import read_run
 from logitgate.manifest import load_decision
+from logitgate.scoring.score import Machines, identify, score
 from logitgate_adapter.contract.errors import Code, RequestError
 from tests.support.aws_services import SageMaker
 from tests.support.file_server import Answer

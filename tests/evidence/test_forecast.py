@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from logitgate.certification.statistics.forecast import NOTHING, Exam, forecast
-from logitgate.certification.statistics.threshold import NEVER, WORTH_A_LOOK, Search, Split
 from logitgate.evidence.bounds import Limit
+from logitgate.statistics.forecast import NOTHING, Exam, forecast
+from logitgate.statistics.threshold import NEVER, WORTH_A_LOOK, Search, Split
 
 
 def exam(held_out, max_error=0.1, max_miss=None, **keys):

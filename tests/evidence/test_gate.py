@@ -7,13 +7,13 @@ import pytest
 
 from logitgate.certification.certify import certify
 from logitgate.certification.gate import gate
-from logitgate.certification.probes import expected_probes
-from logitgate.certification.scoring import Machines
 from logitgate.errors import LogitgateError
+from logitgate.evidence.probes import expected_probes
 from logitgate.evidence.runs import Run, read_run, write_run
 from logitgate.manifest import load_manifest
 from logitgate.releases import release_of
 from logitgate.releases.gaps import gaps
+from logitgate.scoring.score import Machines
 from tests.support.scripted import ScriptedScorer, write_decision
 
 POOLS = {"ml.g6.xlarge": "L4", "ml.g5.xlarge": "A10G"}

@@ -5,15 +5,15 @@ import pytest
 
 from logitgate.cases.case import holds_out, state_hash
 from logitgate.certification.certify import certify
-from logitgate.certification.report.figures import as_json
-from logitgate.certification.report.findings import of_certification
-from logitgate.certification.scoring import Machines
-from logitgate.certification.statistics.threshold import Search, Split
 from logitgate.errors import FileError
 from logitgate.evidence.bounds import Limit
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.verdict import DELTA, Conclusion
 from logitgate.manifest import load_decision
+from logitgate.reports.findings import of_certification
+from logitgate.reports.text import as_json
+from logitgate.scoring.score import Machines
+from logitgate.statistics.threshold import Search, Split
 from tests.support.scripted import DECISION, OPTIONS, ScriptedScorer, write_decision
 from tests.support.word_counter import write_rows
 

@@ -7,12 +7,12 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from logitgate.certification.certify import certify
-from logitgate.certification.comparison import compare
-from logitgate.certification.learning import sensing
-from logitgate.certification.report.findings import of_certification, of_comparison, of_run
-from logitgate.certification.report.html import render
+from logitgate.certification.compare import compare
 from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity
 from logitgate.manifest import load_decision
+from logitgate.reports.findings import of_certification, of_comparison, of_run
+from logitgate.reports.html import render
+from logitgate.scoring import features
 from tests.support.scripted import ScriptedScorer, served, write_decision
 from tests.support.word_counter import WordCounter, labelled, write_learned
 
@@ -123,7 +123,7 @@ def test_text_can_be_left_out(run, folder, tmp_path):
 def test_a_learned_decisions_report_stays_readable_with_150_options(
     show, manifests, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(sensing, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(features, "cache_folder", lambda: tmp_path)
     labels = [MARKUP[:30], *(f"a_rather_long_name_for_intent_number_{n}_" for n in range(149))]
     write_learned(manifests, labelled(900, labels), labels)
     page = show(render(of_certification(WordCounter(manifests).certify(with_study=True))))

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from logitgate.certification.shadows.comparison import Shadowed, compare_shadow
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_of, shadow_release_of
+from logitgate.traffic.shadow import Shadowed, compare_shadow
 from logitgate_adapter.contract import telemetry
 from logitgate_adapter.contract.errors import overloaded
 from logitgate_adapter.contract.wire import Option, Row

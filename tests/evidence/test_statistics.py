@@ -7,18 +7,12 @@ import numpy as np
 import pytest
 from scipy.stats import multinomial
 
-from logitgate.certification.comparison import compare
-from logitgate.certification.statistics.metrics import (
-    Rate,
-    fit_temperature,
-    measure,
-    reliability,
-    risk_curve,
-)
-from logitgate.certification.statistics.tally import Tally, fewest_cases, p_value, tango_score
-from logitgate.certification.statistics.threshold import NEVER, Search, Split
+from logitgate.certification.compare import compare
 from logitgate.evidence.bounds import Limit
 from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity, Throughput
+from logitgate.statistics.exact_tests import Tally, fewest_cases, p_value, tango_score
+from logitgate.statistics.metrics import Rate, fit_temperature, measure, reliability, risk_curve
+from logitgate.statistics.threshold import NEVER, Search, Split
 from tests.support.simulation import simulate
 
 

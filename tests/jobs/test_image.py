@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from logitgate.models.laptop import local_binding
+from logitgate.models.local import local_binding
 from logitgate.releases import ADAPTER_FOLDER
 from logitgate_build import image
 from logitgate_build.context import image_context, image_tag

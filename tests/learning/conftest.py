@@ -2,14 +2,13 @@ from functools import partial
 
 import pytest
 
-from logitgate.certification import scoring
-from logitgate.certification.learning import sensing
+from logitgate.scoring import features, score
 from tests.support.processes import logitgate_here
 
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    for module in (scoring, sensing):
+    for module in (score, features):
         monkeypatch.setattr(module, "cache_folder", lambda: tmp_path / "cache")
 
 

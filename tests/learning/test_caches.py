@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from logitgate.cases.sets import decision_cases
-from logitgate.certification import kept
 from logitgate.certification.certify import certify
-from logitgate.certification.journal import Journal, JournalEntry
-from logitgate.certification.learning.feature_cache import FeatureCache, Sensed
 from logitgate.errors import LogitgateError
 from logitgate.manifest import load_decision
+from logitgate.scoring import kept
+from logitgate.scoring.cache import FeatureCache, Sensed
+from logitgate.scoring.journal import Journal, JournalEntry
 from tests.support.scripted import ScriptedScorer, write_decision
 from tests.support.word_counter import WordCounter, labelled, write_learned
 

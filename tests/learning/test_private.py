@@ -13,13 +13,13 @@ import openpyxl
 import pytest
 
 from logitgate.cases.sets import decision_cases
-from logitgate.certification import kept
 from logitgate.certification.gate import gate
-from logitgate.certification.scoring import row_key
 from logitgate.evidence.runs import read_run
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_without_decisions
+from logitgate.scoring import kept
+from logitgate.scoring.score import row_key
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_stacks import add_environments
 from tests.support.assembly import Assembly
@@ -141,7 +141,7 @@ def test_no_marker_and_no_unkeyed_hash_reaches_git_or_a_log(run, tmp_path, monke
     as_if_on_each_pool()
     head = synthesize(manifests, tmp_path / "head")
     assert json.loads(say("diff", base, head, "--json"))["answers"][0]["changed"]
-    monkeypatch.setattr("logitgate.pipeline.diff._cdk_diff", lambda *_: "")
+    monkeypatch.setattr("logitgate.ci.diff._cdk_diff", lambda *_: "")
     say("diff", base, head)
     say("validate")
     ran = run("gate", "prod", "--markdown")

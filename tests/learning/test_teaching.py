@@ -13,17 +13,17 @@ from logitgate.cases import sets
 from logitgate.cases.case import holds_out, state_hash
 from logitgate.cases.sets import decision_cases
 from logitgate.certification import certify as certifying
+from logitgate.certification.advice import Advice
 from logitgate.certification.gate import gate
-from logitgate.certification.learning import study
-from logitgate.certification.learning.study import CurvePoint, Study
-from logitgate.certification.report.advice import Advice
-from logitgate.certification.report.findings import of_certification
-from logitgate.certification.statistics.regression import Lessons, fit
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Run, read_run, write_run
 from logitgate.evidence.verdict import Conclusion
+from logitgate.learning import diagnostics as study
+from logitgate.learning.diagnostics import CurvePoint, Study
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.manifest.edit import apply_changes
+from logitgate.reports.findings import of_certification
+from logitgate.statistics.regression import Lessons, fit
 from tests.support.word_counter import (
     LABELS,
     WordCounter,

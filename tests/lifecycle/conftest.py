@@ -5,7 +5,7 @@ import time
 import boto3
 import pytest
 
-from logitgate.promotion import lock, promote, throwaway
+from logitgate.promotion import candidates, lock, promote
 from tests.lifecycle.assembly import Synthesizer
 from tests.lifecycle.light import LightCloud
 from tests.lifecycle.site import Site
@@ -36,7 +36,7 @@ def site(hub, synthesize, tmp_path, monkeypatch):
         for name, value in (cloud.variables(place) | {"HF_ENDPOINT": hub.url}).items():
             if os.getenv(name) != value:
                 monkeypatch.setenv(name, value)
-        for module in (promote, throwaway):
+        for module in (promote, candidates):
             monkeypatch.setattr(module, "Assembly", site.assembly)
         monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
         monkeypatch.setattr(time, "sleep", site.sleep)

@@ -5,7 +5,7 @@ import pytest
 from logitgate.aws.account import Aws
 from logitgate.errors import LogitgateError
 from logitgate.operations.findings import CheckStatus
-from logitgate.promotion import throwaway
+from logitgate.promotion import candidates
 from logitgate.promotion.lock import LockError
 from tests.lifecycle.site import CANDIDATE, TYPE, VPC, KilledError
 from tests.support.account import create_key
@@ -222,7 +222,7 @@ def certify(site, interruption):
     site.use_pipeline_role()
     site.sign_in()
     site.when(lambda: site.status("candidate-0123abcd") == "Creating", interruption)
-    with throwaway.deployed(Aws(), site.folder, CANDIDATE, print):
+    with candidates.deployed(Aws(), site.folder, CANDIDATE, print):
         pytest.fail("it was not interrupted")
 
 
@@ -260,7 +260,7 @@ def test_a_candidate_whose_delete_failed_goes_later(site, then):
     assert site.served()
     if then == "a sweep":
         site.sign_in()
-        throwaway.sweep(Aws(), "dev", print)
+        candidates.sweep(Aws(), "dev", print)
     else:
         site.cloud.clock.advance(6 * 3600)
     assert not remains(site)

@@ -12,7 +12,7 @@ from logitgate.aws.account import Aws
 from logitgate.cli import app
 from logitgate.errors import LogitgateError
 from logitgate.operations.redaction import redact
-from logitgate.promotion import throwaway
+from logitgate.promotion import candidates
 from tests.lifecycle.site import CANDIDATE, TYPE
 from tests.support.aws_rules import table
 
@@ -81,7 +81,7 @@ def test_the_failure_of_a_candidate_outlives_its_stack(site, monkeypatch):
     site.save()
     site.sign_in()
     refuse(monkeypatch, "sagemaker:CreateEndpoint", "The container did not start")
-    with pytest.raises(LogitgateError), throwaway.deployed(Aws(), site.folder, CANDIDATE, print):
+    with pytest.raises(LogitgateError), candidates.deployed(Aws(), site.folder, CANDIDATE, print):
         pass
     site.sign_in(admin=True)
     assert re.search("Endpoint` CREATE_FAILED: `.*container did not", smoke_all(site, "dev")[2])

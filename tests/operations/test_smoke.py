@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from logitgate.models.laptop import local_binding
+from logitgate.models.local import local_binding
 from logitgate.operations import traces
 from logitgate.operations.selection import select
 from logitgate.operations.smoke import smoke

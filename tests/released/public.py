@@ -11,8 +11,8 @@ import yaml
 from logitgate import cli
 from logitgate.bulk import results
 from logitgate.manifest import Decision, Environment
+from logitgate.manifest.models import ModelsFile, RuntimesFile
 from logitgate.manifest.pipeline import Pipeline
-from logitgate.manifest.schema import ModelsFile, RuntimesFile
 from logitgate_adapter.contract.decisions import Reason
 from logitgate_adapter.contract.errors import Code
 from logitgate_adapter.http.routes import create_app

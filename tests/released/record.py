@@ -143,10 +143,11 @@ def _write_evidence(folder):
 
 def _write_heads(folder):
     """Learns the heads, and notes how each scores the features of a few states."""
-    from logitgate.evidence.heads import head_path
     from logitgate_adapter.features import to_base64
     from logitgate_adapter.head import Head
     from logitgate_adapter.head_file import unpack
+
+    from logitgate.evidence.heads import head_path
     from tests.support.word_counter import WordCounter
 
     class Counter(WordCounter):
@@ -168,7 +169,7 @@ def _write_heads(folder):
 
 
 def _write_results(folder):
-    from logitgate.bulk import fill
+    from logitgate.bulk.decide import fill
     from logitgate.bulk.results import result_file
     from logitgate.bulk.rows import RowFile
     from logitgate.client import Client
@@ -226,13 +227,13 @@ def _write_bucket(folder, template):
     The first one's template is the real one, cut down to SageMaker's resources.
     """
     import boto3
+    from logitgate.aws.bucket import Bucket
+    from logitgate.promotion.holds import holds_for
 
     from logitgate.aws.account import Aws
-    from logitgate.aws.bucket import Bucket
     from logitgate.aws.cloudformation import Snapshot
     from logitgate.manifest import load_manifest
     from logitgate.promotion.history import History, Pending
-    from logitgate.promotion.holds import holds_for
     from logitgate.promotion.lock import Lock
     from logitgate.releases import release_of, shadow_release_of
     from logitgate.releases.served import DeployedRelease, planned

@@ -10,13 +10,13 @@ from logitgate.aws.account import Aws
 from logitgate.aws.cloudformation import Snapshot
 from logitgate.aws.route_pages import Home, pages_path
 from logitgate.aws.s3 import Bucket
-from logitgate.bulk import fill
+from logitgate.bulk.decide import fill
 from logitgate.bulk.results import result_file
 from logitgate.bulk.rows import RowFile
-from logitgate.certification.comparison import compare
+from logitgate.certification.compare import compare
 from logitgate.certification.gate import gate
 from logitgate.client import Client
-from logitgate.client.directory import PublishedHomes
+from logitgate.client.routes import PublishedHomes
 from logitgate.evidence.looks import Looks, looks_path
 from logitgate.evidence.runs import read_run, write_run
 from logitgate.evidence.store import baseline_path, evidence_path, read_evidence, terms_of
@@ -29,7 +29,8 @@ from logitgate.releases.placement import route_pages
 from logitgate.releases.served import DeployedRelease
 from logitgate.testing import FakeServer
 from logitgate_adapter.contract.release import Release
-from logitgate_adapter.engine.head import from_base64, load_heads
+from logitgate_adapter.engine.head import load_heads
+from logitgate_adapter.prompts.readout import from_base64
 from logitgate_build import layout
 from logitgate_stacks.handler import await_build
 

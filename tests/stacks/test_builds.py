@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from logitgate.manifest.edit import apply_changes
-from logitgate.models.laptop import local_binding
+from logitgate.models.local import local_binding
 from logitgate_stacks.handler import await_build
 from tests.stacks.settings import BUILDS, KEY
 from tests.support.assembly import ACCOUNT

@@ -3,12 +3,12 @@
 import pytest
 
 from logitgate.certification.certify import certify
-from logitgate.certification.scoring import Machines
+from logitgate.ci.starter import Requirement, write_repository
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_of
 from logitgate.releases.served import deployment_id, planned
-from logitgate.starter import Requirement, write_repository
+from logitgate.scoring.score import Machines
 from tests.support.intrinsics import broken_rules
 from tests.support.processes import ROOT
 from tests.support.scripted import ScriptedScorer, write_decision

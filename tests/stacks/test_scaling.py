@@ -6,8 +6,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from logitgate.ci.stacks import fleet_changes
 from logitgate.manifest import Scaling, load_manifest
-from logitgate.pipeline.stacks import fleet_changes
 from logitgate.releases.limits import stack_size
 from logitgate_stacks.fleet import scheduled_actions
 from tests.stacks.settings import FILES

@@ -7,9 +7,9 @@ from pathlib import Path
 import yaml
 
 from logitgate.certification.certify import certify
-from logitgate.certification.scoring import Machines
 from logitgate.manifest import load_manifest
 from logitgate.releases import release_without_decisions
+from logitgate.scoring.score import Machines
 from tests.support.processes import ROOT
 from tests.support.scripted import DECISION, OPTIONS, ScriptedScorer
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from logitgate.models.laptop import cache_folder
+from logitgate.models.local import cache_folder
 
 _LOCK = Path(__file__).parents[2] / "requirements" / "dev.txt"
 _OLDER_HASHES = {"0.3.35": "1139dbb54509074b70893fab8554e3b079aa9f4d312058ce4018ef0019e3de12"}

@@ -13,7 +13,7 @@ import gguf
 import numpy as np
 from filelock import FileLock
 
-from logitgate.models.laptop import cache_folder
+from logitgate.models.local import cache_folder
 from tests.support.llama_source import llama_source, qwen_template
 
 

@@ -18,15 +18,15 @@ from logitgate.cases.case import Case, CaseSet, holds_out
 from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.certification.certify import Certification, certification_of
 from logitgate.certification.facts import with_facts
-from logitgate.certification.learning.course import Course
-from logitgate.certification.learning.feature_cache import Sensed
-from logitgate.certification.learning.teaching import teach
-from logitgate.certification.statistics.regression import one_blas_thread
 from logitgate.evidence.bounds import automated
 from logitgate.evidence.looks import Looks
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity
 from logitgate.evidence.verdict import Conclusion
+from logitgate.learning.dataset import Course
+from logitgate.learning.train import teach
 from logitgate.manifest import Cases, Decision, DecisionOption
+from logitgate.scoring.cache import Sensed
+from logitgate.statistics.regression import one_blas_thread
 from logitgate_adapter.contract.head_file import unpack
 from logitgate_adapter.engine.head import Head
 from tests.support.traffic import (

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainc
 
-from logitgate.certification.statistics.threshold import Search, Split
 from logitgate.evidence.bounds import Limit
+from logitgate.statistics.threshold import Search, Split
 
 MAX_ERROR = 0.05
 _LIMITS = [Limit("max_error", MAX_ERROR)]

@@ -11,8 +11,8 @@ from itertools import count, islice
 
 import numpy as np
 
-from logitgate.certification.learning.feature_cache import Sensed
-from logitgate_adapter.engine.head import to_features
+from logitgate.scoring.cache import Sensed
+from logitgate_adapter.prompts.readout import to_features
 
 OPTIONS = ("billing", "access")
 _WIDTH = 12

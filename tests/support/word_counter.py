@@ -8,14 +8,14 @@ import string
 import numpy as np
 
 from logitgate.certification.certify import certify
-from logitgate.certification.scoring import Machines
 from logitgate.client.transports import Reply
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_without_decisions
+from logitgate.scoring.score import Machines
 from logitgate_adapter.contract.errors import Code, RequestError
 from logitgate_adapter.contract.wire import parse_request
-from logitgate_adapter.engine.head import to_base64, to_features
+from logitgate_adapter.prompts.readout import to_base64, to_features
 
 POOL = "ml.c6i.xlarge"
 LABELS = ("billing", "access", "shipping")

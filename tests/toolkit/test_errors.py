@@ -9,7 +9,7 @@ from logitgate.client import Client, Policy
 from logitgate.client.targets import Target
 from logitgate.errors import LogitgateError
 from logitgate.manifest import load_manifest
-from logitgate.models.laptop import model_in_file
+from logitgate.models.local import model_in_file
 from logitgate.testing import FakeServer
 from tests.support.file_server import Answer
 from tests.support.processes import logitgate

@@ -14,10 +14,10 @@ import pytest
 from logitgate.bulk.rows import BadRow, RowFile
 from logitgate.cases.labels import match_label
 from logitgate.cases.read import read_cases
-from logitgate.certification.outcomes import read_outcomes_by_decision
 from logitgate.errors import FileError, InputError
 from logitgate.files.columns import FileOptions
 from logitgate.manifest import Cases, Decision
+from logitgate.traffic.outcomes import read_outcomes_by_decision
 
 TICKETS = [("7", "My parcel is late.", "post"), ("8", "I paid twice.", "money")]
 OPTIONS = ["post", "money"]

@@ -8,7 +8,8 @@ import time
 import pytest
 
 from logitgate.manifest import load_model
-from logitgate.models import headers, laptop
+from logitgate.models import headers
+from logitgate.models import local as laptop
 from logitgate.models.pinning import is_runtime
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.engine.scorer import Scorer

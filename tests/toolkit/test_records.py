@@ -9,10 +9,10 @@ import pytest
 
 from logitgate.bulk.rows import BadRow, RowFile
 from logitgate.cases.read import read_cases
-from logitgate.certification.outcomes import read_outcomes_by_decision
 from logitgate.errors import FileError, InputError
 from logitgate.files import limits
 from logitgate.manifest import Cases, Decision
+from logitgate.traffic.outcomes import read_outcomes_by_decision
 
 TABLE = [("id", "state", "label"), ("a", "Où, donc?", "yes"), ("b", "{braces}", "no")]
 OBJECTS = [dict(zip(TABLE[0], row, strict=True)) for row in TABLE[1:]]

@@ -9,7 +9,7 @@ from tests.released import surface
 from tests.support.processes import ROOT
 
 # These hold the commands' flags, which are always written with their module, as `options.Model`.
-FLAGS = ("logitgate.cli.options", "logitgate.cli.evidence.flags")
+FLAGS = ("logitgate.cli.options", "logitgate.cli.flags")
 
 
 def test_no_two_types_share_a_name():

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from logitgate_adapter.engine.engine import BATCH_OVERHEAD_TOKENS, Engine, Task
-from logitgate_adapter.engine.head import to_features
 from logitgate_adapter.engine.scheduler import Job, Scheduler
 from logitgate_adapter.llama.model import Context
-from logitgate_adapter.prompts.readout import Scores
+from logitgate_adapter.prompts.readout import Scores, to_features
 
 MAX_WORKERS = 16
 """Python reads and answers requests on one core, which cannot feed more workers than this."""

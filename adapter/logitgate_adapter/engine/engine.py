@@ -17,9 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from logitgate_adapter.contract.errors import Code, RequestError
-from logitgate_adapter.engine.head import to_features
 from logitgate_adapter.llama.model import Context, SavedState
-from logitgate_adapter.prompts.readout import Scores, read_scores
+from logitgate_adapter.prompts.readout import Scores, read_scores, to_features
 from logitgate_adapter.prompts.tokens import Prompt
 
 Value = TypeVar("Value")

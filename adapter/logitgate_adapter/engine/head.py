@@ -1,46 +1,24 @@
-"""Features, and the head: the layer, learned from labels, that turns them into logits.
+"""A head: the layer, learned from labels, that turns features into a decision's logits.
 
-A state's features are the model's vector, scaled to length 1 and rounded to 16-bit integers. A
-head's weights are integers too, so its sums are exact, and the same features give the same logits
-on every machine.
+Features and a head's weights are integers, so its sums are exact, and the same features give the
+same logits on every machine.
 """
 
 import math
-from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from logitgate_adapter.contract.decisions import NamedDecision
-from logitgate_adapter.contract.errors import Code, RequestError, StartupError
+from logitgate_adapter.contract.errors import StartupError
 from logitgate_adapter.contract.head_file import HeadFile, unpack
 from logitgate_adapter.contract.release import Release
-
-UNIT = 32767
-"""The integer that stands for 1."""
-
-Features = NDArray[np.int16]
+from logitgate_adapter.prompts.readout import UNIT, Features
 
 _FIX = "run logitgate certify, and deploy again"
-
-
-def to_features(vector: ArrayLike) -> Features:
-    values = np.asarray(vector, np.float64)
-    length = np.sqrt(np.square(values).sum())
-    if not np.isfinite(length):
-        raise RequestError(Code.NON_FINITE_LOGITS, "the model gave a feature that is not finite")
-    return np.rint(values * (UNIT / (length or 1))).astype("<i2")
-
-
-def to_base64(features: Features) -> str:
-    return b64encode(features.tobytes()).decode()
-
-
-def from_base64(text: str) -> Features:
-    return np.frombuffer(b64decode(text, validate=True), "<i2")
 
 
 class Pairs:

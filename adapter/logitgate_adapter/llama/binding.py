@@ -2,8 +2,8 @@
 
 llama.cpp's structs change from one build to the next, and a binding written for another build
 corrupts memory silently. So the module is compiled against the headers of the very libraries that
-it loads: `python -m logitgate_adapter.llama.binding HEADERS LIBRARIES OUTPUT` in an image, and on first
-use on a laptop.
+it loads: `python -m logitgate_adapter.llama.binding HEADERS LIBRARIES OUTPUT` in an image, and on
+first use on a laptop.
 """
 
 import hashlib

@@ -62,7 +62,7 @@ def _former_name(hardware: str) -> str:
 
 
 def default_threads() -> int:
-    """Chooses the number of threads. With more than the host really grants, every barrier stalls."""
+    """Chooses the number of threads. With more than the host grants, every barrier stalls."""
     if sys.platform == "linux":
         return linux_threads(os.sched_getaffinity(0), Path("/"))
     if sys.platform == "darwin":

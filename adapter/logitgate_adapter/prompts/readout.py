@@ -1,13 +1,18 @@
-"""Turns the logits of the whole vocabulary into the scores of a row's options."""
+"""Turns a model's output into the scores of a row's options, or into features for a head."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from logitgate_adapter.contract.errors import Code, RequestError
-from logitgate_adapter.engine.head import Features
+
+UNIT = 32767
+"""The integer that stands for 1."""
+
+Features = NDArray[np.int16]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,3 +62,20 @@ def read_scores(
         letter_mass=min(1.0, mass),
         top_token=top_token,
     )
+
+
+def to_features(vector: ArrayLike) -> Features:
+    """Scales a vector to length 1, and rounds it to 16-bit integers."""
+    values = np.asarray(vector, np.float64)
+    length = np.sqrt(np.square(values).sum())
+    if not np.isfinite(length):
+        raise RequestError(Code.NON_FINITE_LOGITS, "the model gave a feature that is not finite")
+    return np.rint(values * (UNIT / (length or 1))).astype("<i2")
+
+
+def to_base64(features: Features) -> str:
+    return b64encode(features.tobytes()).decode()
+
+
+def from_base64(text: str) -> Features:
+    return np.frombuffer(b64decode(text, validate=True), "<i2")

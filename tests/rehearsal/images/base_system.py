@@ -6,7 +6,7 @@ import subprocess
 
 from filelock import FileLock
 
-from logitgate.models.laptop import cache_folder
+from logitgate.models.local import cache_folder
 
 _PACKAGES = "ca-certificates,libgomp1,nginx-light,python3,python3-venv"
 

@@ -1,0 +1,169 @@
+"""Names the cheapest model that is likely to meet a decision's terms, and what that rests on."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from logitgate.certification.evaluate_model import Figures, Plan
+from logitgate.errors import listed
+from logitgate.evidence.verdict import Conclusion, percent
+from logitgate.statistics.exact_tests import Tally
+
+LIKELY = 0.75
+"""A model meets the terms if it has this chance of a pass."""
+UNLIKELY = 0.25
+_FEW_OF_AN_OPTION = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contender:
+    """A target with its figures, or else with the error that left it without any."""
+
+    name: str
+    command: str
+    """The command that certifies it."""
+    figures: Figures | None = None
+    error: str | None = None
+
+    @property
+    def chance(self) -> float:
+        return self.figures.forecast.chance if self.figures else 0
+
+    @property
+    def cost(self) -> float | None:
+        return self.figures.cost_per_thousand if self.figures else None
+
+    @property
+    def verdict(self) -> Conclusion:
+        if self.chance >= LIKELY:
+            return Conclusion.PASS
+        return Conclusion.INCONCLUSIVE if self.chance >= UNLIKELY else Conclusion.FAIL
+
+
+@dataclass(frozen=True)
+class Choice:
+    plan: Plan
+    contenders: Sequence[Contender]
+    pricing: Sequence[str] = ()
+    """Notes that say which prices were used."""
+
+    @property
+    def title(self) -> str:
+        return f"A model for {self.plan.name}"
+
+    @property
+    def priced(self) -> bool:
+        """Whether every model that answered has a cost."""
+        return all(it.cost for it in self.contenders if it.figures)
+
+    @property
+    def chosen(self) -> Contender | None:
+        """The cheapest that meets the terms. If none of those has a price, it is the fastest."""
+
+        def dearness(it: Contender) -> tuple[float, float]:
+            return it.cost or math.inf, -it.figures.per_second if it.figures else 0
+
+        return min(self._passing, key=dearness, default=None)
+
+    @property
+    def verdict(self) -> Conclusion:
+        if self.chosen:
+            return Conclusion.PASS
+        in_doubt = self._shortfall or self._likeliest.chance >= UNLIKELY
+        return Conclusion.INCONCLUSIVE if in_doubt else Conclusion.FAIL
+
+    @property
+    def next_command(self) -> str | None:
+        return self.chosen.command if self.chosen else None
+
+    @property
+    def sentence(self) -> str:
+        terms, best = f"the terms of {self.plan.name}", self._likeliest
+        if (chosen := self.chosen) and chosen.figures:
+            kind = "cheapest" if chosen.cost else "fastest"
+            among = (
+                " with a price" if chosen.cost and not all(it.cost for it in self._passing) else ""
+            )
+            return (
+                f"{chosen.name} is the {kind} model{among} that is forecast to meet {terms}, "
+                f"with about {chosen.figures.forecast.share:.0%} of cases certified."
+            )
+        if not any(it.figures for it in self.contenders):
+            return f"None of these models could be tried on {self.plan.name}."
+        if self._shortfall:
+            return f"Too few labels to certify any model: {self._shortfall}. Label more cases."
+        if best.chance >= UNLIKELY:
+            return (
+                f"No model clearly meets {terms}. The likeliest is {best.name}, with a chance of "
+                f"{best.chance:.0%}. Label more cases, or risk a look with: {best.command}"
+            )
+        remedy = "merging confused options" if self.plan.decision.learn else "learn: true"
+        return (
+            f"No model is forecast to meet {terms}. "
+            f"Try {remedy}, more labels, other models or a looser bound."
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        warnings = []
+        for it in self.contenders:
+            if not it.figures:
+                warnings.append(f"{it.name} was not measured: {it.error}")
+                continue
+            if it.figures.obstacle:
+                warnings.append(f"{it.name} cannot be certified: {it.figures.obstacle}.")
+            warnings += [f"{it.name}: {warning}" for warning in it.figures.warnings]
+            if it.figures.failed:
+                failed = f"{it.figures.failed:,} of the cases"
+                warnings.append(f"{it.name} gave no answer to {failed}, which count as wrong.")
+        labels = Counter(case.label for case in self.plan.drawn)
+        warnings += [
+            f"The forecast of {limit.key} rests on only {count} {limit.cases}."
+            for limit in self.plan.exam.limits[1:]
+            if (count := sum(labels[option] for option in limit.options)) < _FEW_OF_AN_OPTION
+        ]
+        if unsent := len(self.plan.decision.must_pass) - len(self.plan.must_pass):
+            warnings.append(f"Must-pass cases not tried, as they are also held out: {unsent}.")
+        return warnings
+
+    @property
+    def notes(self) -> list[str]:
+        plan, exam = self.plan, self.plan.exam
+        terms = [f"{it} for {listed(it.options)}" if it.options else str(it) for it in exam.limits]
+        terms += [f"min_coverage {percent(exam.min_coverage)}"] if exam.min_coverage else []
+        terms += ["must_pass"] if plan.decision.must_pass else []
+        notes = [
+            f"The share certified is a forecast from {len(plan.drawn):,} cases, with its 80% "
+            f"range. The {exam.held_out:,} held-out cases were not used.",
+            f"The terms are {', '.join(terms)}. To meet them takes a {LIKELY:.0%} chance to pass.",
+            f"Latency and cost were measured just now, on {len(plan.timed):,} of the cases.",
+            *self.pricing,
+        ]
+        if plan.look > 1:
+            notes.append(f"The forecast is for look {plan.look}, which is stricter than the first.")
+        return notes
+
+    @property
+    def _passing(self) -> list[Contender]:
+        return [it for it in self.contenders if it.verdict is Conclusion.PASS]
+
+    @property
+    def _likeliest(self) -> Contender:
+        return max(self.contenders, key=lambda it: it.chance)
+
+    @property
+    def _shortfall(self) -> str | None:
+        """Says which bound not even a flawless model would pass, if a model was measured at all."""
+        exam, drawn = self.plan.exam, self.plan.drawn
+        if not any(it.figures for it in self.contenders):
+            return None
+        for limit in exam.limits:
+            fewest = Tally(0, 0, limit.bound, exam.delta, exam.design_effect).fewest
+            if not limit.options and exam.held_out < fewest:
+                return f"{limit} takes {fewest:,} held-out cases, not {exam.held_out:,}"
+            share = sum(case.label in limit.options for case in drawn) / len(drawn)
+            own = sum(exam.own_samples.get(option, 0) for option in limit.options)
+            if limit.options and (expected := round(share * exam.held_out) + own) < fewest:
+                return f"{limit} takes {fewest:,} held-out {limit.cases}, not about {expected:,}"
+        return None

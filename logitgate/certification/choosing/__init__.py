@@ -1,1 +1,0 @@
-"""Chooses a model for a decision, without its held-out cases."""

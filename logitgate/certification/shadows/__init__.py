@@ -1,1 +1,0 @@
-"""Compares a shadow with its endpoint, from the log that both write."""

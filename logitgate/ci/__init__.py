@@ -1,0 +1,1 @@
+"""A team's deployment repository: its first files, its workflows, and a pull request's summary."""

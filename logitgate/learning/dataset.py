@@ -1,0 +1,166 @@
+"""The teaching cases as the matrices that a head is fitted on."""
+
+import math
+import random
+import re
+import string
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from logitgate.cases.case import Case
+from logitgate.cases.profile import MIN_GROUPS
+from logitgate.scoring.cache import Sensed
+from logitgate.statistics.metrics import fit_temperature
+from logitgate.statistics.regression import MIN_CASES_PER_OPTION, Labels, Lessons, learnable
+from logitgate_adapter.contract.decisions import NamedDecision
+from logitgate_adapter.engine.head import Pairs
+from logitgate_adapter.prompts.readout import UNIT
+
+MIN_CASES_FOR_PAIRS = 500
+DIRECTIONS = 64
+"""The most directions that the pair terms use. There is a term for each two of them."""
+
+_IDENTIFIER = re.compile(r"(?<![\w.+-])[\w.+-]++(?=@\w)|\d{4,}")
+"""The name in an e-mail address, or a long number."""
+
+
+def group_numbers(cases: Sequence[Case]) -> NDArray[np.intp]:
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(case.group_id, len(numbers)) for case in cases], np.intp)
+
+
+@dataclass(frozen=True)
+class Course:
+    """The teaching cases that the model could read, with their features."""
+
+    decision: NamedDecision
+    cases: Sequence[Case]
+    sensed: Sequence[Sensed]
+    pairs: Pairs | None = None
+
+    @cached_property
+    def labels(self) -> Labels:
+        places = {option.id: place for place, option in enumerate(self.decision.options)}
+        return np.array([places[case.label] for case in self.cases], np.intp)
+
+    @cached_property
+    def groups(self) -> NDArray[np.intp]:
+        return group_numbers(self.cases)
+
+    @cached_property
+    def on_topic(self) -> NDArray[np.bool_]:
+        """Marks the cases that set what is familiar. An abstain option's cases share no topic."""
+        return np.array([case.label not in self.decision.abstain for case in self.cases])
+
+    @cached_property
+    def features(self) -> NDArray[np.float32]:
+        return np.array([item.features for item in self.sensed], np.float32)
+
+    @cached_property
+    def letter_weight(self) -> float:
+        """The inverse of the temperature that suits the letters alone, or 0 if there are none."""
+        letters = np.array([item.letters for item in self.sensed])
+        return 1 / fit_temperature(letters, self.labels) if letters.size else 0.0
+
+    @cached_property
+    def scaling(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The mean and the divisor of each feature, and then of each pair term.
+
+        They give the features of a row about length 1, and likewise its pair terms.
+        """
+        spread = self.features.std(axis=0)
+        floor = 0.1 * np.median(spread) + 1  # A feature that barely varies is mostly rounding.
+        means, divisors = [self.features.mean(axis=0)], [(spread + floor) * math.sqrt(len(spread))]
+        if self.pairs:
+            means.append(self._terms.mean(axis=0, dtype=np.float32))
+            length = math.sqrt(self._terms.var(axis=0, dtype=np.float32).sum()) + 1
+            divisors.append(np.full(self.pairs.count, length, np.float32))
+        return np.concatenate(means), np.concatenate(divisors)
+
+    @cached_property
+    def lessons(self) -> Lessons:
+        offsets = np.zeros((len(self.cases), len(self.decision.options)), np.float32)
+        if self.letter_weight:
+            offsets += self.letter_weight * np.array([item.letters for item in self.sensed])
+        inputs, (mean, divisor) = np.hstack([self.features, self._terms]), self.scaling
+        inputs -= mean
+        inputs /= divisor
+        return Lessons(inputs, offsets, self.labels, self.groups)
+
+    def with_pairs(self) -> "Course | None":
+        """Adds pair terms along the directions in which the cases vary most, if there are enough.
+
+        The head's file holds the centre and the directions, so neither may give away one state.
+        """
+        common = learnable(self.labels, self.groups, len(self.decision.options))[self.labels]
+        if len(set(self.groups[common])) < MIN_CASES_FOR_PAIRS:
+            return None
+        features, (_, divisor) = self.features[common], self.scaling
+        centre = features.mean(axis=0)
+        inputs = (features - centre) / divisor
+        axes = np.linalg.eigh(inputs.T @ inputs).eigenvectors[:, -DIRECTIONS:]
+        squares = np.zeros((self.groups.max() + 1, axes.shape[1]), np.float32)
+        np.add.at(squares, self.groups[common], np.square(inputs @ axes))
+        variances = squares.sum(axis=0)
+        shared = squares.max(axis=0) * MIN_CASES_PER_OPTION < variances
+        shared &= variances > 1e-4 * variances.max()  # The others are rounding.
+        if not shared.any():
+            return None
+        # The fourth root lets the lesser directions count, without lifting their noise as far.
+        directions = (axes[:, shared] / variances[shared] ** 0.25).T / divisor
+        directions *= UNIT / np.linalg.norm(directions, axis=1).max()
+        pairs = Pairs(np.rint(directions).astype("<i2"), np.rint(centre).astype("<i2"))
+        return replace(self, pairs=pairs)
+
+    @cached_property
+    def _terms(self) -> NDArray[np.int16]:
+        terms = np.zeros((len(self.sensed), self.pairs.count if self.pairs else 0), np.int16)
+        if self.pairs:
+            for row, item in zip(terms, self.sensed, strict=True):
+                row[:] = self.pairs.of(item.features)
+        return terms
+
+
+def disguised(cases: Sequence[Case]) -> list[Case]:
+    """Returns the cases as a head may see them. Held-out cases are always scored as they are.
+
+    Identifiers in private cases are replaced with made-up ones of the same form. A head is a sum
+    over its cases' features. Where those differ only in a number, as in "my PIN is 1234", the
+    numbers could be solved for. What so few tickets have teaches nothing anyway.
+    """
+    groups = defaultdict(set)
+    for case in cases:
+        for found in _IDENTIFIER.findall(case.text) if case.key else ():
+            groups[found].add(case.group_id)
+    rare = {found for found, having in groups.items() if len(having) < MIN_GROUPS}
+    forms = Counter[str]()
+
+    def disguise(case: Case) -> Case:
+        if rare.isdisjoint(_IDENTIFIER.findall(case.text)):
+            return case
+        # The seed owes nothing to the identifiers, and stays the same as other cases come.
+        forms[form := _IDENTIFIER.sub("", case.text)] += 1
+        draw = random.Random(f"{forms[form]} {form}".encode(errors="replace"))
+
+        def made_up(match: re.Match[str]) -> str:
+            letters = string.digits[1:] if match[0].isdigit() else string.ascii_lowercase
+            return "".join(draw.choices(letters, k=len(match[0]))) if match[0] in rare else match[0]
+
+        state = _mapped(case.row.state, lambda text: _IDENTIFIER.sub(made_up, text))
+        return replace(case, row=replace(case.row, state=state))
+
+    return list(map(disguise, cases)) if rare else list(cases)
+
+
+def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _mapped(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mapped(item, change) for item in value]
+    return type(value)(change(str(value))) if type(value) in (str, int) else value

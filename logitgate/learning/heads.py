@@ -1,0 +1,128 @@
+"""Finds or fits a learned decision's head, and scores the cases that did not teach it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from logitgate.cases.case import Case
+from logitgate.cases.read import row_fields
+from logitgate.errors import InputError
+from logitgate.evidence.heads import UnreadableHeadError, hash_key_of, head_path, read_head, seen_by
+from logitgate.evidence.probes import PROBES
+from logitgate.evidence.runs import Run, RunHeader, ScorerIdentity
+from logitgate.evidence.store import read_evidence
+from logitgate.learning.dataset import Course, disguised
+from logitgate.learning.train import teach, teaching_hash
+from logitgate.manifest import Decision
+from logitgate.scoring.features import Sensor
+from logitgate.scoring.journal import JournalEntry
+from logitgate.scoring.score import collect
+from logitgate.statistics.regression import one_blas_thread
+from logitgate_adapter.contract.decisions import NamedDecision
+from logitgate_adapter.contract.head_file import unpack
+from logitgate_adapter.contract.wire import parse_row
+from logitgate_adapter.engine.head import Head
+from logitgate_build.progress import Progress
+
+
+def committed_head(
+    folder: Path, name: str, decision: Decision, origin: ScorerIdentity
+) -> Head | None:
+    """Loads the head in the manifest's folder that fits this wording and model, if there is one."""
+    file = read_head(folder, name, decision, origin.sha256, origin.prompt)
+    try:
+        return Head(file) if file else None
+    except ValueError as error:
+        path = head_path(folder, name, origin.sha256, origin.prompt)
+        raise UnreadableHeadError(path, str(error)) from None
+
+
+def current_head(
+    sensor: Sensor,
+    folder: Path,
+    name: str,
+    decision: Decision,
+    teaching: Sequence[Case],
+    progress: Progress,
+) -> tuple[Head, bytes | None]:
+    """Returns the committed head if these cases taught it, and otherwise a new one and its file."""
+    named = decision.named(name)
+    wanted = teaching_hash(teaching, named.abstain)
+    with suppress(UnreadableHeadError):
+        head = committed_head(folder, name, decision, sensor.origin)
+        if head and head.info.teaching == wanted and not _is_altered(folder, name, head):
+            return head, None
+    course = course_of(sensor, named, teaching)
+    progress("Learning", 0, len(course.cases))
+    with one_blas_thread():
+        file = teach(course, sensor.origin, wanted)
+    return Head(unpack(file)), file
+
+
+def _is_altered(folder: Path, name: str, head: Head) -> bool:
+    """Says whether all the evidence for its model names another head, as after damage to it."""
+    certified = {
+        it.header.head
+        for it in read_evidence(folder, name)[0]
+        if (it.origin.sha256, it.origin.prompt) == (head.info.model_sha256, head.info.prompt)
+    }
+    return bool(certified) and head.sha256 not in certified
+
+
+def course_of(sensor: Sensor, decision: NamedDecision, teaching: Sequence[Case]) -> Course:
+    shown = disguised(teaching)
+    read = [pair for pair in zip(teaching, sensor.sense(shown), strict=True) if pair[1]]
+    if teaching and not read:
+        code = sensor.asked[sensor.key(shown[0].row)].error
+        raise InputError(
+            f"{sensor.origin.model} refuses every teaching case ({code})",
+            "use an embedding model such as minilm-l6, which has no need to read the options",
+        )
+    if len({case.label for case, _ in read}) < 2:
+        raise InputError(
+            f"the {len(read):,} cases that teach {decision.name} have fewer than two labels",
+            "add labelled cases of each option",
+        )
+    return Course(decision, [case for case, _ in read], [item for _, item in read if item])
+
+
+def untaught(head: Head, cases: Sequence[Case]) -> list[Case]:
+    if hash_key_of(head.file) not in (None, cases[0].key and cases[0].key.id):
+        raise InputError(
+            "the head's hash key is not at hand, so the cases that taught it cannot be left out",
+            "run logitgate share on the machine that learned it, or certify it again here",
+        )
+    seen = zip(cases, seen_by(head.file, cases), strict=True)
+    return [case for case, taught in seen if case.must_pass or not taught]
+
+
+def score_with_head(
+    sensor: Sensor, head: Head, decision: NamedDecision, cases: Sequence[Case]
+) -> Run:
+    """Scores cases as a server with this head would. The probes' states go through the head too."""
+    rows = [parse_row({**probe, **row_fields(decision)}) for probe in PROBES]
+    probes = [Case(row=row, hash="", label="") for row in rows]
+    answers = []
+    for case, sensed in zip([*probes, *cases], sensor.sense([*probes, *cases]), strict=True):
+        answer = sensor.asked.get(sensor.key(case.row), JournalEntry())
+        if sensed:
+            logits, familiarity = head.read(sensed.features, sensed.letters)
+            answer = replace(
+                answer,
+                logits=tuple(logits),
+                familiarity=familiarity,
+                unknown_share=sensed.unknown_share,
+            )
+        answers.append(answer)
+    header = RunHeader(
+        title=decision.name,
+        origin=sensor.origin,
+        option_ids=tuple(option.id for option in decision.options),
+        probes={row.id: it.logits for row, it in zip(rows, answers, strict=False) if it.logits},
+        head=head.sha256,
+    )
+    timed = list(sensor.asked.values())
+    return collect(
+        header, cases, answers[len(rows) :], timed, sensor.machines, concurrency=sensor.concurrency
+    )

@@ -1,0 +1,232 @@
+"""Formats a `Report` as text for people, and as JSON for programs."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from logitgate.certification.advice import Advice
+from logitgate.evidence.runs import Scored
+from logitgate.reports.findings import Report, Side
+from logitgate.statistics.metrics import Rate, flips, latency_ms
+from logitgate.terminal import aligned, printable, shortened
+
+MAX_OPTIONS = 16
+"""The most options that a table in the terminal, or a confusion matrix, shows."""
+CHANGES_SHOWN = 20
+ADVICE_SHOWN = 5
+
+
+def figure_rows(sides: Sequence[Side], advice: Advice | None = None) -> list[list[str]]:
+    """Returns a row for each figure that any side has: its name, then each side's value."""
+    columns = list(map(_figures, sides))
+    if baseline := advice and advice.study and advice.study.baseline:
+        figures = f"accuracy {baseline.accuracy.share:.1%}, automates {baseline.coverage:.1%}"
+        columns[0]["TF-IDF baseline"] = figures
+    rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+    return [[cell or "-" for cell in row] for row in rows if any(row[1:])]
+
+
+def common_options(side: Side) -> list[str]:
+    """Returns the options that are most often the label, in the decision's order."""
+    recall = side.metrics.recall
+    most = sorted(recall, key=lambda name: -recall[name].total)[:MAX_OPTIONS]
+    return [name for name in recall if name in most]
+
+
+def as_text(findings: Report) -> str:
+    sides = findings.sides
+    scorers, *rest = figure_rows(sides, findings.advice)
+    if sides[1:]:  # Two scorers' names would be wider than a terminal.
+        names = ["old run", "new run"]
+        blocks = [
+            aligned(list(zip(names, scorers[1:], strict=True))),
+            aligned([["", *names], *rest]),
+        ]
+    else:
+        blocks = [aligned([scorers, *rest]), _option_table(sides[0])]
+    if changed := findings.changed:
+        rows = [
+            [
+                shortened(new.name),
+                new.label,
+                answer(old),
+                answer(new),
+                (new.text or old.text or "")[:60],
+            ]
+            for old, new in changed[:CHANGES_SHOWN]
+        ]
+        more = len(changed) - len(rows)
+        blocks.append(aligned([["changed", "label", "old run", "new run", ""], *rows]))
+        blocks[-1] += [f"and {more:,} more, which --json lists"] if more else []
+    verdict = f"{findings.verdict}: " if findings.verdict else ""
+    if findings.advice and sides[0].run.header.head:
+        blocks += _advice_tables(findings.advice)
+    remarks = [f"note: {note}" for note in findings.notes]
+    remarks += [f"warning: {warning}" for warning in findings.warnings]
+    blocks += [remarks, [verdict + findings.sentence]]
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+
+
+def as_json(findings: Report) -> dict[str, Any]:
+    common = {
+        "title": findings.title,
+        "verdict": findings.verdict,
+        "sentence": findings.sentence,
+        "notes": findings.notes,
+        "warnings": findings.warnings,
+        **(_advice_fields(findings.advice) if findings.advice else {}),
+        **findings.fields,
+    }
+    if len(findings.sides) == 1:
+        return common | _fields(findings.sides[0])
+    changed = [
+        {"id": new.name, "label": new.label, "baseline": old.choice, "candidate": new.choice}
+        for old, new in findings.changed
+    ]
+    return common | {side.name: _fields(side) for side in findings.sides} | {"changed": changed}
+
+
+def answer(case: Scored) -> str:
+    return case.choice or f"failed: {case.error}"
+
+
+def share(rate: Rate) -> str:
+    return f"{rate.share:.1%}" if rate.total else "-"
+
+
+def weakest_first(side: Side) -> list[str]:
+    """Returns every option, from the lowest recall up. Those without cases come last."""
+    recall = side.metrics.recall
+    return sorted(recall, key=lambda name: (not recall[name].total, recall[name].share or 0))
+
+
+def _advice_tables(advice: Advice) -> list[list[str]]:
+    confused = [
+        [*map(shortened, it.options), f"{it.errors:,} of {it.cases:,}"]
+        for it in advice.confusions[:ADVICE_SHOWN]
+    ]
+    suspects = [
+        [
+            shortened(it.case.name, 20),
+            *(shortened(name, 32) for name in (it.case.label, answer(it.case))),
+            (it.case.text or "")[:50],
+        ]
+        for it in advice.suspects[:ADVICE_SHOWN]
+    ]
+    blocks = [
+        aligned([["often confused", "with", "teaching cases"], *confused]) if confused else [],
+        aligned([["check case", "labelled", "looks like", ""], *suspects]) if suspects else [],
+    ]
+    if advice.study and advice.outlook:
+        steps = [
+            [f"{step.cases:,}", f"{step.accuracy:.1%}", f"{step.coverage:.1%}"]
+            for step in advice.study.curve
+        ]
+        table = aligned([["learning from", "accuracy", "could automate"], *steps])
+        blocks.append([*table, advice.outlook])
+    return blocks
+
+
+def _advice_fields(advice: Advice) -> dict[str, Any]:
+    study = advice.study
+    baseline = study and study.baseline
+    return {
+        "confusions": list(map(asdict, advice.confusions)),
+        "suspect_labels": [
+            {"id": it.case.name, "label": it.case.label, "choice": it.case.choice}
+            for it in advice.suspects
+        ],
+        "learning_curve": study and list(map(asdict, study.curve)),
+        "tfidf": baseline
+        and {"accuracy": baseline.accuracy.as_json(), "coverage": baseline.coverage},
+    }
+
+
+def _option_table(side: Side) -> list[str]:
+    precision, recall = side.metrics.precision, side.metrics.recall
+    many = len(recall) > MAX_OPTIONS
+    rows = [
+        [shortened(name), f"{recall[name].total:,}", share(precision[name]), share(recall[name])]
+        for name in (weakest_first(side)[: 2 * ADVICE_SHOWN] if many else recall)
+    ]
+    more = len(recall) - len(rows)
+    table = aligned([["option", "cases", "precision", "recall"], *rows])
+    return table + (
+        [f"and {more:,} options with a recall as high or no cases, which --json lists"]
+        if more
+        else []
+    )
+
+
+def _figures(side: Side) -> dict[str, str]:
+    metrics, certificate, pace = side.metrics, side.certificate, side.run.header.pace
+    latency, cost = latency_ms(side.run.cases), side.run.cost_per_thousand
+    threshold = certificate.policy.threshold if certificate else None
+    coverage = certificate.coverage if certificate else None
+    tally = certificate.step.automated if certificate and threshold is not None else None
+
+    def number(value: float | None, form: str = ".3f") -> str:
+        return "" if value is None else format(value, form)
+
+    def rate(value: Rate) -> str:
+        return str(value) if value.total else ""
+
+    return {
+        "scorer": str(side.run.header.origin),
+        "accuracy": str(metrics.accuracy),
+        "failed rows": number(sum(metrics.failed.values()) or None, ","),
+        "temperature": number(certificate.policy.temperature if certificate else None),
+        "threshold": number(threshold),
+        "automates": number(coverage, ".1%"),
+        "automated and wrong": f"{tally.errors:,} of {tally.cases:,}" if tally else "",
+        "unfamiliar states": rate(side.unfamiliar),
+        "NLL": number(metrics.nll),
+        "Brier": number(metrics.brier),
+        "ECE": number(metrics.ece),
+        "flips on reordering": rate(flips(side.run.cases)),
+        "flips when automated": rate(side.automated_flips),
+        "latency": ", ".join(f"{name} {value:,.0f} ms" for name, value in latency.items()),
+        "throughput": f"{pace.per_second:,.1f}/s, {pace.concurrency} in flight" if pace else "",
+        "cost per thousand": f"${cost:.4f}" if cost else "",
+        "per thousand automated": f"${cost / coverage:.4f}" if cost and coverage else "",
+    }
+
+
+def _fields(side: Side) -> dict[str, Any]:
+    metrics, certificate, header = side.metrics, side.certificate, side.run.header
+    fields = {
+        "origin": header.origin.model_dump(),
+        "accuracy": metrics.accuracy.as_json(),
+        "failed": dict(metrics.failed),
+        "options": {
+            name: {
+                "cases": recall.total,
+                "precision": metrics.precision[name].share,
+                "recall": recall.share,
+            }
+            for name, recall in metrics.recall.items()
+        },
+        "nll": metrics.nll,
+        "brier": metrics.brier,
+        "ece": metrics.ece,
+        "aurc": side.curve.area,
+        "flips": flips(side.run.cases).as_json(),
+        "latency_ms": latency_ms(side.run.cases),
+        "per_second": header.pace and header.pace.per_second,
+        "cost_per_thousand": side.run.cost_per_thousand,
+    }
+    if not certificate:
+        return fields
+    tallies = certificate.step.tallies.items()
+    return fields | {
+        "temperature": certificate.policy.temperature,
+        "threshold": certificate.policy.threshold,
+        "policy_version": certificate.policy.version,
+        "coverage": certificate.coverage,
+        "automated": asdict(certificate.step.automated),
+        "misses": {it.options[0]: asdict(tally) for it, tally in tallies if it.key == "max_miss"},
+        "rare_misses": next(
+            (asdict(tally) for it, tally in tallies if it.key == "max_rare_miss"), None
+        ),
+        "automated_flips": side.automated_flips.as_json(),
+    }

@@ -1,0 +1,316 @@
+"""Checks a decision's logged answers against its evidence and against their known outcomes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from operator import attrgetter
+from pathlib import Path
+
+from logitgate.errors import InputError
+from logitgate.evidence.bounds import DEFAULT_MAX_RARE_MISS, promised
+from logitgate.evidence.runs import CertificationTerms, read_run
+from logitgate.evidence.store import Evidence, read_evidence
+from logitgate.evidence.verdict import Conclusion
+from logitgate.manifest import Decision
+from logitgate.statistics.drift import Shift, mix_shift, value_shift
+from logitgate.statistics.exact_tests import fewest_cases
+from logitgate.statistics.metrics import Rate
+from logitgate.traffic.log import EXPORT, Logged
+from logitgate.traffic.outcomes import option_of
+from logitgate.traffic.spot_checks import NO_OPTION, BoundCheck, check_bounds
+from logitgate_adapter.contract.decisions import Action
+
+_Key = tuple[str, str | None]
+"""The versions of a wording and of a policy. Two wordings may have the same policy."""
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """Some answers, and the outcomes of those among them that stand for all."""
+
+    answers: int
+    overturned: Rate
+    missing: int
+
+
+@dataclass(frozen=True)
+class Overturned:
+    """The share of answers that is overturned, with each stratum weighted by its answers."""
+
+    strata: Sequence[Stratum]
+
+    @property
+    def answers(self) -> int:
+        return sum(it.answers for it in self.strata)
+
+    @property
+    def known(self) -> Rate:
+        rates = [it.overturned for it in self.strata]
+        return Rate(sum(it.count for it in rates), sum(it.total for it in rates))
+
+    @property
+    def missing(self) -> int:
+        return sum(it.missing for it in self.strata)
+
+    @property
+    def share(self) -> float | None:
+        """The estimate, or None if it depends on outcomes that are missing."""
+        least, most = self.range
+        return least if least == most else None
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """The estimates if no missing outcome overturns its answer, and if every one does."""
+        return self._mean(
+            [(a.share or 0, b.share or 0) if a.total else (0, 1) for a, b in self._ends]
+        )
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The confidence interval that holds whatever the missing outcomes are."""
+        return self._mean([(least.interval[0], most.interval[1]) for least, most in self._ends])
+
+    @property
+    def _ends(self) -> list[tuple[Rate, Rate]]:
+        counts = [(it.overturned.count, it.overturned.total, it.missing) for it in self.strata]
+        return [(Rate(k, n + gap), Rate(k + gap, n + gap)) for k, n, gap in counts]
+
+    def _mean(self, pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
+        if not self.answers:
+            return 0.0, 1.0
+        weighted = list(zip((it.answers / self.answers for it in self.strata), pairs, strict=True))
+        return sum(w * it[0] for w, it in weighted), sum(w * it[1] for w, it in weighted)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drift:
+    """How the answers that were logged under one policy differ from the cases in its evidence."""
+
+    hardware: str
+    policy_version: str
+    answers: int
+    automated_before: float
+    automated_now: float
+    shifts: Mapping[str, Shift]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyAudit:
+    """The test of one policy's automated answers against the bounds in its own evidence."""
+
+    evidence: Evidence
+    earlier_wording: bool
+    automated: int
+    replaced_at: datetime | None
+    """The time of its last answer, if another policy has since taken over its hardware."""
+    checks: Sequence[tuple[BoundCheck, Conclusion]]
+
+    @property
+    def verdict(self) -> Conclusion:
+        return Conclusion.worst(verdict for _, verdict in self.checks)
+
+    @property
+    def counts(self) -> bool:
+        """False if it neither fails nor can ever pass, as it was replaced after a few answers."""
+        too_few = self.automated < fewest_cases(self.evidence.terms.max_error)
+        return self.verdict is Conclusion.FAIL or not (self.replaced_at and too_few)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """Whether the certificates still hold on live traffic, and the figures behind that verdict."""
+
+    policies: Sequence[PolicyAudit]
+    untested: int
+    """The automated answers of policies that are still in use, and have no evidence here."""
+    actions: Mapping[Action, Overturned]
+    drift: Sequence[Drift]
+    new_labels: Counter[str]
+    """The outcomes' labels that are no option, with how many answers each one overturns."""
+    shared_ids: int
+    """How many outcomes were left out, as they cannot be joined to one answer."""
+    notes: Sequence[str]
+
+    @property
+    def verdict(self) -> Conclusion:
+        verdicts = [it.verdict for it in self.policies if it.counts]
+        if self.untested or not verdicts:
+            verdicts.append(Conclusion.INCONCLUSIVE)
+        return Conclusion.worst(verdicts)
+
+    @property
+    def overall(self) -> Overturned:
+        return Overturned([part for it in self.actions.values() for part in it.strata])
+
+
+def audit(
+    folder: Path, name: str, decision: Decision, log: Iterable[Logged], outcomes: Mapping[str, str]
+) -> Audit:
+    """Tests each certificate on the answers logged under it. `outcomes` gives the labels by id."""
+    version, evidence = decision.named(name).version, _evidence(folder, name)
+    wordings = {key[0]: it.header.option_ids for key, it in evidence.items()} | {version: ()}
+    if not (logged := _without_retries(log)):
+        raise InputError(f"the log holds no answer of {name}", EXPORT)
+    served: dict[_Key, list[Logged]] = defaultdict(list)
+    for item in logged:
+        served[item.decision_version, item.policy_version].append(item)
+    own = {
+        key: items
+        for key, items in served.items()
+        if key in evidence or (key[0] in wordings and key[1] is None)
+    }
+    if not own:
+        raise InputError(
+            f"the log's {len(logged):,} answers are of another wording or policy of {name} than "
+            f"{folder} holds",
+            "check out the commit that is deployed",
+        )
+    answers = [item for items in own.values() for item in items]
+    labels, absent, shared = _join(logged, outcomes)
+    given = {it.id: (labels[it.id], it.decision_version) for it in answers if it.id in labels}
+    options = {it: option_of(it[0], decision, wordings[it[1]]) for it in set(given.values())}
+    known = {id: options[it] or NO_OPTION for id, it in given.items()}
+
+    certified = {key: items for key, items in own.items() if key in evidence}
+    policies = _test(certified, evidence, known, version)
+    untested = sum(
+        len(_with(Action.AUTOMATE, items))
+        for key, items in served.items()
+        if key not in evidence and not any(_replaces(it, items) for it in certified.values())
+    )
+    actions = {it: Overturned([_stratum(_with(it, answers), known)]) for it in Action}
+    settled = actions[Action.AUTOMATE].known.total
+    errors = [(it.automated, it.checks[0][0]) for it in policies]
+    actions[Action.AUTOMATE] = Overturned(
+        [Stratum(n, Rate(it.errors, it.known), len(it.missing)) for n, it in errors]
+    )
+    counts = {
+        "Answers left out, as they are of another wording or policy": len(logged) - len(answers),
+        "Outcomes whose id is not in the log": absent,
+        "Outcomes left out, as several states share their id": shared,
+        "Outcomes of automated answers left out, as they are not spot checks": (
+            settled - actions[Action.AUTOMATE].known.total
+        ),
+    }
+    return Audit(
+        policies=policies,
+        untested=untested,
+        actions=actions,
+        drift=[_drift(evidence[key], items) for key, items in certified.items()],
+        new_labels=Counter(it[0] for it in given.values() if not options[it]),
+        shared_ids=shared,
+        notes=[f"{what}: {count:,}." for what, count in counts.items() if count],
+    )
+
+
+def _evidence(folder: Path, name: str) -> dict[_Key, Evidence]:
+    """Different bounds may give the same policy, which then answers for the strictest of each."""
+    found: dict[_Key, Evidence] = {}
+    for item in read_evidence(folder, name)[0]:
+        key = item.terms.decision_version, item.policy.version
+        both = item.terms, found.get(key, item).terms
+        misses = sorted((pair for it in both for pair in it.max_miss.items()), reverse=True)
+        bounds: dict[str, object] = {
+            "max_error": min(it.max_error for it in both),
+            "max_miss": dict(misses),
+        }
+        bounds["max_rare_miss"] = min(both, key=_rare_bound).max_rare_miss
+        found[key] = replace(item, terms=item.terms.model_copy(update=bounds))
+    return found
+
+
+def _rare_bound(terms: CertificationTerms) -> float:
+    return terms.max_rare_miss or DEFAULT_MAX_RARE_MISS
+
+
+def _without_retries(log: Iterable[Logged]) -> list[Logged]:
+    """Keeps only the last answer to each id and prompt, since the caller acted on that one.
+
+    They are returned in order of time.
+    """
+    by_time = attrgetter("time")
+    last = {(item.id, item.prompt_sha256): item for item in sorted(log, key=by_time)}
+    return sorted(last.values(), key=by_time)
+
+
+def _join(logged: Sequence[Logged], outcomes: Mapping[str, str]) -> tuple[dict[str, str], int, int]:
+    """Returns the labels that belong to one answer each, and how many have none or several."""
+    uses, labels = Counter(item.id for item in logged), defaultdict(set)
+    for id, label in outcomes.items():
+        if label:  # A data frame writes the id 12 as 12.0 if its column has an empty cell.
+            labels[id if uses[id] else id.removesuffix(".0")].add(label)
+    joined = {id: min(it) for id, it in labels.items() if uses[id] == len(it) == 1}
+    absent = sum(not uses[id] for id in labels)
+    return joined, absent, len(labels) - len(joined) - absent
+
+
+def _test(
+    served: Mapping[_Key, Sequence[Logged]],
+    evidence: Mapping[_Key, Evidence],
+    outcomes: Mapping[str, str],
+    version: str,
+) -> list[PolicyAudit]:
+    checks = {
+        key: check_bounds(promised(evidence[key].header, evidence[key].terms), items, outcomes)
+        for key, items in served.items()
+        if _with(Action.AUTOMATE, items)
+    }
+    tests = max(sum(it.can_fail for own in checks.values() for it in own), 1)
+
+    def replaced_at(key: _Key) -> datetime | None:
+        hardware = evidence[key].policy.hardware
+        rivals = (it for other, it in served.items() if evidence[other].policy.hardware == hardware)
+        return served[key][-1].time if any(_replaces(it, served[key]) for it in rivals) else None
+
+    return [
+        PolicyAudit(
+            evidence=evidence[key],
+            earlier_wording=key[0] != version,
+            automated=len(_with(Action.AUTOMATE, served[key])),
+            replaced_at=replaced_at(key),
+            checks=[(it, it.verdict(tests)) for it in own],
+        )
+        for key, own in checks.items()
+    ]
+
+
+def _replaces(new: Sequence[Logged], old: Sequence[Logged]) -> bool:
+    """Says whether most of `new` came after all of `old`. The two overlap while a release rolls."""
+    return new[(len(new) - 1) // 2].time > old[-1].time
+
+
+def _with(action: Action, answers: Sequence[Logged]) -> list[Logged]:
+    return [item for item in answers if item.action is action]
+
+
+def _stratum(answers: Sequence[Logged], outcomes: Mapping[str, str]) -> Stratum:
+    wrong = [item.choice != outcomes[item.id] for item in answers if item.id in outcomes]
+    return Stratum(len(answers), Rate(sum(wrong), len(wrong)), len(answers) - len(wrong))
+
+
+def _drift(evidence: Evidence, answers: Sequence[Logged]) -> Drift:
+    policy = evidence.policy
+    judged = [
+        case.judged(policy, evidence.terms.abstain) for case in read_run(evidence.path).sample
+    ]
+    before = [item for item in judged if item]
+    actions = [item.reason.action for item in before]
+    now = [item.action for item in answers]
+    shifts = {}
+    if before:
+        shifts = {
+            "actions": mix_shift(actions, now),
+            "choices": mix_shift([it.choice for it in before], [item.choice for item in answers]),
+            "confidence": value_shift(
+                [it.confidence for it in before], [item.confidence for item in answers]
+            ),
+        }
+    return Drift(
+        hardware=policy.hardware,
+        policy_version=policy.version,
+        answers=len(answers),
+        automated_before=actions.count(Action.AUTOMATE) / max(len(actions), 1),
+        automated_now=now.count(Action.AUTOMATE) / len(now),
+        shifts=shifts,
+    )

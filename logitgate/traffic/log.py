@@ -1,0 +1,104 @@
+"""Reads a server's log, in files or in an endpoint's log group, and one decision's answers."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+from pydantic import AwareDatetime, Field, TypeAdapter
+
+from logitgate.aws.names import endpoint_log_group
+from logitgate.evidence.probes import PROBES
+from logitgate.files.text import as_text, open_bytes
+from logitgate_adapter.contract.decisions import Action
+from logitgate_adapter.contract.telemetry import Variant
+
+if TYPE_CHECKING:
+    from logitgate.aws.account import Aws
+
+EXPORT = (
+    "check the time span. A saved log has one JSON object on each line, as from "
+    "aws logs tail LOG_GROUP --since 7d"
+)
+OWN_ID = re.compile("|".join([*(row["id"] for row in PROBES), "smoke-[0-9a-f]{32}"]))
+"""The ids of the rows that promote and smoke send. They are no traffic, and get no outcome."""
+
+_MAX_LINE_CHARS = 16 << 20
+"""No line of ours is so long, and a file that is one endless line must not fill the memory."""
+
+
+class Logged(NamedTuple):
+    """One answer to a named decision, as the server logged it."""
+
+    id: str
+    choice: str
+    confidence: Annotated[float, Field(ge=0, le=1)]
+    action: Action
+    spot_check: bool
+    decision_version: str
+    policy_version: str | None
+    prompt_sha256: str
+    time: AwareDatetime
+
+
+def json_part(line: str) -> str:
+    """Returns a line without the columns that an export puts around it, or raises `ValueError`."""
+    return line[line.index("{") : line.rindex("}") + 1]
+
+
+def answers(lines: Iterable[str], name: str) -> Iterator[Logged]:
+    """Yields production's answers to one decision, skipping every other line."""
+    adapter = TypeAdapter(Logged)
+    for line in lines:
+        # Skip lines that do not parse, such as llama.cpp's own or one that was cut short.
+        with suppress(ValueError, RecursionError):
+            event = json.loads(json_part(line))
+            is_served = event.get("variant", Variant.PRODUCTION) == Variant.PRODUCTION
+            if is_served and (event.get("event"), event.get("name")) == ("decision", name):
+                answer = adapter.validate_python([event.get(key) for key in Logged._fields])
+                if not OWN_ID.fullmatch(answer.id):
+                    yield answer
+
+
+def file_lines(path: Path) -> Iterator[str]:
+    """Streams the lines of a log, which may be plain or gzipped as CloudWatch exports it."""
+    with open_bytes(path, str(path)) as data:
+        text = as_text(data, errors="replace")
+        yield from iter(lambda: text.readline(_MAX_LINE_CHARS), "")
+
+
+def endpoint_lines(aws: "Aws", endpoint: str, name: str, since: datetime) -> Iterator[str]:
+    """Yields the lines that an endpoint has logged in CloudWatch for one decision."""
+    pattern = f'{{ $.event = "decision" && $.name = {json.dumps(name)} }}'
+    return _matching(aws, endpoint, pattern, since)
+
+
+def request_lines(aws: "Aws", endpoint: str, since: datetime) -> Iterator[str]:
+    """Yields every answer and failure that an endpoint and its shadow have logged in CloudWatch."""
+    return _matching(aws, endpoint, '{ $.event = "decision" || $.event = "failure" }', since)
+
+
+def _matching(aws: "Aws", endpoint: str, pattern: str, since: datetime) -> Iterator[str]:
+    """Reads the endpoint's group, and then the one that it has if it ever scaled to zero."""
+    from logitgate.aws.account import AbsentError, AwsError, aws_errors
+
+    def lines(*, component: bool) -> Iterator[str]:
+        with aws_errors(f"read the log of {endpoint}"):
+            paginator = aws.client("logs").get_paginator("filter_log_events")
+            for page in paginator.paginate(
+                logGroupName=endpoint_log_group(endpoint, component=component),
+                startTime=max(0, int(since.timestamp() * 1000)),
+                filterPattern=pattern,
+            ):
+                yield from (event["message"] for event in page["events"])
+
+    found = False
+    for line in lines(component=False):
+        found = True
+        yield line
+    # A role that reads an endpoint's own log need have no right to the second group.
+    with suppress(AwsError if found else AbsentError):
+        yield from lines(component=True)
