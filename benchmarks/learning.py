@@ -127,11 +127,11 @@ def agreement(verdicts: Verdicts, _: Path) -> None:
 
 
 def _coverage(verdicts: Verdicts, label: str, made: Made, target: float) -> None:
-    report, baseline = made.report, made.report["tfidf"]
-    figure = f"{report['coverage']:.1%}  (TF-IDF {baseline['coverage']:.1%})"
+    report, tfidf = made.report, made.report["tfidf"]
+    figure = f"{report['coverage']:.1%}  (TF-IDF {tfidf['coverage']:.1%})"
     met = report["coverage"] >= target
     verdicts.check(f"automated, {label}", figure, f"at least {target:.0%}", met=met)
-    accuracies = report["accuracy"]["share"], baseline["accuracy"]["share"]
+    accuracies = report["accuracy"]["share"], tfidf["accuracy"]["share"]
     print("    accuracy {:.1%}, and of TF-IDF {:.1%}".format(*accuracies))
 
 

@@ -12,7 +12,7 @@ from functools import partial
 from logitgate_adapter import replies
 from logitgate_adapter.contract.errors import Code, RequestError, StartupError, overloaded
 from logitgate_adapter.contract.settings import Settings
-from logitgate_adapter.contract.system_one import Survey, parse_survey
+from logitgate_adapter.contract.system_one import SystemOneRequest, parse_system_one
 from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_adapter.contract.wire import (
     MAX_ROWS,
@@ -23,7 +23,7 @@ from logitgate_adapter.contract.wire import (
     read_request,
 )
 from logitgate_adapter.decider import Decider
-from logitgate_adapter.engine.admission import MAX_QUEUED_REQUESTS, Pace, Window
+from logitgate_adapter.engine.admission import MAX_QUEUED_REQUESTS, Pace, TimeLimit
 from logitgate_adapter.engine.embedder import Embedder, ParallelScheduler
 from logitgate_adapter.engine.engine import Task
 from logitgate_adapter.engine.scheduler import Job, Scheduler
@@ -39,7 +39,7 @@ SHORT_BATCH_TOKENS = range(2, 17)
 @dataclass(frozen=True)
 class _Prepared:
     request: Request
-    survey: Survey | None
+    asked: SystemOneRequest | None
     """The System One request, if the body was one."""
     tasks: list[Task]
     """One task for each row, in the caller's order."""
@@ -91,12 +91,12 @@ class Service:
         try:
             admit = partial(self._admit, body, system_one, time.monotonic(), done)
             prepared, job = admit() if self._is_quick(body) else await self._on_reader(admit)
-            if not prepared.survey:
+            if not prepared.asked:
                 return await self._scored(prepared, job)
             results = (await self._scored(prepared, job))["results"] if prepared.tasks else []
         finally:
             done.cancel()  # The caller may leave while the reader is admitting its job.
-        return prepared.survey.reply(results, self.scorer.release.model)
+        return prepared.asked.reply(results, self.scorer.release.model)
 
     def metrics(self) -> str:
         cache = self.scorer.engine.cache
@@ -131,7 +131,7 @@ class Service:
             ]
             for prompt in [first, *short, last]:
                 self.scheduler.pace = Pace()
-                job = Job(tasks=[Task(prompt)], window=Window(arrived=0, deadline=math.inf))
+                job = Job(tasks=[Task(prompt)], time_limit=TimeLimit(arrived=0, deadline=math.inf))
                 self.scheduler.submit(job)
                 job.done.result()
         except RequestError as error:
@@ -162,7 +162,7 @@ class Service:
         job = Job(
             # Rows that share a prefix run back to back, so that even a small cache serves them.
             tasks=sorted(prepared.tasks, key=lambda task: task.prompt.tokens),
-            window=Window(arrived=arrived, deadline=arrived + limit_ms / 1000),
+            time_limit=TimeLimit(arrived=arrived, deadline=arrived + limit_ms / 1000),
             done=done,
         )
         if job.tasks:
@@ -172,8 +172,8 @@ class Service:
     def _prepare(self, body: bytes, system_one: bool) -> _Prepared:
         started = time.monotonic()
         document = parse_document(body)
-        survey = parse_survey(document) if system_one or "questions" in document else None
-        request = survey.request if survey else read_request(document)
+        asked = parse_system_one(document) if system_one or "questions" in document else None
+        request = asked.request if asked else read_request(document)
         tasks, tokens = [], 0
         for row in request.rows:
             tasks.append(Task(self._prompt(row, features=request.features)))
@@ -181,7 +181,7 @@ class Service:
             if tokens > MAX_REQUEST_TOKENS:
                 cause = f"the rows exceed {MAX_REQUEST_TOKENS} tokens in all"
                 raise RequestError(Code.TOO_MANY_TOKENS, cause, "send fewer at once")
-        return _Prepared(request, survey, tasks, time.monotonic() - started)
+        return _Prepared(request, asked, tasks, time.monotonic() - started)
 
     def _prompt(self, row: Row | NamedRow, *, features: bool) -> Prompt:
         expanded = self._decider.expand(row)
@@ -198,7 +198,7 @@ class Service:
 
     async def _scored(self, prepared: _Prepared, job: Job) -> replies.Json:
         try:
-            async with asyncio.timeout(job.window.deadline - time.monotonic()):
+            async with asyncio.timeout(job.time_limit.deadline - time.monotonic()):
                 await asyncio.wrap_future(job.done)
         except TimeoutError:
             raise self.scheduler.overdue(job) from None
@@ -217,8 +217,8 @@ class Service:
 
     def _reply(self, prepared: _Prepared, job: Job) -> replies.Json:
         assert job.started
-        seconds = time.monotonic() - job.window.arrived
-        queue_seconds = job.started - job.window.arrived - prepared.seconds
+        seconds = time.monotonic() - job.time_limit.arrived
+        queue_seconds = job.started - job.time_limit.arrived - prepared.seconds
         identity, version = self.scorer.identity, self.scorer.release.prompt
         results = []
         for row, task in zip(prepared.request.rows, prepared.tasks, strict=True):

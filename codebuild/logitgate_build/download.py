@@ -8,10 +8,10 @@ from pathlib import Path
 from logitgate_build.artifacts import Pin, RemoteSource, file_name
 from logitgate_build.errors import BuildError, TransferInterruptedError
 from logitgate_build.progress import Progress
-from logitgate_build.sniff import find_impostor
+from logitgate_build.sniff import wrong_content
 from logitgate_build.streams import (
     OffsetPastEndError,
-    Patience,
+    RateLimitBudget,
     RateLimitedError,
     Stream,
     open_stream,
@@ -58,7 +58,7 @@ def require_space(folder: Path, needed: int) -> None:
 
 
 def _transfer(source: RemoteSource, part: Path, size: int | None, progress: Progress) -> None:
-    furthest, failures, patience = _size(part), 0, Patience(progress)
+    furthest, failures, budget = _size(part), 0, RateLimitBudget(progress)
     while _size(part) != size:
         try:
             with open_stream(source, _size(part)) as stream:
@@ -67,7 +67,7 @@ def _transfer(source: RemoteSource, part: Path, size: int | None, progress: Prog
         except OffsetPastEndError:
             part.unlink()
         except RateLimitedError as refusal:
-            patience.wait(refusal)
+            budget.wait(refusal)
         except TransferInterruptedError as error:
             if _size(part) > furthest:
                 furthest, failures = _size(part), 0
@@ -86,7 +86,7 @@ def _write(
     total, done = size or stream.total, stream.start
     chunk = next(stream.chunks, b"")
     # These checks come before the first write, so that an error page costs no earlier progress.
-    if done == 0 and (found := find_impostor(chunk)):
+    if done == 0 and (found := wrong_content(chunk)):
         raise BuildError(f"{source} is {found.kind}", found.fix)
     if size and stream.total not in (None, size):
         raise _wrong_size(source, f"{stream.total:,}", size)

@@ -33,7 +33,7 @@ from logitgate_build.artifacts import (
 from logitgate_build.download import download, mismatch, require_space
 from logitgate_build.errors import BuildError
 from logitgate_build.progress import Progress, silent
-from logitgate_build.sniff import check_gguf, find_impostor
+from logitgate_build.sniff import check_gguf, wrong_content
 
 
 def fetch(artifact: Artifact, cache: Path, progress: Progress = silent) -> Path:
@@ -138,8 +138,8 @@ class _Maker:
             fix = f"check the path, as a conversion reads {', '.join(CONVERSION_INPUTS)}"
             raise BuildError(f"{path} is not a file", fix)
         with path.open("rb") as file:
-            if impostor := find_impostor(file.read(512)):
-                raise BuildError(f"{path} is {impostor.kind}", impostor.fix)
+            if wrong := wrong_content(file.read(512)):
+                raise BuildError(f"{path} is {wrong.kind}", wrong.fix)
         self._progress(f"Verifying {path.name}", 0, None)
         found = Pin.of(path)
         if pin and found != pin:

@@ -36,20 +36,24 @@ _BY_ARCHITECTURE = {
 }
 
 
-class Impostor(NamedTuple):
+class WrongContent(NamedTuple):
     """Something that a server or git has handed out in place of a file."""
 
     kind: str
     fix: str
 
 
-def find_impostor(head: bytes) -> Impostor | None:
+def wrong_content(head: bytes) -> WrongContent | None:
     """Recognizes a web page or a Git LFS pointer by its first bytes."""
     head = head[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     if head.startswith((b"<!doctype", b"<html", b"<head", b"<?xml", b"<error")):
-        return Impostor("a web page (an error or a sign-in?)", "use the address of the raw file")
+        return WrongContent(
+            "a web page (an error or a sign-in?)", "use the address of the raw file"
+        )
     if head.startswith(b"version https://git-lfs"):
-        return Impostor("a Git LFS pointer", "run git lfs pull, or use the address of the raw file")
+        return WrongContent(
+            "a Git LFS pointer", "run git lfs pull, or use the address of the raw file"
+        )
     return None
 
 
@@ -82,7 +86,7 @@ def checked_header(read: Callable[[int], bytes], size: int, name: object) -> Hea
 
 
 def _not_a_gguf(head: bytes, name: object) -> BuildError:
-    if found := find_impostor(head):
+    if found := wrong_content(head):
         return BuildError(f"{name} is {found.kind}", found.fix)
     if head.startswith(b"\x1f\x8b"):
         return BuildError(f"{name} is an archive", "give it a name ending in .tar.gz")

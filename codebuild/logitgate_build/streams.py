@@ -17,7 +17,7 @@ from logitgate_build.artifacts import HubSource, RemoteSource, S3Source, UrlSour
 from logitgate_build.errors import BuildError, TransferInterruptedError
 from logitgate_build.progress import Progress, silent
 
-PATIENCE_SECONDS = 330
+RATE_LIMIT_SECONDS = 330
 """The Hugging Face hub counts requests in windows of five minutes, and this outlasts one."""
 
 CHUNK_BYTES = 1 << 20
@@ -41,10 +41,10 @@ class RateLimitedError(TransferInterruptedError):
         )
 
 
-class Patience:
+class RateLimitBudget:
     """The time that one job may spend waiting for a rate limit to pass."""
 
-    def __init__(self, progress: Progress = silent, seconds: float = PATIENCE_SECONDS) -> None:
+    def __init__(self, progress: Progress = silent, seconds: float = RATE_LIMIT_SECONDS) -> None:
         self._progress, self._left, self._backoff = progress, seconds, 1
 
     def wait(self, refusal: RateLimitedError) -> None:

@@ -14,7 +14,7 @@ PAGE_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Home:
+class DecisionRoute:
     """Where a decision is served. Each endpoint has the name that the manifest gives it."""
 
     endpoint: str
@@ -31,39 +31,39 @@ def pages_path(environment: str) -> str:
     return f"/logitgate/{environment}/_routes"
 
 
-def write_pages(homes: Mapping[str, Home]) -> list[str]:
-    """Packs the home of each decision into pages, in which decisions are grouped by their home."""
-    pages: list[dict[Home, list[str]]] = []
-    for name, home in sorted(homes.items(), key=lambda it: (str(it[1]), it[0])):
-        grown = {**pages[-1], home: [*pages[-1].get(home, []), name]} if pages else None
+def write_pages(routes: Mapping[str, DecisionRoute]) -> list[str]:
+    """Packs the route of each decision into pages, in which decisions are grouped by route."""
+    pages: list[dict[DecisionRoute, list[str]]] = []
+    for name, route in sorted(routes.items(), key=lambda it: (str(it[1]), it[0])):
+        grown = {**pages[-1], route: [*pages[-1].get(route, []), name]} if pages else None
         if grown and len(_text(grown)) <= PAGE_BYTES:
             pages[-1] = grown
         else:
-            pages.append({home: [name]})
+            pages.append({route: [name]})
     return list(map(_text, pages))
 
 
-def read_pages(pages: Iterable[str]) -> dict[str, Home]:
-    """Returns the home of each decision, or raises `ValueError` if a page is not in this format.
+def read_pages(pages: Iterable[str]) -> dict[str, DecisionRoute]:
+    """Returns the route of each decision, or raises `ValueError` if a page is not in this format.
 
     The earlier page wins, because a last page that a deploy no longer needs outlives the update.
     """
-    homes: dict[str, Home] = {}
+    routes: dict[str, DecisionRoute] = {}
     for page in map(json.loads, pages):
         try:
             if page["version"] != FORMAT_VERSION:
                 raise ValueError(f"a page is in format {page['version']}, not {FORMAT_VERSION}")
-            for route in page["routes"]:
-                home = Home(route["endpoint"], route.get("fallback"), route.get("spare"))
-                homes = dict.fromkeys(route["decisions"], home) | homes
+            for item in page["routes"]:
+                route = DecisionRoute(item["endpoint"], item.get("fallback"), item.get("spare"))
+                routes = dict.fromkeys(item["decisions"], route) | routes
         except (KeyError, TypeError):
             raise ValueError("a page is not a list of routes") from None
-    return homes
+    return routes
 
 
-def _text(page: Mapping[Home, list[str]]) -> str:
+def _text(page: Mapping[DecisionRoute, list[str]]) -> str:
     routes = [
-        {key: value for key, value in vars(home).items() if value} | {"decisions": names}
-        for home, names in page.items()
+        {key: value for key, value in vars(route).items() if value} | {"decisions": names}
+        for route, names in page.items()
     ]
     return json.dumps({"version": FORMAT_VERSION, "routes": routes}, separators=(",", ":"))

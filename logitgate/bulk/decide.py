@@ -7,7 +7,7 @@ from logitgate.bulk.results import ChangedError, ResultFile, ResultLine
 from logitgate.bulk.rows import AnyRow, BadRow, sent_part
 from logitgate.client import Answer, Client, Outcome, RefusedError
 from logitgate.client.calls import WINDOW_ROWS
-from logitgate.client.errors import about_rows, refusal
+from logitgate.client.errors import caused_by_input, refusal
 from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
 
@@ -39,10 +39,10 @@ def record_of(row: AnyRow, outcome: Answer | RefusedError) -> ResultLine:
 
 def check_unchanged(results: ResultFile, client: Client) -> None:
     """Raises unless the target still answers as it did, by sending it a kept row again."""
-    for row, outcome in outcomes(client, iter(results.witnesses())):
+    for row, outcome in outcomes(client, iter(results.rows_to_recheck())):
         if isinstance(outcome, Answer):
             results.confirm(row, record_of(row, outcome))
-        elif about_rows(outcome):
+        elif caused_by_input(outcome):
             results.refuse_mixing(f"the target, which now refuses one of their rows ({outcome}),")
         else:
             raise outcome
@@ -55,7 +55,7 @@ def fill(results: ResultFile, client: Client, rows: Iterator[AnyRow]) -> Iterato
     """
     try:
         for row, outcome in outcomes(client, rows):
-            if isinstance(outcome, RefusedError) and not about_rows(outcome):
+            if isinstance(outcome, RefusedError) and not caused_by_input(outcome):
                 raise outcome
             results.confirm(row, record := record_of(row, outcome))
             results.write(row, record)

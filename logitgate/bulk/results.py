@@ -84,7 +84,7 @@ class ResultFile:
                 self._latest[_decision_of(row)] = (row, record)
         return self.counts.total()
 
-    def witnesses(self) -> list[dict[str, Any]]:
+    def rows_to_recheck(self) -> list[dict[str, Any]]:
         """Returns a row of each decision in the file, to send again and pass to `confirm`."""
         return [row for row, _ in self._latest.values()]
 

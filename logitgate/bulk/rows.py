@@ -11,7 +11,7 @@ from typing import Any
 
 from logitgate.client.bodies import check_row
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem, listed
-from logitgate.files.columns import ROW_KEYS, ColumnNames, FileOptions, StatusWatch, fold
+from logitgate.files.columns import ROW_KEYS, ColumnNames, FileOptions, StatusColumnDetector, fold
 from logitgate.files.records import headings_of, limited_records, missing, stream_records
 from logitgate.files.tables import read_bytes
 from logitgate.files.writing import naming
@@ -74,7 +74,7 @@ class RowFile:
 
         A row without an id gets its number, counted from `first`.
         """
-        watch, unread, others = StatusWatch(), set[str](), list[str]()
+        watch, unread, others = StatusColumnDetector(), set[str](), list[str]()
         sheet, encoding = self._options.sheet, self._options.encoding
         records = stream_records(
             self.path, self.name, self._columns, sheet=sheet, encoding=encoding

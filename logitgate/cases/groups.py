@@ -181,12 +181,14 @@ def _names(cases: Sequence[Case], groups: Sequence[int]) -> list[str]:
 
     A state that is in several groups gets a further hash each time that it occurs.
     """
-    homes = Counter(hash for hash, _ in set(zip((it.hash for it in cases), groups, strict=True)))
+    groups_of = Counter(
+        hash for hash, _ in set(zip((it.hash for it in cases), groups, strict=True))
+    )
     seen, lowest = Counter[tuple[str, str]](), dict[int, tuple[bool, str]]()
     rows = zip(cases, groups, strict=True)
     for case, group in sorted(rows, key=lambda it: (it[0].time or -math.inf, it[0].tickets)):
         name = (False, case.hash)
-        if homes[case.hash] > 1:
+        if groups_of[case.hash] > 1:
             seen[case.hash, case.label] += 1
             name = (True, short_hash(f"{case.hash} {case.label} {seen[case.hash, case.label]}"))
         lowest[group] = min(lowest.get(group, name), name)

@@ -99,8 +99,10 @@ def replace_cases(folder: Path, name: str, source: Cases) -> Path:
     entry: dict[str, Any] = {"source": path_from(path.parent, copy), "columns": given}
     entry |= dict.fromkeys(["sheet", "encoding", "cache"])
     entry |= {"sha256": hashlib.sha256(kept.data).hexdigest()}
-    home = {"share_to": posixpath.dirname(earlier.source)} if earlier and earlier.remote else {}
-    change_files(path, {("cases",): entry}, hash_key=key.id, **home)
+    shared_to = (
+        {"share_to": posixpath.dirname(earlier.source)} if earlier and earlier.remote else {}
+    )
+    change_files(path, {("cases",): entry}, hash_key=key.id, **shared_to)
     return copy
 
 

@@ -14,7 +14,7 @@ from logitgate.cases.keys import HashKey
 from logitgate.cases.labels import cell, label_text, match_label
 from logitgate.cases.storage import cases_bytes, cases_checksum
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
-from logitgate.files.columns import ColumnNames, StatusWatch
+from logitgate.files.columns import ColumnNames, StatusColumnDetector
 from logitgate.files.records import column, problem_at, read_records
 from logitgate.files.tables import TableRow
 from logitgate.manifest import Cases, Columns
@@ -143,7 +143,7 @@ def _tickets(
 
 
 def _status_warning(records: Sequence[TableRow], name: str) -> str | None:
-    watch = StatusWatch()
+    watch = StatusColumnDetector()
     for _, record in records:
         watch.see(record.get("state"))
     return watch.warning(name)

@@ -28,8 +28,10 @@ def share_cases(
     decision, base = load_decision(folder, name), folder / DECISIONS_FOLDER
     key = decision_cases(folder, name, decision).key or manifest_key(folder)
     assert decision.cases
-    home = posixpath.dirname(decision.cases.source) if decision.cases.remote else decision.share_to
-    prefix = S3Location.parse(address or home or f"s3://{_own_bucket(aws)}")
+    shared_to = (
+        posixpath.dirname(decision.cases.source) if decision.cases.remote else decision.share_to
+    )
+    prefix = S3Location.parse(address or shared_to or f"s3://{_own_bucket(aws)}")
     uploads, changes = {}, {}
     for location, source in decision.files_by_location.items():
         if address or not source.remote:

@@ -14,7 +14,7 @@ from logitgate.errors import nearest_name
 from logitgate.evidence.heads import HASH_DIGITS
 from logitgate.evidence.looks import held_out_states
 from logitgate.evidence.runs import Run, Scored
-from logitgate.learning.diagnostics import Study
+from logitgate.learning.diagnostics import LearningDiagnostics
 from logitgate.scoring.score import MAX_TEXT_CHARS
 from logitgate.statistics.regression import MIN_CASES_PER_OPTION
 from logitgate_adapter.contract.decisions import MIN_LETTER_MASS
@@ -70,14 +70,14 @@ class LetterMass:
 class Advice:
     confusions: Sequence[Confusion]
     suspects: Sequence[Suspect]
-    study: Study | None
+    diagnostics: LearningDiagnostics | None
 
     @property
     def outlook(self) -> str | None:
         """Says in a sentence what more labels would gain, from the end of the learning curve."""
-        if not self.study:
+        if not self.diagnostics:
             return None
-        *_, half, whole = self.study.curve
+        *_, half, whole = self.diagnostics.curve
         if whole.cases < _FEWEST_TO_FORECAST:
             return "With so few cases, this curve is mostly chance. Label a few hundred first."
         found = (
@@ -115,7 +115,7 @@ def advise(certification: Certification) -> Advice:
             for (first, second), errors in pairs.most_common(MAX_CONFUSIONS)
         ],
         suspects=_with_text(wrong[:MAX_SUSPECTS], certification),
-        study=certification.study,
+        diagnostics=certification.diagnostics,
     )
 
 

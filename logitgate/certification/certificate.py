@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from logitgate.cases.case import holds_out
-from logitgate.certification.conclusion import Judge, shortfalls
+from logitgate.certification.conclusion import VerdictWriter, shortfalls
 from logitgate.evidence.bounds import late_change, promised
 from logitgate.evidence.heads import taught
 from logitgate.evidence.looks import delta_of
@@ -147,7 +147,7 @@ def assess(
         step = search.best() if opened else search.on_fit(search.order[0])
     policy = replace(anything, threshold=step.threshold)
     change = late_change([*drawn, *held] if opened else drawn, policy, abstain, search.limits)
-    judge = Judge(header=header, search=search, step=step, opened=opened)
+    judge = VerdictWriter(header=header, search=search, step=step, opened=opened)
     verdict, sentence, needed = judge.ruling(wrong, change)
     return Certificate(
         verdict=verdict,

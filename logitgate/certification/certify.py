@@ -28,19 +28,19 @@ from logitgate.evidence.runs import (
 )
 from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.files.writing import locked, write_whole
-from logitgate.learning.diagnostics import Study, study
-from logitgate.learning.heads import committed_head, course_of, current_head, score_with_head
+from logitgate.learning.diagnostics import LearningDiagnostics, diagnose
+from logitgate.learning.heads import committed_head, current_head, score_with_head, training_set
 from logitgate.learning.train import teaching_hash
 from logitgate.manifest import Decision
-from logitgate.scoring.features import Sensor
+from logitgate.scoring.features import FeatureReader
 from logitgate.scoring.kept import keep_answers, kept_answers
-from logitgate.scoring.score import KEY_DIGITS, Machines, identify, reusable, row_key, score
+from logitgate.scoring.score import KEY_DIGITS, InstanceInfo, identify, reusable, row_key, score
 from logitgate.statistics.threshold import rounded_down
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_adapter.engine.head import Head
 from logitgate_build.progress import Progress, silent
 
-_UNKNOWN = Machines()
+_UNKNOWN = InstanceInfo()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ class Certification:
     head: Head | None = None
     new_head: bytes | None = None
     """The head's file, if it was learned just now."""
-    study: Study | None = None
+    diagnostics: LearningDiagnostics | None = None
     reused: int = 0
     """How many cases were not sent to the target, since their scores or features were at hand."""
 
@@ -147,19 +147,19 @@ def certify(
     name: str,
     decision: Decision,
     *,
-    machines: Machines = _UNKNOWN,
+    machines: InstanceInfo = _UNKNOWN,
     concurrency: int = 1,
     flip_cases: int = 0,
     cases: CaseSet | None = None,
     progress: Progress = silent,
     rescore: bool = False,
-    with_study: bool = False,
+    with_diagnostics: bool = False,
 ) -> Certification:
     """Scores a decision's cases on a target and derives its policy. Writes nothing to `folder`.
 
     It sends plain rows, so the target need not serve the decision yet. A caller that already has
     the result of `decision_cases` can pass it as `cases`. Unless `rescore` is set, cases that this
-    scorer has read before are not sent. `with_study` adds a learned decision's `Study`.
+    scorer has read before are not sent. `with_diagnostics` is for a learned decision's report.
     """
     cases = cases or decision_cases(folder, name, decision)
     terms = store.terms_of(folder, decision, cases.checksums)
@@ -193,19 +193,21 @@ def certify(
 
     if flip_cases:
         raise InputError("a head is learned for one order of the options", "leave --flip-cases out")
-    sensor = Sensor(transport, machines, concurrency=concurrency, fresh=rescore, progress=progress)
-    _require_identity(sensor.origin)
+    reader = FeatureReader(
+        transport, machines, concurrency=concurrency, fresh=rescore, progress=progress
+    )
+    _require_identity(reader.origin)
     named, teaching = decision.named(name), teaching_cases(cases)
-    head, file = current_head(sensor, folder, name, decision, teaching, progress)
-    run = score_with_head(sensor, head, named, tested)
-    _require_one_scorer(sensor.origin, run)
+    head, file = current_head(reader, folder, name, decision, teaching, progress)
+    run = score_with_head(reader, head, named, tested)
+    _require_one_scorer(reader.origin, run)
     found = certification_of(with_facts(run, tested, cases, added), decision, terms, looks, head)
-    if with_study:
-        course = replace(course_of(sensor, named, teaching), pairs=head.pairs)
-        progress("Measuring the learning curve and a baseline", 0, len(teaching))
+    if with_diagnostics:
+        training = replace(training_set(reader, named, teaching), pairs=head.pairs)
+        progress("Measuring the learning curve and TF-IDF", 0, len(teaching))
         opened = [case for case in tested if case.drawn and found.certificate.opened]
-        found = replace(found, study=study(course, head, opened, terms))
-    return replace(found, cases=cases, new_head=file, reused=sensor.reused)
+        found = replace(found, diagnostics=diagnose(training, head, opened, terms))
+    return replace(found, cases=cases, new_head=file, reused=reader.reused)
 
 
 def recertify(

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from logitgate.certification.evaluate_model import Figures, Plan
+from logitgate.certification.evaluate_model import ModelEvaluation, Plan
 from logitgate.errors import listed
 from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.statistics.exact_tests import Tally
@@ -23,16 +23,16 @@ class Contender:
     name: str
     command: str
     """The command that certifies it."""
-    figures: Figures | None = None
+    evaluation: ModelEvaluation | None = None
     error: str | None = None
 
     @property
     def chance(self) -> float:
-        return self.figures.forecast.chance if self.figures else 0
+        return self.evaluation.forecast.chance if self.evaluation else 0
 
     @property
     def cost(self) -> float | None:
-        return self.figures.cost_per_thousand if self.figures else None
+        return self.evaluation.cost_per_thousand if self.evaluation else None
 
     @property
     def verdict(self) -> Conclusion:
@@ -55,14 +55,14 @@ class Choice:
     @property
     def priced(self) -> bool:
         """Whether every model that answered has a cost."""
-        return all(it.cost for it in self.contenders if it.figures)
+        return all(it.cost for it in self.contenders if it.evaluation)
 
     @property
     def chosen(self) -> Contender | None:
         """The cheapest that meets the terms. If none of those has a price, it is the fastest."""
 
         def dearness(it: Contender) -> tuple[float, float]:
-            return it.cost or math.inf, -it.figures.per_second if it.figures else 0
+            return it.cost or math.inf, -it.evaluation.per_second if it.evaluation else 0
 
         return min(self._passing, key=dearness, default=None)
 
@@ -80,16 +80,16 @@ class Choice:
     @property
     def sentence(self) -> str:
         terms, best = f"the terms of {self.plan.name}", self._likeliest
-        if (chosen := self.chosen) and chosen.figures:
+        if (chosen := self.chosen) and chosen.evaluation:
             kind = "cheapest" if chosen.cost else "fastest"
             among = (
                 " with a price" if chosen.cost and not all(it.cost for it in self._passing) else ""
             )
             return (
                 f"{chosen.name} is the {kind} model{among} that is forecast to meet {terms}, "
-                f"with about {chosen.figures.forecast.share:.0%} of cases certified."
+                f"with about {chosen.evaluation.forecast.share:.0%} of cases certified."
             )
-        if not any(it.figures for it in self.contenders):
+        if not any(it.evaluation for it in self.contenders):
             return f"None of these models could be tried on {self.plan.name}."
         if self._shortfall:
             return f"Too few labels to certify any model: {self._shortfall}. Label more cases."
@@ -108,19 +108,19 @@ class Choice:
     def warnings(self) -> list[str]:
         warnings = []
         for it in self.contenders:
-            if not it.figures:
+            if not it.evaluation:
                 warnings.append(f"{it.name} was not measured: {it.error}")
                 continue
-            if it.figures.obstacle:
-                warnings.append(f"{it.name} cannot be certified: {it.figures.obstacle}.")
-            warnings += [f"{it.name}: {warning}" for warning in it.figures.warnings]
-            if it.figures.failed:
-                failed = f"{it.figures.failed:,} of the cases"
+            if it.evaluation.obstacle:
+                warnings.append(f"{it.name} cannot be certified: {it.evaluation.obstacle}.")
+            warnings += [f"{it.name}: {warning}" for warning in it.evaluation.warnings]
+            if it.evaluation.failed:
+                failed = f"{it.evaluation.failed:,} of the cases"
                 warnings.append(f"{it.name} gave no answer to {failed}, which count as wrong.")
         labels = Counter(case.label for case in self.plan.drawn)
         warnings += [
             f"The forecast of {limit.key} rests on only {count} {limit.cases}."
-            for limit in self.plan.exam.limits[1:]
+            for limit in self.plan.holdout.limits[1:]
             if (count := sum(labels[option] for option in limit.options)) < _FEW_OF_AN_OPTION
         ]
         if unsent := len(self.plan.decision.must_pass) - len(self.plan.must_pass):
@@ -129,13 +129,15 @@ class Choice:
 
     @property
     def notes(self) -> list[str]:
-        plan, exam = self.plan, self.plan.exam
-        terms = [f"{it} for {listed(it.options)}" if it.options else str(it) for it in exam.limits]
-        terms += [f"min_coverage {percent(exam.min_coverage)}"] if exam.min_coverage else []
+        plan, holdout = self.plan, self.plan.holdout
+        terms = [
+            f"{it} for {listed(it.options)}" if it.options else str(it) for it in holdout.limits
+        ]
+        terms += [f"min_coverage {percent(holdout.min_coverage)}"] if holdout.min_coverage else []
         terms += ["must_pass"] if plan.decision.must_pass else []
         notes = [
             f"The share certified is a forecast from {len(plan.drawn):,} cases, with its 80% "
-            f"range. The {exam.held_out:,} held-out cases were not used.",
+            f"range. The {holdout.held_out:,} held-out cases were not used.",
             f"The terms are {', '.join(terms)}. To meet them takes a {LIKELY:.0%} chance to pass.",
             f"Latency and cost were measured just now, on {len(plan.timed):,} of the cases.",
             *self.pricing,
@@ -155,15 +157,15 @@ class Choice:
     @property
     def _shortfall(self) -> str | None:
         """Says which bound not even a flawless model would pass, if a model was measured at all."""
-        exam, drawn = self.plan.exam, self.plan.drawn
-        if not any(it.figures for it in self.contenders):
+        holdout, drawn = self.plan.holdout, self.plan.drawn
+        if not any(it.evaluation for it in self.contenders):
             return None
-        for limit in exam.limits:
-            fewest = Tally(0, 0, limit.bound, exam.delta, exam.design_effect).fewest
-            if not limit.options and exam.held_out < fewest:
-                return f"{limit} takes {fewest:,} held-out cases, not {exam.held_out:,}"
+        for limit in holdout.limits:
+            fewest = Tally(0, 0, limit.bound, holdout.delta, holdout.design_effect).fewest
+            if not limit.options and holdout.held_out < fewest:
+                return f"{limit} takes {fewest:,} held-out cases, not {holdout.held_out:,}"
             share = sum(case.label in limit.options for case in drawn) / len(drawn)
-            own = sum(exam.own_samples.get(option, 0) for option in limit.options)
-            if limit.options and (expected := round(share * exam.held_out) + own) < fewest:
+            own = sum(holdout.own_samples.get(option, 0) for option in limit.options)
+            if limit.options and (expected := round(share * holdout.held_out) + own) < fewest:
                 return f"{limit} takes {fewest:,} held-out {limit.cases}, not about {expected:,}"
         return None

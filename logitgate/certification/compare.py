@@ -1,6 +1,6 @@
 """Tests whether a new run is less accurate than an old run on the same cases, by over a margin.
 
-In parameter names and in JSON, the old run is `baseline` and the new run is `candidate`.
+In parameter names and in JSON, the old run is `old_run` and the new run is `new_run`.
 """
 
 from collections import defaultdict
@@ -66,21 +66,21 @@ class Comparison:
 
 
 def compare(
-    baseline: Run, candidate: Run, margin: float = DEFAULT_MARGIN, *, shared_only: bool = False
+    old_run: Run, new_run: Run, margin: float = DEFAULT_MARGIN, *, shared_only: bool = False
 ) -> Comparison:
-    """Tests whether the new run, `candidate`, is worse than the old one by more than `margin`.
+    """Tests whether the new run is worse than the old one by more than `margin`.
 
     It refuses runs whose cases or labels differ, unless `shared_only` leaves those cases out. A run
     with a head lacks the cases that taught it, so the other run's are left out too.
     """
-    if baseline.header.hash_key != candidate.header.hash_key:
+    if old_run.header.hash_key != new_run.header.hash_key:
         raise InputError(
             "the two runs hash their cases under different keys, so no case can be paired",
             "score both on one private decision, or each with --show-text",
         )
-    sides = _untaught(baseline.sample, candidate), _untaught(candidate.sample, baseline)
+    sides = _untaught(old_run.sample, new_run), _untaught(new_run.sample, old_run)
     # Runs that share no case at all are refused, like any others on different files.
-    pairs = _pair(*(sides if all(sides) else (baseline.sample, candidate.sample)), shared_only)
+    pairs = _pair(*(sides if all(sides) else (old_run.sample, new_run.sample)), shared_only)
     tested = _one_from_each_group(pairs)
     # A row that failed only in the old run might have been right there, so it counts as right.
     outcomes = [
@@ -114,23 +114,23 @@ def _untaught(cases: Sequence[Scored], other: Run) -> Sequence[Scored]:
     return [case for case in cases if case.hash in shared]
 
 
-def _pair(baseline: Sequence[Scored], candidate: Sequence[Scored], shared_only: bool) -> list[Pair]:
+def _pair(old_run: Sequence[Scored], new_run: Sequence[Scored], shared_only: bool) -> list[Pair]:
     pairs, relabelled = list[Pair](), list[Pair]()
     # A state may repeat, or come with several questions. Its rows pair by id and label if they can.
     for key in (attrgetter("hash", "id", "label"), attrgetter("hash", "label"), attrgetter("hash")):
         waiting = defaultdict(list)
-        for case in reversed(baseline):
+        for case in reversed(old_run):
             waiting[key(case)].append(case)
         alone = []
-        for case in candidate:
+        for case in new_run:
             if others := waiting[key(case)]:
                 before = others.pop()
                 (pairs if before.label == case.label else relabelled).append((before, case))
             else:
                 alone.append(case)
-        baseline, candidate = [case for rest in waiting.values() for case in rest], alone
+        old_run, new_run = [case for rest in waiting.values() for case in rest], alone
     fix = "score both on the same file, or pass --shared"
-    if not shared_only and (alone := [*baseline, *candidate]):
+    if not shared_only and (alone := [*old_run, *new_run]):
         counted = f"{len(alone):,} cases, such as {alone[0].name}, are in only one of the runs"
         raise InputError(counted, fix)
     if not shared_only and relabelled:

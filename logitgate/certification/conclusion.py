@@ -31,14 +31,14 @@ _LEARNED_REMEDY = "Try more labels, merging confused options, another model or a
 _DECLINE = "If such misses do no harm, write max_rare_miss: none in the decision's file."
 
 
-class Ruling(NamedTuple):
+class WordedVerdict(NamedTuple):
     verdict: Conclusion
     sentence: str
     labels_needed: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judge:
+class VerdictWriter:
     """Words the verdict on one run."""
 
     header: RunHeader
@@ -47,7 +47,7 @@ class Judge:
     """The best trial on the held-out cases, or the first on the teaching cases if not `opened`."""
     opened: bool
 
-    def ruling(self, must_pass_wrong: Sequence[Scored], change: LateChange | None) -> Ruling:
+    def ruling(self, must_pass_wrong: Sequence[Scored], change: LateChange | None) -> WordedVerdict:
         facts, passes = self.header.facts, self.opened and self.step.passes
         if must_pass_wrong:
             case, *more = must_pass_wrong
@@ -56,7 +56,7 @@ class Judge:
             return _fail(f"the must-pass case {case.name}, labelled {case.label}, {got}.")
         if facts and facts.unsampled:
             options = listed(facts.unsampled)
-            return Ruling(
+            return WordedVerdict(
                 Conclusion.INCONCLUSIVE,
                 f"Nothing is certified: no case is labelled {options}, so the cases are not a "
                 "sample of the traffic that the decision is now for. Label a new random sample of "
@@ -94,14 +94,14 @@ class Judge:
     def _fit(self) -> str:
         return "teaching" if self._learned else "fitting"
 
-    def _pass(self) -> Ruling:
+    def _pass(self) -> WordedVerdict:
         step = self.step
         bounds = " and ".join(
             f"at most {percent(limit.bound)} of "
             + (f"{limit.cases} are missed" if limit.options else "those answers are wrong")
             for limit in step.tallies
         )
-        return Ruling(
+        return WordedVerdict(
             Conclusion.PASS,
             f"A threshold of {step.threshold:.3f} automates "
             f"{step.automated.cases / len(self.search.held):.1%} of cases; with "
@@ -119,7 +119,7 @@ class Judge:
             f"There, {taken}. Certify on a sample of the traffic since the change."
         )
 
-    def _refuted(self) -> Ruling | None:
+    def _refuted(self) -> WordedVerdict | None:
         step, look = self.step, self.header.look
         enough = len(self.search.held) >= fewest_cases(step.automated.bound)
         where = "held-out" if self.opened else self._fit
@@ -143,7 +143,7 @@ class Judge:
         remedy += f" {_DECLINE}" if limit.key == "max_rare_miss" else ""
         return _fail(f"{counted}, which is clearly too many. {remedy}")
 
-    def _inconclusive(self) -> Ruling:
+    def _inconclusive(self) -> WordedVerdict:
         search, look = self.search, self.header.look
         if look and self.opened:  # This look is spent, so the next test is stricter.
             search = replace(search, delta=delta_of(look.number + 1))
@@ -177,7 +177,7 @@ class Judge:
             parts.append(
                 "If they are separate tickets, name a column of their ids with --group-column."
             )
-        return Ruling(Conclusion.INCONCLUSIVE, " ".join(parts), needed)
+        return WordedVerdict(Conclusion.INCONCLUSIVE, " ".join(parts), needed)
 
     def _advice(self, limit: Limit, test: Tally, growth: float, *, short: bool) -> tuple[int, str]:
         """Returns how many more labels a limit needs, and the sentence that asks for them."""
@@ -194,8 +194,8 @@ class Judge:
         growth = min(growth, 2) if self._learned or math.isinf(growth) else growth
         needed = max(1, least, math.ceil((growth - 1) * have))
         if not limit.options:
-            teach = ", which will also teach the head" if self._learned else ""
-            return needed, f"Try {needed:,} more labelled cases{teach}."
+            train_head = ", which will also teach the head" if self._learned else ""
+            return needed, f"Try {needed:,} more labelled cases{train_head}."
         advice = (
             f"Draw enough further cases at random to get {needed:,} more {limit.cases}, or give "
             "such an option a max_miss and a sample of its own."
@@ -222,8 +222,8 @@ def _growth(search: Search, limit: Limit) -> float:
     return math.inf
 
 
-def _fail(cause: str) -> Ruling:
-    return Ruling(Conclusion.FAIL, f"Nothing is certified: {cause}")
+def _fail(cause: str) -> WordedVerdict:
+    return WordedVerdict(Conclusion.FAIL, f"Nothing is certified: {cause}")
 
 
 def _count(limit: Limit, tally: Tally, where: str = "") -> str:

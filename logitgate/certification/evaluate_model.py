@@ -25,10 +25,10 @@ from logitgate.evidence.store import terms_of
 from logitgate.learning.dataset import group_numbers
 from logitgate.learning.heads import current_head, score_with_head
 from logitgate.manifest import Decision
-from logitgate.scoring.features import Sensor
+from logitgate.scoring.features import FeatureReader
 from logitgate.scoring.kept import keep_answers, kept_answers
-from logitgate.scoring.score import Machines, collect, entry_of, identify, row_key, score
-from logitgate.statistics.forecast import NOTHING, Exam, Forecast, forecast
+from logitgate.scoring.score import InstanceInfo, collect, entry_of, identify, row_key, score
+from logitgate.statistics.forecast import NOTHING, Forecast, HoldoutPlan, forecast
 from logitgate.statistics.metrics import Rate, latency_ms
 from logitgate.statistics.regression import FOLDS
 from logitgate.statistics.threshold import CANDIDATES, LEARNED_CANDIDATES, NEVER, Split
@@ -51,7 +51,7 @@ class Plan:
     """Those of them that every model is timed on."""
     must_pass: Sequence[Case]
     """The must-pass cases, without any whose state is also held out."""
-    exam: Exam
+    holdout: HoldoutPlan
     look: int
     """The number that a new look would have."""
 
@@ -78,7 +78,7 @@ def plan_for(folder: Path, name: str, decision: Decision, cases: CaseSet) -> Pla
         # With the same cases each time, a server would answer a second run from its cache.
         timed=random.sample(drawn, min(len(drawn), TIMED_CASES)),
         must_pass=[case for case in cases.cases if case.must_pass and case.hash not in aside],
-        exam=Exam(
+        holdout=HoldoutPlan(
             held_out=len(held),
             own_samples=Counter(case.label for case in own),
             design_effect=design_effect(case.group_id for case in cases.drawn),
@@ -92,7 +92,7 @@ def plan_for(folder: Path, name: str, decision: Decision, cases: CaseSet) -> Pla
 
 
 @dataclass(frozen=True, kw_only=True)
-class Figures:
+class ModelEvaluation:
     """What was measured and forecast of one model."""
 
     origin: ScorerIdentity
@@ -121,11 +121,11 @@ class _Scores:
 def try_model(
     transport: Transport,
     plan: Plan,
-    machines: Machines,
+    machines: InstanceInfo,
     *,
     concurrency: int = 1,
     progress: Progress = silent,
-) -> Figures:
+) -> ModelEvaluation:
     """Raises `LogitgateError` if the target cannot serve the decision. Writes only to the cache."""
     # With fewer requests in flight than instances, the others are idle and would not be needed.
     machines = replace(machines, instances=min(machines.instances, concurrency))
@@ -136,10 +136,10 @@ def try_model(
         obstacle = "it reports no fingerprint and hardware, to which evidence is bound"
     elif wrong := [case for case in scores.must_pass if not case.right]:
         obstacle = f"it gets {wrong[0].name} wrong, which is labelled {wrong[0].label}"
-    return Figures(
+    return ModelEvaluation(
         origin=header.origin,
         accuracy=Rate(int((~scores.known.wrong).sum()), len(scores.known)),
-        forecast=NOTHING if obstacle else forecast(scores.known, plan.exam),
+        forecast=NOTHING if obstacle else forecast(scores.known, plan.holdout),
         obstacle=obstacle,
         failed=scores.failed,
         warnings=scores.warnings,
@@ -150,7 +150,7 @@ def try_model(
 
 
 def _prompted(
-    transport: Transport, plan: Plan, machines: Machines, concurrency: int, progress: Progress
+    transport: Transport, plan: Plan, machines: InstanceInfo, concurrency: int, progress: Progress
 ) -> _Scores:
     def run_as(step: str) -> RunHeader:
         """A title of its own keeps the step out of the journals of eval and certify."""
@@ -188,15 +188,17 @@ def _prompted(
 
 
 def _learned(
-    transport: Transport, plan: Plan, machines: Machines, concurrency: int, progress: Progress
+    transport: Transport, plan: Plan, machines: InstanceInfo, concurrency: int, progress: Progress
 ) -> _Scores:
-    sensor = partial(Sensor, transport, machines, concurrency=concurrency, progress=progress)
-    clock = sensor(fresh=True, one_by_one=True)
-    clock.sense(plan.timed)
+    new_reader = partial(
+        FeatureReader, transport, machines, concurrency=concurrency, progress=progress
+    )
+    clock = new_reader(fresh=True, one_by_one=True)
+    clock.read(plan.timed)
     answers = [clock.asked[clock.key(case.row)] for case in plan.timed]
     header = RunHeader(title=plan.name, origin=clock.origin)
     timed = collect(header, plan.timed, answers, answers, machines, concurrency=concurrency)
-    reader, named = sensor(), plan.decision.named(plan.name)
+    reader, named = new_reader(), plan.decision.named(plan.name)
     head, _ = current_head(reader, plan.folder, plan.name, plan.decision, plan.fit, progress)
     run = score_with_head(reader, head, named, plan.must_pass)
     fit = taught(head.file, run.header.option_ids)

@@ -154,7 +154,7 @@ def certify(
             cases=cases,
             progress=progress,
             rescore=rescore,
-            with_study=bool(report),
+            with_diagnostics=bool(report),
         )
     saved = {"evidence": result.save(manifests)}
     if result.new_head:

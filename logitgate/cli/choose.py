@@ -17,7 +17,7 @@ from logitgate.cli.output import Output
 from logitgate.cli.targets import CommandTarget
 from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import load_decision, load_manifest
-from logitgate.scoring.score import Machines
+from logitgate.scoring.score import InstanceInfo
 from logitgate.terminal import printable
 from logitgate_adapter.contract.errors import StartupError
 from logitgate_adapter.llama.cpu import default_threads
@@ -95,20 +95,20 @@ def run(
         try:
             machines = _machines(target, stated)
             with closing(target.connect()) as transport, progress_display(unit="rows") as progress:
-                figures = try_model(
+                evaluation = try_model(
                     transport, plan, machines, concurrency=concurrency, progress=progress
                 )
         except (LogitgateError, BuildError, StartupError) as error:
             contenders.append(replace(contender, error=" ".join(str(error).split())))
         else:
-            contenders.append(replace(contender, figures=figures))
+            contenders.append(replace(contender, evaluation=evaluation))
             pricing.append(_price_note(target, machines))
     choice = Choice(plan, contenders, list(dict.fromkeys(pricing)))
     output.write_choice(choice)
     return choice.verdict.exit_status
 
 
-def _machines(target: CommandTarget, stated: Machines) -> Machines:
+def _machines(target: CommandTarget, stated: InstanceInfo) -> InstanceInfo:
     """An endpoint has its own type. A model here is priced as an instance with as many cores."""
     if target.endpoint:
         own = fleet_of(target, None, None)
@@ -119,15 +119,15 @@ def _machines(target: CommandTarget, stated: Machines) -> Machines:
     family = {it: INSTANCE_TYPES[it] for it in INSTANCE_TYPES if it.startswith(_ASSUMED_FAMILY)}
     # In this family a core is two vCPUs, and comes with 4 GiB.
     nearest = min(family, key=lambda it: abs(family[it].memory_gib / 4 - cores))
-    return Machines(instance_type=nearest)
+    return InstanceInfo(instance_type=nearest)
 
 
-def _price(machines: Machines) -> float | None:
+def _price(machines: InstanceInfo) -> float | None:
     kind = machines.instance_type
     return machines.hourly_price or (instances.hourly_price(kind) if kind else None)
 
 
-def _price_note(target: CommandTarget, machines: Machines) -> str:
+def _price_note(target: CommandTarget, machines: InstanceInfo) -> str:
     who = target.endpoint or ("A URL" if target.url else "A model on this machine")
     if not (price := _price(machines)):
         flags = "--hourly-price" if target.endpoint else "--instance-type or --hourly-price"

@@ -22,7 +22,7 @@ from logitgate_build.errors import BuildError
 
 
 @dataclass(frozen=True)
-class Chosen:
+class SelectedCases:
     """The cases to score, a title for their report, and the files that must not be overwritten."""
 
     title: str
@@ -42,7 +42,7 @@ def choose_cases(
     sheet: str | None = None,
     encoding: str | None = None,
     show_text: bool = False,
-) -> Chosen:
+) -> SelectedCases:
     """Reads the cases in a file, or those of a named decision. Flags override its settings.
 
     A file that is no decision's is taken to be private, unless its text is to be shown anyway.
@@ -91,7 +91,7 @@ def choose_cases(
     cases = replace(cases, cases=grouped(cases.cases)).keyed(key)
     for warning in cases.warnings:
         warn(warning)
-    return Chosen(name or Path(source).name, cases, files, learned)
+    return SelectedCases(name or Path(source).name, cases, files, learned)
 
 
 def _is_public(manifests: Path, source: str) -> bool:

@@ -13,7 +13,12 @@ from logitgate.evidence.store import baseline_path
 from logitgate.evidence.verdict import Conclusion
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.manifest.load import load_models
-from logitgate.promotion.each_pool import PoolResult, candidates, certify_each_pool, from_evidence
+from logitgate.promotion.each_pool import (
+    PoolResult,
+    certify_each_pool,
+    from_evidence,
+    plan_candidates,
+)
 from logitgate.terminal import aligned, printable
 
 _HEADINGS = ("decision", "model", "type", "verdict", "automated", "$/1,000", "changed", "hardware")
@@ -40,7 +45,7 @@ def run(
         raise InputError("there are no decisions yet", "make one with logitgate new")
     if decisions[0] not in manifest.decisions:
         raise InputError("there is no such decision", suggest(name or "", manifest.decisions))
-    pools = [it for it in candidates(manifest, host, environments) if it.serving(decisions)]
+    pools = [it for it in plan_candidates(manifest, host, environments) if it.serving(decisions)]
     if not pools:
         raise InputError(
             f"no endpoint of those environments serves {name or 'a decision'}",

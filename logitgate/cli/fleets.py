@@ -6,7 +6,7 @@ from logitgate.aws.instances import check_instance_type
 from logitgate.cli.display import note, say
 from logitgate.cli.targets import CommandTarget
 from logitgate.errors import InputError
-from logitgate.scoring.score import Machines
+from logitgate.scoring.score import InstanceInfo
 
 
 def fleet_of(
@@ -15,7 +15,7 @@ def fleet_of(
     hourly_price: float | None,
     *,
     certain: bool = False,
-) -> Machines:
+) -> InstanceInfo:
     """Returns the instance type, count and price behind a target, as far as they are known.
 
     With `certain`, it refuses an endpoint whose answers could come from more than one type.
@@ -32,7 +32,7 @@ def fleet_of(
         raise InputError(f"{serving}, and evidence is for one type", "use certify --each-pool")
     if stated and pools and list(pools) != [stated]:
         raise InputError(serving, "leave --instance-type out")
-    return Machines(
+    return InstanceInfo(
         instance_type=next(iter(pools)) if len(pools) == 1 else stated,
         instances=sum(pools.values()) or 1,
         hourly_price=hourly_price,

@@ -96,7 +96,7 @@ def new(
                 draft.decision,
                 cases=cases,
                 progress=progress,
-                with_study=True,
+                with_diagnostics=True,
             )
         draft.write()
     saved = {"decision": draft.path, **({"cases": draft.cases} if draft.cases else {})}

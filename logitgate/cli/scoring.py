@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from logitgate.cli.chosen import Chosen
+from logitgate.cli.chosen import SelectedCases
 from logitgate.cli.display import note, progress_display
 from logitgate.cli.fleets import fleet_of
 from logitgate.cli.targets import CommandTarget
@@ -12,15 +12,15 @@ from logitgate.client.transports import Transport
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Run
 from logitgate.learning.heads import committed_head, score_with_head, untaught
-from logitgate.scoring.features import Sensor
-from logitgate.scoring.score import Machines, Scoring, identify, score
+from logitgate.scoring.features import FeatureReader
+from logitgate.scoring.score import InstanceInfo, Scoring, identify, score
 from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
 from logitgate_build.progress import Progress
 
 
 def score_target(
     target: CommandTarget,
-    chosen: Chosen,
+    chosen: SelectedCases,
     *,
     concurrency: int,
     flip_cases: int = 0,
@@ -30,8 +30,8 @@ def score_target(
     with closing(target.connect()) as transport, progress_display(unit="rows") as progress:
         machines = fleet_of(target, instance_type, hourly_price)
         if chosen.learned:
-            sensor = _sensor(transport, machines, concurrency, progress)
-            if sensor and (run := _learned_run(sensor, Path(target.manifests), chosen)):
+            reader = _reader(transport, machines, concurrency, progress)
+            if reader and (run := _learned_run(reader, Path(target.manifests), chosen)):
                 return Scoring(run, resumed=0, unsettled=0)
             note(f"{chosen.title} has no head for this model, so its prompt is scored alone")
         header = identify(transport, chosen.title, machines)
@@ -49,12 +49,12 @@ def score_target(
         )
 
 
-def _sensor(
-    transport: Transport, machines: Machines, concurrency: int, progress: Progress
-) -> Sensor | None:
+def _reader(
+    transport: Transport, machines: InstanceInfo, concurrency: int, progress: Progress
+) -> FeatureReader | None:
     """Returns a sensor that times every row afresh, or None if the target gives no features."""
     try:
-        return Sensor(
+        return FeatureReader(
             transport,
             machines,
             concurrency=concurrency,
@@ -66,9 +66,9 @@ def _sensor(
         return None
 
 
-def _learned_run(sensor: Sensor, folder: Path, chosen: Chosen) -> Run | None:
+def _learned_run(reader: FeatureReader, folder: Path, chosen: SelectedCases) -> Run | None:
     """Scores the cases that did not teach the head, or returns None if a prompt must do."""
-    name, decision, origin = chosen.title, chosen.learned, sensor.origin
+    name, decision, origin = chosen.title, chosen.learned, reader.origin
     assert decision
     if not (head := committed_head(folder, name, decision, origin)):
         if origin.prompt != EMBEDDING_PROMPT:
@@ -77,4 +77,4 @@ def _learned_run(sensor: Sensor, folder: Path, chosen: Chosen) -> Run | None:
         raise InputError(f"{name} has no head for {origin.model} and its present wording", fix)
     if not (cases := untaught(head, chosen.cases.cases)):
         raise InputError(f"all of these cases taught the head of {name}", "give other cases")
-    return score_with_head(sensor, head, decision.named(name), cases)
+    return score_with_head(reader, head, decision.named(name), cases)

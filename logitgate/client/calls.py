@@ -13,8 +13,8 @@ from typing import Any
 from logitgate.client.answers import Answer, checked, typed_answer
 from logitgate.client.bodies import NumberedRows, check_row, groups, halves
 from logitgate.client.concurrency import Steps
-from logitgate.client.errors import RefusedError, about_rows, refusal
-from logitgate.client.routes import Directory
+from logitgate.client.errors import RefusedError, caused_by_input, refusal
+from logitgate.client.routes import EnvironmentRouter
 from logitgate.client.routing import Router
 from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
@@ -26,8 +26,8 @@ WINDOW_ROWS = 1024
 
 Outcome = Answer | LogitgateError
 """What a call with many rows returns for each one: its answer, or the error that it met."""
-Sender = Router | Directory
-"""What a client sends through: the router of one server, or the directory of an environment."""
+Sender = Router | EnvironmentRouter
+"""What a client sends through: the router of one server, or of a whole environment."""
 
 
 def named_row(
@@ -74,7 +74,7 @@ def plan(router: Sender, rows: Iterable[Mapping[str, Any]]) -> Iterator[Steps[di
 
 
 def _by_endpoint(router: Sender, rows: NumberedRows) -> list[NumberedRows]:
-    return router.divide(rows) if isinstance(router, Directory) else [rows]
+    return router.divide(rows) if isinstance(router, EnvironmentRouter) else [rows]
 
 
 def _with_numbers(work: Steps[dict[int, Outcome]], prefix: str) -> Steps[dict[int, Outcome]]:
@@ -95,7 +95,7 @@ def _answer_group(router: Sender, group: NumberedRows) -> Steps[dict[int, Outcom
         answers = yield from _answer(router, list(group.values()))
     except LogitgateError as error:
         parts = _by_endpoint(router, group)  # The failure may have brought new routes.
-        if len(parts) == 1 and (len(group) == 1 or not about_rows(error)):
+        if len(parts) == 1 and (len(group) == 1 or not caused_by_input(error)):
             return dict.fromkeys(group, error)
     else:
         return dict(zip(group, answers, strict=True))

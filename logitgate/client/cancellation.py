@@ -13,40 +13,40 @@ from logitgate.client.concurrency import LOCK
 
 T = TypeVar("T")
 
-_current: ContextVar["Interest"] = ContextVar("interest")
+_current: ContextVar["Cancellation"] = ContextVar("cancellation")
 
 MAX_IDLE = 20
 
 
-class Interest:
-    """A caller's interest in one request. It ends if the call is cancelled or times out."""
+class Cancellation:
+    """The signal that the caller of one request has cancelled it, or has timed out."""
 
     def __init__(self) -> None:
-        self.ended = False
+        self.cancelled = False
         self._drop: Callable[[], object] | None = None
 
     @classmethod
-    def current(cls) -> "Interest":
+    def current(cls) -> "Cancellation":
         """Returns that of the request which this thread is sending."""
         return _current.get(None) or cls()
 
     def attend(self, send: Callable[[bytes], T], body: bytes) -> T:
-        """Sends a request with this as the current interest. Call it on a thread of its own."""
+        """Sends a request with this as the current signal. Call it on a thread of its own."""
         _current.set(self)
         return send(body)
 
-    def end(self) -> None:
+    def cancel(self) -> None:
         with LOCK:
-            self.ended = True
+            self.cancelled = True
             if self._drop:
                 self._drop()
 
     @contextmanager
-    def on_end(self, drop: Callable[[], object]) -> Iterator[None]:
-        """Calls `drop`, which must not block, if the interest ends before or within the block."""
+    def on_cancel(self, drop: Callable[[], object]) -> Iterator[None]:
+        """Calls `drop`, which must not block, if the signal comes before or within the block."""
         with LOCK:
             self._drop = drop
-            if self.ended:
+            if self.cancelled:
                 drop()
         try:
             yield
@@ -69,8 +69,8 @@ class Connections:
             connection = _Connection(self._make_client())
         reusable = False
         try:
-            response = connection.post(url, body, interest := Interest.current())
-            reusable = not (interest.ended or self._closed)
+            response = connection.post(url, body, cancellation := Cancellation.current())
+            reusable = not (cancellation.cancelled or self._closed)
             return response
         finally:
             if reusable and len(self._idle) < MAX_IDLE:
@@ -92,14 +92,14 @@ class _Connection:
         self.client = client
         self._socket: socket.socket | None = None
 
-    def post(self, url: str, body: bytes, interest: Interest) -> httpx.Response:
+    def post(self, url: str, body: bytes, cancellation: Cancellation) -> httpx.Response:
         def trace(event: str, details: dict[str, Any]) -> None:
             if event.endswith(("connect_tcp.complete", "start_tls.complete")):
                 self._socket = details["return_value"].get_extra_info("socket")
-                if interest.ended:
+                if cancellation.cancelled:
                     self._hang_up()
 
-        with interest.on_end(self._hang_up):
+        with cancellation.on_cancel(self._hang_up):
             return self.client.post(url, content=body, extensions={"trace": trace})
 
     def _hang_up(self) -> None:

@@ -15,7 +15,7 @@ from logitgate.client import calls
 from logitgate.client.answers import Answer, Verdict
 from logitgate.client.calls import Outcome
 from logitgate.client.concurrency import Steps, T, in_background, run, run_async
-from logitgate.client.routes import Directory, homes_of
+from logitgate.client.routes import EnvironmentRouter, routes_of
 from logitgate.client.routing import Policy, Router
 from logitgate.client.targets import LOCAL_SETTINGS, Target
 from logitgate.client.transports import Transport
@@ -29,7 +29,7 @@ MAX_IN_FLIGHT = 256
 class _BaseClient:
     def __init__(
         self,
-        transport: Transport | Directory,
+        transport: Transport | EnvironmentRouter,
         *,
         fallback: Transport | None = None,
         policy: Policy | None = None,
@@ -37,7 +37,7 @@ class _BaseClient:
         """Takes ownership of the transports, and closes them when the client is closed."""
         self._router: calls.Sender = (
             transport
-            if isinstance(transport, Directory)
+            if isinstance(transport, EnvironmentRouter)
             else Router(transport, fallback, policy or Policy())
         )
         self._per_thread = threading.local()
@@ -57,8 +57,8 @@ class _BaseClient:
         It takes the routes and the region from `manifests` if they are there. Otherwise, or if
         that is None, it reads the routes that the environment has published in Parameter Store.
         """
-        source = homes_of(environment, manifests, region, session)
-        return cls(Directory(source, region, session, policy or Policy()))
+        source = routes_of(environment, manifests, region, session)
+        return cls(EnvironmentRouter(source, region, session, policy or Policy()))
 
     @classmethod
     def for_endpoint(

@@ -39,7 +39,7 @@ def refusal(reply: Reply) -> RefusedError:
     return OverloadedError(reply) if reply.retryable else RefusedError(reply)
 
 
-def about_rows(error: LogitgateError) -> bool:
+def caused_by_input(error: LogitgateError) -> bool:
     """Returns whether the rows caused the error, so that other rows might have succeeded."""
     if isinstance(error, BadRequestError | TooSlowError):
         return True

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from logitgate.aws.names import endpoint_name
-from logitgate.aws.route_pages import Home, pages_path, read_pages
+from logitgate.aws.route_pages import DecisionRoute, pages_path, read_pages
 from logitgate.client.bodies import NumberedRows
 from logitgate.client.concurrency import LOCK, PerProcess, Steps, T, Wait, in_background
 from logitgate.client.errors import refusal
@@ -29,28 +29,28 @@ _MOVED = (Code.UNKNOWN_DECISION, "ValidationError")  # SageMaker's code for a de
 _LOG = logging.getLogger("logitgate.client")
 
 
-class ManifestHomes:
-    """The homes that an environment has once the manifests in a folder are deployed."""
+class ManifestRoutes:
+    """The routes that an environment has once the manifests in a folder are deployed."""
 
     def __init__(self, environment: str, folder: Path) -> None:
         self.environment, self._folder = environment, folder.absolute()
         self.region: str | None = None
         """The environment's region, if the manifests that were last read give one."""
 
-    def read(self) -> dict[str, Home]:
+    def read(self) -> dict[str, DecisionRoute]:
         from logitgate.manifest.load import known_environment, load_manifest
-        from logitgate.releases.placement import homes
+        from logitgate.releases.placement import decision_routes
 
         manifest = load_manifest(self._folder)
         self.region = manifest.environments[known_environment(manifest, self.environment)].region
-        return homes(manifest, self.environment)
+        return decision_routes(manifest, self.environment)
 
     def close(self) -> None:
         """Does nothing, since no file stays open."""
 
 
-class PublishedHomes:
-    """The homes that an environment's last deploy put in SSM Parameter Store."""
+class PublishedRoutes:
+    """The routes that an environment's last deploy put in SSM Parameter Store."""
 
     def __init__(self, environment: str, region: str | None, session: Any) -> None:
         self.environment, self._path = environment, pages_path(environment)
@@ -59,7 +59,7 @@ class PublishedHomes:
         self._client = PerProcess(partial(aws_client, "ssm", region, session, **config))
         self.region: str | None = self._client.get().meta.region_name
 
-    def read(self) -> dict[str, Home]:
+    def read(self) -> dict[str, DecisionRoute]:
         values = {it["Name"].rpartition("/")[2]: it["Value"] for it in self._parameters()}
         if not (numbers := sorted(filter(str.isdecimal, values), key=int)):
             raise InputError(
@@ -93,25 +93,25 @@ class PublishedHomes:
             raise UnreachableError(error.cause, fix, error.code) from None
 
 
-Homes = ManifestHomes | PublishedHomes
+Routes = ManifestRoutes | PublishedRoutes
 
 
-def homes_of(
+def routes_of(
     environment: str, manifests: Path | str | None, region: str | None, session: Any
-) -> Homes:
+) -> Routes:
     """Chooses the manifests if the folder holds logitgate's, and otherwise Parameter Store."""
     if manifests is not None and any(Path(manifests).glob("models.y*ml")):
-        return ManifestHomes(environment, Path(manifests))
-    return PublishedHomes(environment, region, session)
+        return ManifestRoutes(environment, Path(manifests))
+    return PublishedRoutes(environment, region, session)
 
 
-class Directory:
+class EnvironmentRouter:
     """Stands in for a `Router` in a client of a whole environment, and follows its deploys."""
 
-    def __init__(self, source: Homes, region: str | None, session: Any, policy: Policy) -> None:
+    def __init__(self, source: Routes, region: str | None, session: Any, policy: Policy) -> None:
         """Reads the routes at once, so that a program that cannot do so fails as it starts."""
         self.policy = policy
-        self._source, self._homes = source, source.read()
+        self._source, self._routes = source, source.read()
         self._read_at = time.monotonic()
         self._reading: Future[None] | None = None
         self._routers: dict[tuple[str, str | None], Router] = {}
@@ -119,9 +119,9 @@ class Directory:
 
     def divide(self, rows: NumberedRows) -> list[NumberedRows]:
         """Splits rows into the parts that may share a request."""
-        parts: dict[Home | str | None, dict[int, Mapping[str, Any]]] = {}
+        parts: dict[DecisionRoute | str | None, dict[int, Mapping[str, Any]]] = {}
         for place, row in rows.items():
-            key = self._homes.get(row["name"], row["name"]) if is_named(row) else None
+            key = self._routes.get(row["name"], row["name"]) if is_named(row) else None
             parts.setdefault(key, {})[place] = row
         return list(parts.values())
 
@@ -131,16 +131,16 @@ class Directory:
         """Works like `Router.exchange`, on rows of one part. If they have moved, it tries twice."""
         deadline = time.monotonic() + self.policy.timeout_seconds
         names = self._names(document.get("decisions") or [document["decision"]])
-        home = yield from self._home(names[0])
+        route = yield from self._route(names[0])
         try:
-            return (yield from self._router(home).exchange(document, read, _until(deadline)))
+            return (yield from self._router(route).exchange(document, read, _until(deadline)))
         except LogitgateError as error:
             if error.code not in _MOVED:
                 raise
             yield from self._reloaded()
-            if not (other := self._instead_of(home, names)):
+            if not (other := self._instead_of(route, names)):
                 raise
-            _LOG.info("%s failed (%s); asking %s", home.endpoint, error, other.endpoint)
+            _LOG.info("%s failed (%s); asking %s", route.endpoint, error, other.endpoint)
         return (yield from self._router(other).exchange(document, read, _until(deadline)))
 
     def close(self) -> None:
@@ -156,35 +156,35 @@ class Directory:
             )
         return list(dict.fromkeys(row["name"] for row in rows))
 
-    def _home(self, name: str) -> Steps[Home]:
+    def _route(self, name: str) -> Steps[DecisionRoute]:
         self._reload_after(REFRESH_SECONDS)
-        failure = None if name in self._homes else (yield from self._reloaded())
-        if name in self._homes:
-            return self._homes[name]
+        failure = None if name in self._routes else (yield from self._reloaded())
+        if name in self._routes:
+            return self._routes[name]
         if failure:
             raise failure.with_traceback(None)
         environment = self._source.environment
         cause = f"no endpoint of {environment} serves a decision named {quoted(name)}"
-        fix = suggest(name, self._homes, otherwise=f"add it, and deploy {environment}")
+        fix = suggest(name, self._routes, otherwise=f"add it, and deploy {environment}")
         raise refusal(Reply.refusing(RequestError(Code.UNKNOWN_DECISION, cause, fix)))
 
-    def _instead_of(self, tried: Home, names: Sequence[str]) -> Home | None:
+    def _instead_of(self, tried: DecisionRoute, names: Sequence[str]) -> DecisionRoute | None:
         """Returns another place that should serve all of these decisions, if there is one."""
-        home, *others = {self._homes.get(name, tried) for name in names}
-        if not others and home.endpoint != tried.endpoint:
-            return home
-        return Home(home.spare) if home.spare and len(names) == 1 else None
+        route, *others = {self._routes.get(name, tried) for name in names}
+        if not others and route.endpoint != tried.endpoint:
+            return route
+        return DecisionRoute(route.spare) if route.spare and len(names) == 1 else None
 
-    def _router(self, home: Home) -> Router:
+    def _router(self, route: DecisionRoute) -> Router:
         """Keeps a router for each route, so that its breaker and budget outlive a reading."""
 
         def transport(endpoint: str) -> SageMakerTransport:
             return self._runtime.sibling(endpoint_name(self._source.environment, endpoint))
 
         with LOCK:
-            if (key := (home.endpoint, home.fallback)) not in self._routers:
-                fallback = transport(home.fallback) if home.fallback else None
-                self._routers[key] = Router(transport(home.endpoint), fallback, self.policy)
+            if (key := (route.endpoint, route.fallback)) not in self._routers:
+                fallback = transport(route.fallback) if route.fallback else None
+                self._routers[key] = Router(transport(route.endpoint), fallback, self.policy)
             return self._routers[key]
 
     def _reloaded(self) -> Steps[BaseException | None]:
@@ -208,7 +208,7 @@ class Directory:
             _LOG.warning("the routes stay as they were: %s", error)
             raise
         # A deploy writes the pages one by one, so a decision can be on none of them for a moment.
-        self._homes = self._homes | found
+        self._routes = self._routes | found
 
 
 def _until(deadline: float) -> float:

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from logitgate.client.bodies import encode
-from logitgate.client.cancellation import Interest
+from logitgate.client.cancellation import Cancellation
 from logitgate.client.concurrency import Steps, T, Wait, in_background
 from logitgate.client.errors import (
     BadRequestError,
     OverloadedError,
     TooSlowError,
-    about_rows,
+    caused_by_input,
     refusal,
 )
 from logitgate.client.retries import Breaker, RetryBudget
@@ -115,7 +115,7 @@ class Router:
                 return value, route
             except LogitgateError as error:
                 # Let the caller split a group with a bad row, so its good rows stay on this route.
-                divisible = "decisions" in document and about_rows(error)
+                divisible = "decisions" in document and caused_by_input(error)
                 if divisible or isinstance(error, BadRequestError):
                     raise
                 _LOG.info("%s failed (%s); asking %s", route.name, error, last.name)
@@ -125,7 +125,7 @@ class Router:
                 last, document, read, started + seconds, last=True
             )
         except LogitgateError as error:
-            if waking and not about_rows(error):  # That route will answer, given time.
+            if waking and not caused_by_input(error):  # That route will answer, given time.
                 raise waking from error
             raise
         return value, last
@@ -165,13 +165,13 @@ def _attempt(
     # Tell the server our deadline, so that it drops the work once we have stopped waiting.
     if 1000 * seconds < Settings.time_limit_ms:
         document = {**document, "deadline_ms": math.ceil(1000 * seconds)}
-    interest = Interest()
-    future = in_background(interest.attend, route.transport.send, encode(document))
+    cancellation = Cancellation()
+    future = in_background(cancellation.attend, route.transport.send, encode(document))
     try:
         yield Wait(seconds, until=future)
     finally:
         if not (answered := future.done()):
-            interest.end()
+            cancellation.cancel()
     try:
         if not answered:
             raise UnreachableError(

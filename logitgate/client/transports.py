@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import httpx
 
-from logitgate.client.cancellation import Connections, Interest
+from logitgate.client.cancellation import Cancellation, Connections
 from logitgate.client.concurrency import PerProcess
 from logitgate.errors import InputError, LogitgateError
 from logitgate_adapter.contract.errors import RequestError
@@ -155,5 +155,7 @@ class LocalTransport:
 
     async def _answer(self, body: bytes) -> object:
         work = asyncio.ensure_future(self._service.answer(body))
-        with Interest.current().on_end(partial(work.get_loop().call_soon_threadsafe, work.cancel)):
+        with Cancellation.current().on_cancel(
+            partial(work.get_loop().call_soon_threadsafe, work.cancel)
+        ):
             return await work

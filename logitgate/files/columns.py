@@ -86,7 +86,7 @@ def fold_label(text: str) -> str:
     return text.replace(body, fold(body), 1) if (body := text.strip("-")) else text
 
 
-class StatusWatch:
+class StatusColumnDetector:
     """Notices a column `state` that holds a status such as "open", and not the text to decide on.
 
     It looks at each state of a file, in constant memory.

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from logitgate.cases.case import Case
 from logitgate.cases.profile import MIN_GROUPS
-from logitgate.scoring.cache import Sensed
+from logitgate.scoring.cache import RowFeatures
 from logitgate.statistics.metrics import fit_temperature
-from logitgate.statistics.regression import MIN_CASES_PER_OPTION, Labels, Lessons, learnable
+from logitgate.statistics.regression import MIN_CASES_PER_OPTION, DesignMatrix, Labels, learnable
 from logitgate_adapter.contract.decisions import NamedDecision
 from logitgate_adapter.engine.head import Pairs
 from logitgate_adapter.prompts.readout import UNIT
@@ -36,12 +36,12 @@ def group_numbers(cases: Sequence[Case]) -> NDArray[np.intp]:
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingSet:
     """The teaching cases that the model could read, with their features."""
 
     decision: NamedDecision
     cases: Sequence[Case]
-    sensed: Sequence[Sensed]
+    row_features: Sequence[RowFeatures]
     pairs: Pairs | None = None
 
     @cached_property
@@ -60,12 +60,12 @@ class Course:
 
     @cached_property
     def features(self) -> NDArray[np.float32]:
-        return np.array([item.features for item in self.sensed], np.float32)
+        return np.array([item.features for item in self.row_features], np.float32)
 
     @cached_property
     def letter_weight(self) -> float:
         """The inverse of the temperature that suits the letters alone, or 0 if there are none."""
-        letters = np.array([item.letters for item in self.sensed])
+        letters = np.array([item.letters for item in self.row_features])
         return 1 / fit_temperature(letters, self.labels) if letters.size else 0.0
 
     @cached_property
@@ -84,16 +84,16 @@ class Course:
         return np.concatenate(means), np.concatenate(divisors)
 
     @cached_property
-    def lessons(self) -> Lessons:
+    def design(self) -> DesignMatrix:
         offsets = np.zeros((len(self.cases), len(self.decision.options)), np.float32)
         if self.letter_weight:
-            offsets += self.letter_weight * np.array([item.letters for item in self.sensed])
+            offsets += self.letter_weight * np.array([item.letters for item in self.row_features])
         inputs, (mean, divisor) = np.hstack([self.features, self._terms]), self.scaling
         inputs -= mean
         inputs /= divisor
-        return Lessons(inputs, offsets, self.labels, self.groups)
+        return DesignMatrix(inputs, offsets, self.labels, self.groups)
 
-    def with_pairs(self) -> "Course | None":
+    def with_pairs(self) -> "TrainingSet | None":
         """Adds pair terms along the directions in which the cases vary most, if there are enough.
 
         The head's file holds the centre and the directions, so neither may give away one state.
@@ -120,9 +120,9 @@ class Course:
 
     @cached_property
     def _terms(self) -> NDArray[np.int16]:
-        terms = np.zeros((len(self.sensed), self.pairs.count if self.pairs else 0), np.int16)
+        terms = np.zeros((len(self.row_features), self.pairs.count if self.pairs else 0), np.int16)
         if self.pairs:
-            for row, item in zip(terms, self.sensed, strict=True):
+            for row, item in zip(terms, self.row_features, strict=True):
                 row[:] = self.pairs.of(item.features)
         return terms
 

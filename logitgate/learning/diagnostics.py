@@ -19,15 +19,15 @@ from logitgate.evidence.bounds import Limit
 from logitgate.evidence.heads import taught
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import CertificationTerms
-from logitgate.learning.dataset import Course, group_numbers
+from logitgate.learning.dataset import TrainingSet, group_numbers
 from logitgate.learning.train import Floats
 from logitgate.scoring.score import MAX_TEXT_CHARS
 from logitgate.statistics.metrics import Rate, fit_temperature, risk_curve
 from logitgate.statistics.regression import (
     FOLDS,
     CrossValidation,
+    DesignMatrix,
     Labels,
-    Lessons,
     fit,
     one_blas_thread,
 )
@@ -38,9 +38,9 @@ from logitgate_adapter.engine.head import Head
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
 _CURVE_PENALTY = 0.1
 """The penalty of the learning curve if no head was chosen, so that it shows when one would help."""
-_BASELINE_PENALTY = 0.03
-_BASELINE_VALIDATED = 1000
-"""The baseline is slow to fit, so it runs only as many folds as it takes to score this many."""
+_TFIDF_PENALTY = 0.03
+_TFIDF_VALIDATED = 1000
+"""TF-IDF is slow to fit, so it runs only as many folds as it takes to score this many."""
 
 MAX_WEIGHTS = 1_200_000
 """The limit on terms times options, which keeps the fit within a few hundred megabytes."""
@@ -59,7 +59,7 @@ class CurvePoint:
 
 
 @dataclass(frozen=True)
-class Baseline:
+class TfidfResult:
     """How TF-IDF does if it learns from the same cases, and is certified on the same ones.
 
     While the held-out cases are unopened, it is measured as a point of the learning curve is.
@@ -70,27 +70,29 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Study:
+class LearningDiagnostics:
     curve: Sequence[CurvePoint]
-    baseline: Baseline | None
+    tfidf: TfidfResult | None
 
 
-def study(course: Course, head: Head, held_out: Sequence[Case], terms: CertificationTerms) -> Study:
+def diagnose(
+    training: TrainingSet, head: Head, held_out: Sequence[Case], terms: CertificationTerms
+) -> LearningDiagnostics:
     with one_blas_thread(), ThreadPoolExecutor(1) as beside:
-        baseline = beside.submit(_baseline, course, held_out, terms)
-        return Study(_curve(course, head, terms), baseline.result())
+        tfidf = beside.submit(_tfidf, training, held_out, terms)
+        return LearningDiagnostics(_curve(training, head, terms), tfidf.result())
 
 
-def _curve(course: Course, head: Head, terms: CertificationTerms) -> list[CurvePoint]:
-    validation, penalty, curve = CrossValidation(course.lessons), head.info.penalty, []
+def _curve(training: TrainingSet, head: Head, terms: CertificationTerms) -> list[CurvePoint]:
+    validation, penalty, curve = CrossValidation(training.design), head.info.penalty, []
     for share in _SHARES:
         if penalty and share == 1:  # The slowest point was measured when the head was fitted.
-            part = _recorded(course, head, terms)
+            part = _recorded(training, head, terms)
         else:
             logits = validation.logits(penalty or _CURVE_PENALTY, share=share)
-            calibrated = logits / fit_temperature(logits, course.labels)
-            part = _split(course, calibrated, course.labels, terms)
-        cases = round(share * len(course.cases) * (FOLDS - 1) / FOLDS)
+            calibrated = logits / fit_temperature(logits, training.labels)
+            part = _split(training, calibrated, training.labels, terms)
+        cases = round(share * len(training.cases) * (FOLDS - 1) / FOLDS)
         curve.append(CurvePoint(cases, float(1 - part.wrong.mean()), _most(part, terms)))
     return curve
 
@@ -101,8 +103,8 @@ def _most(part: Split, terms: CertificationTerms) -> float:
     return float(risks.coverage[risks.risk <= terms.max_error].max(initial=0))
 
 
-def _recorded(course: Course, head: Head, terms: CertificationTerms) -> Split:
-    cases = taught(head.file, tuple(option.id for option in course.decision.options))
+def _recorded(training: TrainingSet, head: Head, terms: CertificationTerms) -> Split:
+    cases = taught(head.file, tuple(option.id for option in training.decision.options))
     return _split_of_choices(
         np.array([case.chosen for case in cases]),
         np.array([case.confidence for case in cases]),
@@ -111,38 +113,43 @@ def _recorded(course: Course, head: Head, terms: CertificationTerms) -> Split:
     )
 
 
-def _baseline(course: Course, held_out: Sequence[Case], terms: CertificationTerms) -> Baseline:
+def _tfidf(
+    training: TrainingSet, held_out: Sequence[Case], terms: CertificationTerms
+) -> TfidfResult:
     def texts(cases: Sequence[Case]) -> list[str]:
         return [state_text(case.row.state)[:MAX_TEXT_CHARS] for case in cases]
 
-    ids = [option.id for option in course.decision.options]
+    ids = [option.id for option in training.decision.options]
     labels = np.array([ids.index(case.label) for case in held_out], np.intp)
-    matrices = tfidf(texts(course.cases), texts(held_out), len(ids))
+    matrices = tfidf_matrices(texts(training.cases), texts(held_out), len(ids))
     teaching, held = (
-        Lessons(matrix, np.zeros((len(right), len(ids)), np.float32), right, groups)
+        DesignMatrix(matrix, np.zeros((len(right), len(ids)), np.float32), right, groups)
         for matrix, right, groups in zip(
-            matrices, (course.labels, labels), (course.groups, group_numbers(held_out)), strict=True
+            matrices,
+            (training.labels, labels),
+            (training.groups, group_numbers(held_out)),
+            strict=True,
         )
     )
     validation = CrossValidation(teaching)
-    folds = min(FOLDS, math.ceil(FOLDS * _BASELINE_VALIDATED / len(teaching)))
+    folds = min(FOLDS, math.ceil(FOLDS * _TFIDF_VALIDATED / len(teaching)))
     scored = validation.folds < folds
-    logits = validation.logits(_BASELINE_PENALTY, folds=folds)[scored]
-    temperature = fit_temperature(logits, course.labels[scored])
-    known = _split(course, logits / temperature, course.labels[scored], terms)
+    logits = validation.logits(_TFIDF_PENALTY, folds=folds)[scored]
+    temperature = fit_temperature(logits, training.labels[scored])
+    known = _split(training, logits / temperature, training.labels[scored], terms)
     if not held_out:
-        return Baseline(Rate(int((~known.wrong).sum()), len(known)), _most(known, terms))
-    tested = held.logits(fit(teaching, _BASELINE_PENALTY, validation.latest[0])).astype(np.float64)
-    part = _split(course, tested / temperature, labels, terms)
+        return TfidfResult(Rate(int((~known.wrong).sum()), len(known)), _most(known, terms))
+    tested = held.logits(fit(teaching, _TFIDF_PENALTY, validation.latest[0])).astype(np.float64)
+    part = _split(training, tested / temperature, labels, terms)
     trial = Search(
-        _related(known, list(compress(course.cases, scored))),
+        _related(known, list(compress(training.cases, scored))),
         _related(part, held_out),
         [Limit("max_error", terms.max_error)],
         delta=delta_of(1),
         candidates=LEARNED_CANDIDATES,
     ).best()
     coverage = trial.automated.cases / len(part) if trial.passes else 0.0
-    return Baseline(Rate(int((~part.wrong).sum()), len(part)), coverage)
+    return TfidfResult(Rate(int((~part.wrong).sum()), len(part)), coverage)
 
 
 def _related(part: Split, cases: Sequence[Case]) -> Split:
@@ -150,8 +157,10 @@ def _related(part: Split, cases: Sequence[Case]) -> Split:
     return replace(part, groups=np.array(groups), frequent=np.array(frequent))
 
 
-def _split(course: Course, calibrated: Floats, labels: Labels, terms: CertificationTerms) -> Split:
-    ids = np.array([option.id for option in course.decision.options])
+def _split(
+    training: TrainingSet, calibrated: Floats, labels: Labels, terms: CertificationTerms
+) -> Split:
+    ids = np.array([option.id for option in training.decision.options])
     confidence = softmax(calibrated, axis=1).max(axis=1)
     return _split_of_choices(ids[calibrated.argmax(axis=1)], confidence, ids[labels], terms)
 
@@ -166,7 +175,9 @@ def _split_of_choices(
     return Split(automatable, chosen != labels, labels)
 
 
-def tfidf(teaching: Sequence[str], held_out: Sequence[str], options: int) -> tuple[Any, Any]:
+def tfidf_matrices(
+    teaching: Sequence[str], held_out: Sequence[str], options: int
+) -> tuple[Any, Any]:
     """Returns a sparse matrix for each part. The terms and their rarity come from `teaching`.
 
     A term is a word, a pair of words or a run of characters.

@@ -12,10 +12,10 @@ from logitgate.evidence.heads import UnreadableHeadError, hash_key_of, head_path
 from logitgate.evidence.probes import PROBES
 from logitgate.evidence.runs import Run, RunHeader, ScorerIdentity
 from logitgate.evidence.store import read_evidence
-from logitgate.learning.dataset import Course, disguised
-from logitgate.learning.train import teach, teaching_hash
+from logitgate.learning.dataset import TrainingSet, disguised
+from logitgate.learning.train import teaching_hash, train_head
 from logitgate.manifest import Decision
-from logitgate.scoring.features import Sensor
+from logitgate.scoring.features import FeatureReader
 from logitgate.scoring.journal import JournalEntry
 from logitgate.scoring.score import collect
 from logitgate.statistics.regression import one_blas_thread
@@ -39,7 +39,7 @@ def committed_head(
 
 
 def current_head(
-    sensor: Sensor,
+    reader: FeatureReader,
     folder: Path,
     name: str,
     decision: Decision,
@@ -50,13 +50,13 @@ def current_head(
     named = decision.named(name)
     wanted = teaching_hash(teaching, named.abstain)
     with suppress(UnreadableHeadError):
-        head = committed_head(folder, name, decision, sensor.origin)
+        head = committed_head(folder, name, decision, reader.origin)
         if head and head.info.teaching == wanted and not _is_altered(folder, name, head):
             return head, None
-    course = course_of(sensor, named, teaching)
-    progress("Learning", 0, len(course.cases))
+    training = training_set(reader, named, teaching)
+    progress("Learning", 0, len(training.cases))
     with one_blas_thread():
-        file = teach(course, sensor.origin, wanted)
+        file = train_head(training, reader.origin, wanted)
     return Head(unpack(file)), file
 
 
@@ -70,13 +70,15 @@ def _is_altered(folder: Path, name: str, head: Head) -> bool:
     return bool(certified) and head.sha256 not in certified
 
 
-def course_of(sensor: Sensor, decision: NamedDecision, teaching: Sequence[Case]) -> Course:
+def training_set(
+    reader: FeatureReader, decision: NamedDecision, teaching: Sequence[Case]
+) -> TrainingSet:
     shown = disguised(teaching)
-    read = [pair for pair in zip(teaching, sensor.sense(shown), strict=True) if pair[1]]
+    read = [pair for pair in zip(teaching, reader.read(shown), strict=True) if pair[1]]
     if teaching and not read:
-        code = sensor.asked[sensor.key(shown[0].row)].error
+        code = reader.asked[reader.key(shown[0].row)].error
         raise InputError(
-            f"{sensor.origin.model} refuses every teaching case ({code})",
+            f"{reader.origin.model} refuses every teaching case ({code})",
             "use an embedding model such as minilm-l6, which has no need to read the options",
         )
     if len({case.label for case, _ in read}) < 2:
@@ -84,7 +86,7 @@ def course_of(sensor: Sensor, decision: NamedDecision, teaching: Sequence[Case])
             f"the {len(read):,} cases that teach {decision.name} have fewer than two labels",
             "add labelled cases of each option",
         )
-    return Course(decision, [case for case, _ in read], [item for _, item in read if item])
+    return TrainingSet(decision, [case for case, _ in read], [item for _, item in read if item])
 
 
 def untaught(head: Head, cases: Sequence[Case]) -> list[Case]:
@@ -98,31 +100,31 @@ def untaught(head: Head, cases: Sequence[Case]) -> list[Case]:
 
 
 def score_with_head(
-    sensor: Sensor, head: Head, decision: NamedDecision, cases: Sequence[Case]
+    reader: FeatureReader, head: Head, decision: NamedDecision, cases: Sequence[Case]
 ) -> Run:
     """Scores cases as a server with this head would. The probes' states go through the head too."""
     rows = [parse_row({**probe, **row_fields(decision)}) for probe in PROBES]
     probes = [Case(row=row, hash="", label="") for row in rows]
     answers = []
-    for case, sensed in zip([*probes, *cases], sensor.sense([*probes, *cases]), strict=True):
-        answer = sensor.asked.get(sensor.key(case.row), JournalEntry())
-        if sensed:
-            logits, familiarity = head.read(sensed.features, sensed.letters)
+    for case, row_features in zip([*probes, *cases], reader.read([*probes, *cases]), strict=True):
+        answer = reader.asked.get(reader.key(case.row), JournalEntry())
+        if row_features:
+            logits, familiarity = head.read(row_features.features, row_features.letters)
             answer = replace(
                 answer,
                 logits=tuple(logits),
                 familiarity=familiarity,
-                unknown_share=sensed.unknown_share,
+                unknown_share=row_features.unknown_share,
             )
         answers.append(answer)
     header = RunHeader(
         title=decision.name,
-        origin=sensor.origin,
+        origin=reader.origin,
         option_ids=tuple(option.id for option in decision.options),
         probes={row.id: it.logits for row, it in zip(rows, answers, strict=False) if it.logits},
         head=head.sha256,
     )
-    timed = list(sensor.asked.values())
+    timed = list(reader.asked.values())
     return collect(
-        header, cases, answers[len(rows) :], timed, sensor.machines, concurrency=sensor.concurrency
+        header, cases, answers[len(rows) :], timed, reader.machines, concurrency=reader.concurrency
     )

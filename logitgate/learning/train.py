@@ -12,7 +12,7 @@ from scipy.special import log_softmax, softmax
 from logitgate.cases.case import Case
 from logitgate.evidence.heads import taught_arrays
 from logitgate.evidence.runs import ScorerIdentity
-from logitgate.learning.dataset import Course
+from logitgate.learning.dataset import TrainingSet
 from logitgate.statistics.metrics import fit_temperature
 from logitgate.statistics.regression import FOLDS, CrossValidation, Labels, fit, learnable
 from logitgate_adapter.contract.decisions import short_hash
@@ -37,44 +37,47 @@ def teaching_hash(cases: Sequence[Case], abstain: Sequence[str]) -> str:
     return short_hash(json.dumps([rows, abstain, *keys]))
 
 
-def teach(course: Course, origin: ScorerIdentity, teaching: str) -> bytes:
+def train_head(training: TrainingSet, origin: ScorerIdentity, teaching: str) -> bytes:
     """Returns the file of the best head. `teaching` is the hash of the cases that were offered."""
-    course, penalty, logits, folds = _choose(course)
-    weights = np.zeros((course.features.shape[1] + 1, len(course.decision.options)), np.float32)
+    training, penalty, logits, folds = _choose(training)
+    weights = np.zeros((training.features.shape[1] + 1, len(training.decision.options)), np.float32)
     if penalty is not None:
-        weights = fit(course.lessons, penalty)
-    temperature = fit_temperature(logits, course.labels)
-    familiarity = _familiarity(course, folds)
-    drawn = np.array([case.drawn for case in course.cases])
+        weights = fit(training.design, penalty)
+    temperature = fit_temperature(logits, training.labels)
+    familiarity = _familiarity(training, folds)
+    drawn = np.array([case.drawn for case in training.cases])
     typical = next(
         familiarity[rows]
-        for rows in (course.on_topic & drawn, course.on_topic, slice(None))
+        for rows in (training.on_topic & drawn, training.on_topic, slice(None))
         if familiarity[rows].size
     )
     info = HeadInfo(
         model_sha256=origin.sha256 or "",
         prompt=origin.prompt or "",
-        decision_version=course.decision.version,
+        decision_version=training.decision.version,
         teaching=teaching,
         penalty=penalty,
-        letter_weight=course.letter_weight,
+        letter_weight=training.letter_weight,
         temperature=temperature,
         min_familiarity=round(float(np.quantile(typical, UNFAMILIAR_SHARE)), 4),
     )
     arrays = {
-        **_in_integers(weights, *course.scaling),
-        "centroids": np.rint(_centroids(course, course.on_topic)).astype("<i2"),
+        **_in_integers(weights, *training.scaling),
+        "centroids": np.rint(_centroids(training, training.on_topic)).astype("<i2"),
     }
-    if course.pairs:
-        arrays |= {"pairs.directions": course.pairs.directions, "pairs.centre": course.pairs.centre}
+    if training.pairs:
+        arrays |= {
+            "pairs.directions": training.pairs.directions,
+            "pairs.centre": training.pairs.centre,
+        }
     stored = {name: Array(it.dtype.str, it.shape, it.tobytes()) for name, it in arrays.items()}
     confidence = softmax(logits / temperature, axis=1).max(axis=1)
-    fared = (course.labels, logits.argmax(axis=1), confidence, familiarity)
-    return pack(info, stored | taught_arrays(course.cases, *(it.tolist() for it in fared)))
+    fared = (training.labels, logits.argmax(axis=1), confidence, familiarity)
+    return pack(info, stored | taught_arrays(training.cases, *(it.tolist() for it in fared)))
 
 
 class _Choice(NamedTuple):
-    course: Course
+    training: TrainingSet
     penalty: float | None
     """None stands for no head at all."""
     logits: Floats
@@ -82,28 +85,28 @@ class _Choice(NamedTuple):
     folds: NDArray[np.intp]
 
 
-def _choose(course: Course) -> _Choice:
+def _choose(training: TrainingSet) -> _Choice:
     """Takes pair terms over a plain head, and a head over the letters, only for a clear gain."""
-    best = _best_penalty(course, PENALTIES)
-    if paired := course.with_pairs():
+    best = _best_penalty(training, PENALTIES)
+    if paired := training.with_pairs():
         # The terms double a row's squared length, so the same restraint takes twice the penalty.
         curved = _best_penalty(paired, [2 * it for it in PENALTIES if it <= (best.penalty or 0)])
-        if _clearly_beats(curved.logits, best.logits, course.labels):
+        if _clearly_beats(curved.logits, best.logits, training.labels):
             best = curved
-    letters = course.lessons.offsets.astype(np.float64)
-    if course.letter_weight and not _clearly_beats(best.logits, letters, course.labels):
-        return _Choice(course, None, letters, best.folds)
+    letters = training.design.offsets.astype(np.float64)
+    if training.letter_weight and not _clearly_beats(best.logits, letters, training.labels):
+        return _Choice(training, None, letters, best.folds)
     return best
 
 
-def _best_penalty(course: Course, penalties: Sequence[float]) -> _Choice:
+def _best_penalty(training: TrainingSet, penalties: Sequence[float]) -> _Choice:
     """Tries the penalties from the strongest down, and takes the least log loss out of fold."""
-    validation = CrossValidation(course.lessons)
+    validation = CrossValidation(training.design)
     least = previous = math.inf
     for penalty in penalties:
-        loss = _losses(logits := validation.logits(penalty), course.labels).mean()
+        loss = _losses(logits := validation.logits(penalty), training.labels).mean()
         if loss < least:
-            least, best = loss, _Choice(course, penalty, logits, validation.folds)
+            least, best = loss, _Choice(training, penalty, logits, validation.folds)
         if loss > previous and penalty < 1:  # Weaker penalties only overfit more, and are slow.
             break
         previous = loss
@@ -136,22 +139,22 @@ def _in_integers(
     }
 
 
-def _centroids(course: Course, rows: NDArray[np.bool_]) -> Floats:
+def _centroids(training: TrainingSet, rows: NDArray[np.bool_]) -> Floats:
     """Returns each option's mean features. They are zeros if they would reveal too few states."""
-    features, labels = course.features[rows], course.labels[rows]
-    options = len(course.decision.options)
+    features, labels = training.features[rows], training.labels[rows]
+    options = len(training.decision.options)
     centroids = np.zeros((options, features.shape[1]))
-    for option in np.flatnonzero(learnable(labels, course.groups[rows], options)):
+    for option in np.flatnonzero(learnable(labels, training.groups[rows], options)):
         centroids[option] = features[labels == option].mean(axis=0)
     return centroids
 
 
-def _familiarity(course: Course, folds: NDArray[np.intp]) -> Floats:
+def _familiarity(training: TrainingSet, folds: NDArray[np.intp]) -> Floats:
     """Returns each case's cosine to the nearest centroid of the other folds."""
     familiarity = np.zeros(len(folds))
     for fold in range(FOLDS):
         own = folds == fold
-        centroids = _centroids(course, course.on_topic & ~own)
+        centroids = _centroids(training, training.on_topic & ~own)
         centroids /= np.maximum(np.linalg.norm(centroids, axis=1, keepdims=True), 1)
-        familiarity[own] = (course.features[own] @ centroids.T).max(axis=1) / UNIT
+        familiarity[own] = (training.features[own] @ centroids.T).max(axis=1) / UNIT
     return familiarity

@@ -13,7 +13,7 @@ from logitgate_build.errors import BuildError, TransferInterruptedError
 from logitgate_build.gguf_header import Header
 from logitgate_build.progress import Progress
 from logitgate_build.sniff import checked_header
-from logitgate_build.streams import Patience, RateLimitedError, open_stream
+from logitgate_build.streams import RateLimitBudget, RateLimitedError, open_stream
 
 
 def local_header(path: Path, name: object) -> Header:
@@ -24,14 +24,14 @@ def local_header(path: Path, name: object) -> Header:
 def remote_header(source: RemoteSource, size: int | None, progress: Progress) -> Header:
     """Starts a download and hangs up where the header ends. `size` is the file's, if known."""
     progress(f"Reading the header of {file_name(source)}", 0, None)
-    patience, pauses = Patience(progress), iter(RETRY_SECONDS)
+    budget, pauses = RateLimitBudget(progress), iter(RETRY_SECONDS)
     while True:
         try:
             with open_stream(source, 0) as stream:
                 total = size or stream.total or sys.maxsize
                 return _readable(checked_header(chunk_reader(stream.chunks), total, source), source)
         except RateLimitedError as refusal:
-            patience.wait(refusal)
+            budget.wait(refusal)
         except TransferInterruptedError as error:
             if (pause := next(pauses, None)) is None:
                 fix = "check the connection and try again"

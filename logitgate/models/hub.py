@@ -19,7 +19,7 @@ from logitgate_build.errors import BuildError
 from logitgate_build.progress import Progress, silent
 from logitgate_build.streams import (
     TIMEOUT,
-    Patience,
+    RateLimitBudget,
     RateLimitedError,
     check_status,
     hub_endpoint,
@@ -146,12 +146,12 @@ def can_convert(source: HubSource, progress: Progress = silent) -> bool:
 
 
 def _ask(method: str, url: str, source: HubSource, progress: Progress) -> httpx.Response:
-    patience = Patience(progress)
+    budget = RateLimitBudget(progress)
     while True:
         try:
             return _ask_once(method, url, source)
         except RateLimitedError as refusal:
-            patience.wait(refusal)
+            budget.wait(refusal)
 
 
 def _ask_once(method: str, url: str, source: HubSource) -> httpx.Response:

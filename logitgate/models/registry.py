@@ -11,7 +11,7 @@ import httpx
 
 from logitgate.errors import LogitgateError
 from logitgate_build.context import private_repository
-from logitgate_build.streams import Patience, RateLimitedError
+from logitgate_build.streams import RateLimitBudget, RateLimitedError
 
 _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json",
@@ -55,7 +55,7 @@ def _read(repository: str, kind: str, reference: str, timeout: float) -> bytes:
     headers = {"Accept": ", ".join(_MANIFEST_TYPES), **_ecr_login(repository)}
     try:
         with httpx.Client(follow_redirects=True, timeout=timeout) as client:
-            get = partial(_get, client, Patience(seconds=timeout))
+            get = partial(_get, client, RateLimitBudget(seconds=timeout))
             reply = get(url, headers=headers)
             if reply.status_code == 401 and (token := _anonymous_token(get, reply, name)):
                 reply = get(url, headers=headers | {"Authorization": f"Bearer {token}"})
@@ -75,9 +75,9 @@ def _read(repository: str, kind: str, reference: str, timeout: float) -> bytes:
     return reply.content
 
 
-def _get(client: httpx.Client, patience: Patience, url: str, **request: Any) -> httpx.Response:
+def _get(client: httpx.Client, budget: RateLimitBudget, url: str, **request: Any) -> httpx.Response:
     while (reply := client.get(url, **request)).status_code == 429:
-        patience.wait(RateLimitedError(reply.url.host, reply.headers))
+        budget.wait(RateLimitedError(reply.url.host, reply.headers))
     return reply
 
 

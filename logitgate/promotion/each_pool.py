@@ -20,11 +20,11 @@ from logitgate.manifest import Decision, Manifest
 from logitgate.manifest.lineage import downstream_of
 from logitgate.manifest.load import known_environment
 from logitgate.operations.selection import connect
-from logitgate.promotion import candidates as throwaway
+from logitgate.promotion import candidates
 from logitgate.releases import release_without_decisions
 from logitgate.releases.candidate import Candidate
 from logitgate.releases.placement import needing_evidence
-from logitgate.scoring.score import Machines
+from logitgate.scoring.score import InstanceInfo
 from logitgate.terminal import Say, printable
 from logitgate_build.progress import Progress, silent
 
@@ -48,7 +48,9 @@ class PoolResult:
         return self.certification.verdict if self.certification else Conclusion.INCONCLUSIVE
 
 
-def candidates(manifest: Manifest, host: str, environments: Sequence[str] = ()) -> list[Candidate]:
+def plan_candidates(
+    manifest: Manifest, host: str, environments: Sequence[str] = ()
+) -> list[Candidate]:
     """Plans one candidate for each distinct fingerprint and instance type in `environments`.
 
     These default to `host`, where the candidates run, and the gated environments downstream of it.
@@ -116,7 +118,7 @@ def certify_each_pool(
             cases[name] = decision_cases(folder, name, manifest.decisions[name])
     if cases:
         aws = connect(host, manifest.environments[host])
-        throwaway.sweep(aws, host, say)
+        candidates.sweep(aws, host, say)
     first: dict[tuple[str, str], Run] = {}
 
     def compared(result: PoolResult) -> PoolResult:
@@ -136,7 +138,7 @@ def certify_each_pool(
                 folder,
                 name,
                 manifest.decisions[name],
-                machines=Machines(instance_type=pool.instance_type),
+                machines=InstanceInfo(instance_type=pool.instance_type),
                 concurrency=concurrency,
                 cases=cases[name],
                 progress=progress,
@@ -162,13 +164,13 @@ def certify_each_pool(
         if not (due or headless):
             continue
         try:
-            with throwaway.deployed(aws, folder, pool, say):
+            with candidates.deployed(aws, folder, pool, say):
                 results = [compared(score(pool, model, name)) for name in due]
                 for name in headless:
                     with _tolerating(name, say):
                         score(pool, model, name)
                         say(f"{name} has a new head for {model}, and stays advisory")
-        except throwaway.NoCapacityError as error:
+        except candidates.NoCapacityError as error:
             for name in headless:
                 say(f"{name} is still without a head for {model}: {error}")
             result = partial(PoolResult, model=model, instance_type=pool.instance_type)

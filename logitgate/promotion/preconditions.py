@@ -13,7 +13,7 @@ from logitgate.manifest.lineage import counterpart
 from logitgate.operations.doctor import PATIENT_SECONDS, doctor
 from logitgate.operations.findings import CheckStatus
 from logitgate.promotion.history import History, HistoryEntry, Hold, StackRecord
-from logitgate.releases.placement import homes
+from logitgate.releases.placement import decision_routes
 from logitgate.releases.served import DeployedRelease, Endpoints, deployment_id, planned
 from logitgate.terminal import Say
 
@@ -84,7 +84,11 @@ def check_drops(manifest: Manifest, name: str, history: History) -> None:
     environment = manifest.environments[name]
     if not environment.gate:
         return
-    lost = history.live_decisions() - homes(manifest, name).keys() - set(environment.not_served)
+    lost = (
+        history.live_decisions()
+        - decision_routes(manifest, name).keys()
+        - set(environment.not_served)
+    )
     if listed := ", ".join(sorted(lost)):
         raise LogitgateError(
             f"{name} would stop serving {listed}",

@@ -13,7 +13,7 @@ from logitgate.manifest import Endpoint, Manifest
 from logitgate.manifest.discovery import yaml_files
 from logitgate.manifest.lineage import image_upstream_of, upstream_of
 from logitgate.releases.build_inputs import model_input
-from logitgate.releases.placement import homes, route_pages, served_by
+from logitgate.releases.placement import decision_routes, route_pages, served_by
 
 MAX_ENDPOINTS = 30
 MAX_DECISIONS = 200
@@ -79,7 +79,7 @@ def check_limits(manifest: Manifest, *environments: str) -> None:
 
 
 def _excesses(manifest: Manifest, name: str) -> Iterator[str]:
-    if (count := len(homes(manifest, name))) > MAX_DECISIONS:
+    if (count := len(decision_routes(manifest, name))) > MAX_DECISIONS:
         fix = f"{_SPLIT}, and list under each endpoint the decisions that stay"
         yield f"this serves {count} decisions, and an environment holds {MAX_DECISIONS}; {fix}"
     size = stack_size(manifest, name, nested=True)

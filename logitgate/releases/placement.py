@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from logitgate.aws.route_pages import Home, write_pages
+from logitgate.aws.route_pages import DecisionRoute, write_pages
 from logitgate.evidence.heads import head_path
 from logitgate.evidence.store import read_evidence
 from logitgate.manifest import Decision, Endpoint, Manifest
@@ -101,21 +101,21 @@ def _shadow_warnings(manifest: Manifest, label: str, entry: Endpoint) -> Iterato
         )
 
 
-def homes(manifest: Manifest, environment: str) -> dict[str, Home]:
-    """Returns the home of each decision that the environment serves."""
+def decision_routes(manifest: Manifest, environment: str) -> dict[str, DecisionRoute]:
+    """Returns the route of each decision that the environment serves."""
     serving: dict[str, dict[str, Endpoint]] = {}
     for key, entry in manifest.environments[environment].endpoints.items():
         for name in served_by(manifest, entry):
             serving.setdefault(name, {})[key] = entry
-    return {name: _home(endpoints) for name, endpoints in serving.items()}
+    return {name: _route(endpoints) for name, endpoints in serving.items()}
 
 
 def route_pages(manifest: Manifest, environment: str) -> list[str]:
     """Returns the value of each SSM parameter that publishes the environment's routes."""
-    return write_pages(homes(manifest, environment))
+    return write_pages(decision_routes(manifest, environment))
 
 
-def _home(serving: Mapping[str, Endpoint]) -> Home:
+def _route(serving: Mapping[str, Endpoint]) -> DecisionRoute:
     """Chooses among the endpoints that serve one decision.
 
     One on which none of the others falls back comes first, then one that lists it, and then the
@@ -126,4 +126,6 @@ def _home(serving: Mapping[str, Endpoint]) -> Home:
         serving, key=lambda key: (key in fallbacks, serving[key].decisions is None, key)
     )
     fallback = serving[best].fallback
-    return Home(best, fallback if fallback in serving else None, others[0] if others else None)
+    return DecisionRoute(
+        best, fallback if fallback in serving else None, others[0] if others else None
+    )

@@ -35,7 +35,7 @@ def as_json(choice: Choice) -> dict[str, Any]:
         "chosen": choice.chosen and choice.chosen.name,
         "next": choice.next_command,
         "cases": len(choice.plan.drawn),
-        "held_out": choice.plan.exam.held_out,
+        "held_out": choice.plan.holdout.held_out,
         "models": list(map(_fields, choice.contenders)),
         "notes": choice.notes,
         "warnings": choice.warnings,
@@ -43,28 +43,28 @@ def as_json(choice: Choice) -> dict[str, Any]:
 
 
 def _row(contender: Contender) -> list[str]:
-    if not (figures := contender.figures):
+    if not (evaluation := contender.evaluation):
         return [contender.name, "-", "-", "not measured", "-", "-", "-", "-"]
-    forecast, cost = figures.forecast, figures.cost_per_thousand
+    forecast, cost = evaluation.forecast, evaluation.cost_per_thousand
     return [
         contender.name,
         f"{forecast.share:.0%} ({forecast.low:.0%} to {forecast.high:.0%})",
         f"{forecast.chance:.0%}",
         _MEETS[contender.verdict],
-        f"{figures.accuracy.share:.1%}",
-        *(f"{figures.latency_ms[rank]:,.0f} ms" for rank in ("p50", "p95")),
+        f"{evaluation.accuracy.share:.1%}",
+        *(f"{evaluation.latency_ms[rank]:,.0f} ms" for rank in ("p50", "p95")),
         f"${np.format_float_positional(cost, 2, fractional=False, trim='-')}" if cost else "-",
     ]
 
 
 def _fields(contender: Contender) -> dict[str, Any]:
     fields = {"name": contender.name, "verdict": contender.verdict, "error": contender.error}
-    if not (figures := contender.figures):
+    if not (evaluation := contender.evaluation):
         return fields
     return {
         **fields,
-        **vars(figures),
-        "origin": figures.origin.model_dump(),
-        "accuracy": figures.accuracy.as_json(),
-        "forecast": asdict(figures.forecast),
+        **vars(evaluation),
+        "origin": evaluation.origin.model_dump(),
+        "accuracy": evaluation.accuracy.as_json(),
+        "forecast": asdict(evaluation.forecast),
     }

@@ -216,7 +216,7 @@ def _own_certificate(run: Run) -> Certificate | None:
     return assess(run, header.terms, opened=True) if opened else None
 
 
-def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Report:
+def of_comparison(comparison: Comparison, old: Run, new: Run) -> Report:
     sides = [
         Side(
             name=name,
@@ -224,12 +224,12 @@ def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Repo
             cases=[pair[index] for pair in comparison.pairs],
             certificate=_own_certificate(run),
         )
-        for index, (name, run) in enumerate([("baseline", baseline), ("candidate", candidate)])
+        for index, (name, run) in enumerate([("baseline", old), ("candidate", new)])
     ]
-    runs = {"old run": baseline, "new run": candidate}
+    runs = {"old run": old, "new run": new}
     notes = [f"In the {name}: {note}" for name, run in runs.items() for note in _notes(run)]
-    if alone := len(baseline.sample) + len(candidate.sample) - 2 * len(comparison.pairs):
-        taught = "they taught a head, or " if baseline.header.head or candidate.header.head else ""
+    if alone := len(old.sample) + len(new.sample) - 2 * len(comparison.pairs):
+        taught = "they taught a head, or " if old.header.head or new.header.head else ""
         notes.append(
             f"Left out, as {taught}the runs do not share them or their labels: {alone:,} cases."
         )
@@ -239,7 +239,7 @@ def of_comparison(comparison: Comparison, baseline: Run, candidate: Run) -> Repo
         notes.append("A row that failed only in the old run is taken to have been right there.")
     figures = ("margin", "lost", "gained", "change", "p_pass", "p_fail")
     return Report(
-        title=" and ".join(dict.fromkeys(run.header.title for run in (baseline, candidate))),
+        title=" and ".join(dict.fromkeys(run.header.title for run in (old, new))),
         verdict=comparison.verdict,
         sentence=comparison.sentence_against("the old run"),
         sides=sides,

@@ -101,7 +101,7 @@ def choice_chart(choice: Choice) -> Chart:
     placed = [
         (it, figures, figures.cost_per_thousand if choice.priced else figures.latency_ms["p50"])
         for it in choice.contenders
-        if (figures := it.figures)
+        if (figures := it.evaluation)
     ]
     ticks = _log_ticks([value for *_, value in placed if value] or [1])
     marks: list[Mark] = []

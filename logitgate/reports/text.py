@@ -19,9 +19,9 @@ ADVICE_SHOWN = 5
 def figure_rows(sides: Sequence[Side], advice: Advice | None = None) -> list[list[str]]:
     """Returns a row for each figure that any side has: its name, then each side's value."""
     columns = list(map(_figures, sides))
-    if baseline := advice and advice.study and advice.study.baseline:
-        figures = f"accuracy {baseline.accuracy.share:.1%}, automates {baseline.coverage:.1%}"
-        columns[0]["TF-IDF baseline"] = figures
+    if tfidf := advice and advice.diagnostics and advice.diagnostics.tfidf:
+        figures = f"accuracy {tfidf.accuracy.share:.1%}, automates {tfidf.coverage:.1%}"
+        columns[0]["TF-IDF alone"] = figures
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
     return [[cell or "-" for cell in row] for row in rows if any(row[1:])]
 
@@ -117,10 +117,10 @@ def _advice_tables(advice: Advice) -> list[list[str]]:
         aligned([["often confused", "with", "teaching cases"], *confused]) if confused else [],
         aligned([["check case", "labelled", "looks like", ""], *suspects]) if suspects else [],
     ]
-    if advice.study and advice.outlook:
+    if advice.diagnostics and advice.outlook:
         steps = [
             [f"{step.cases:,}", f"{step.accuracy:.1%}", f"{step.coverage:.1%}"]
-            for step in advice.study.curve
+            for step in advice.diagnostics.curve
         ]
         table = aligned([["learning from", "accuracy", "could automate"], *steps])
         blocks.append([*table, advice.outlook])
@@ -128,17 +128,16 @@ def _advice_tables(advice: Advice) -> list[list[str]]:
 
 
 def _advice_fields(advice: Advice) -> dict[str, Any]:
-    study = advice.study
-    baseline = study and study.baseline
+    diagnostics = advice.diagnostics
+    tfidf = diagnostics and diagnostics.tfidf
     return {
         "confusions": list(map(asdict, advice.confusions)),
         "suspect_labels": [
             {"id": it.case.name, "label": it.case.label, "choice": it.case.choice}
             for it in advice.suspects
         ],
-        "learning_curve": study and list(map(asdict, study.curve)),
-        "tfidf": baseline
-        and {"accuracy": baseline.accuracy.as_json(), "coverage": baseline.coverage},
+        "learning_curve": diagnostics and list(map(asdict, diagnostics.curve)),
+        "tfidf": tfidf and {"accuracy": tfidf.accuracy.as_json(), "coverage": tfidf.coverage},
     }
 
 

@@ -25,7 +25,7 @@ _NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "PERM", "NOMEM", "
 _T = TypeVar("_T")
 
 
-class Sensed(NamedTuple):
+class RowFeatures(NamedTuple):
     """What the model made of one row."""
 
     features: Features
@@ -38,36 +38,36 @@ class FeatureCache:
     def __init__(self, folder: Path, name: str) -> None:
         self._path = folder / f"{name}.v{FORMAT_VERSION}.sqlite"
 
-    def get(self, keys: Iterable[str]) -> dict[str, Sensed]:
+    def get(self, keys: Iterable[str]) -> dict[str, RowFeatures]:
         if not self._path.exists():
             return {}
         wanted, query = list(keys), "SELECT CAST(record AS BLOB) FROM rows WHERE key = ?"
 
-        def read(rows: sqlite3.Connection) -> dict[str, Sensed]:
+        def read(rows: sqlite3.Connection) -> dict[str, RowFeatures]:
             found = ((key, rows.execute(query, [key]).fetchone()) for key in wanted)
             return {key: it for key, row in found if row and (it := self._unpack(key, row[0]))}
 
         return self._using(read)
 
-    def put(self, sensed: Mapping[str, Sensed]) -> None:
-        if not sensed:
+    def put(self, row_features: Mapping[str, RowFeatures]) -> None:
+        if not row_features:
             return
-        values = [(key, self._pack(key, item)) for key, item in sensed.items()]
+        values = [(key, self._pack(key, item)) for key, item in row_features.items()]
         query = "INSERT OR REPLACE INTO rows (key, record) VALUES (?, ?)"
         self._using(lambda rows: rows.executemany(query, values))
 
-    def _pack(self, key: str, item: Sensed) -> bytes:
+    def _pack(self, key: str, item: RowFeatures) -> bytes:
         head = json.dumps([item.letters, item.unknown_share]).encode()
         body = head + b"\n" + item.features.tobytes()
         return self._checksum(key, body) + body
 
-    def _unpack(self, key: str, record: bytes | None) -> Sensed | None:
+    def _unpack(self, key: str, record: bytes | None) -> RowFeatures | None:
         body = (record or b"")[_CHECKSUM_BYTES:]
         if record != self._checksum(key, body) + body:
             return None
         head, _, features = body.partition(b"\n")
         letters, unknown_share = json.loads(head)
-        return Sensed(np.frombuffer(features, "<i2"), tuple(letters), unknown_share)
+        return RowFeatures(np.frombuffer(features, "<i2"), tuple(letters), unknown_share)
 
     def _checksum(self, key: str, body: bytes) -> bytes:
         """Covers the file's name and the key too, so that no record passes for another."""

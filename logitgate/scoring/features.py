@@ -9,13 +9,13 @@ from typing import Any
 from logitgate.cases.case import Case
 from logitgate.client import BadRequestError
 from logitgate.client.bodies import NumberedRows, groups, halves
-from logitgate.client.errors import about_rows
+from logitgate.client.errors import caused_by_input
 from logitgate.client.features import ask_features
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.models.local import cache_folder
 from logitgate.scoring import score
-from logitgate.scoring.cache import FeatureCache, Sensed
+from logitgate.scoring.cache import FeatureCache, RowFeatures
 from logitgate.scoring.journal import JournalEntry
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
@@ -23,16 +23,16 @@ from logitgate_adapter.contract.wire import MAX_ROWS, Row
 from logitgate_adapter.prompts.readout import from_base64
 from logitgate_build.progress import Progress, silent
 
-_Answers = Iterator[tuple[str, Sensed | None, JournalEntry]]
+_Answers = Iterator[tuple[str, RowFeatures | None, JournalEntry]]
 
 
-class Sensor:
+class FeatureReader:
     """A target that is asked for features. It remembers every answer, and each row's error."""
 
     def __init__(
         self,
         transport: Transport,
-        machines: score.Machines,
+        machines: score.InstanceInfo,
         *,
         concurrency: int = 1,
         fresh: bool = False,
@@ -53,7 +53,7 @@ class Sensor:
         self._embeds = self.origin.prompt == EMBEDDING_PROMPT
         self._group_rows = MAX_ROWS if self._embeds and not one_by_one else 1
         self._cache = FeatureCache(cache_folder() / "features", self.origin.key)
-        self._sensed: dict[str, Sensed] = {}
+        self._found: dict[str, RowFeatures] = {}
         self.asked: dict[str, JournalEntry] = {}
         """The time, the hardware or the error of each row that was sent, by its key."""
         self.reused = 0
@@ -63,20 +63,20 @@ class Sensor:
         """Returns a hash of all that the model reads of a row."""
         return short_hash(json.dumps(self._fields(row)))
 
-    def sense(self, cases: Sequence[Case]) -> list[Sensed | None]:
+    def read(self, cases: Sequence[Case]) -> list[RowFeatures | None]:
         """Returns each case's features, or None if the target refuses its row."""
         keys = [self.key(case.row) for case in cases]
         if not self._fresh:
-            self._sensed |= (cached := self._cache.get(set(keys) - self._sensed.keys()))
+            self._found |= (cached := self._cache.get(set(keys) - self._found.keys()))
             self.reused += sum(k in cached for k, it in zip(keys, cases, strict=True) if it.label)
         missing = {
             key: case
             for key, case in zip(keys, cases, strict=True)
-            if key not in self._sensed and key not in self.asked
+            if key not in self._found and key not in self.asked
         }
         if missing:
             self._ask_for(missing)
-        return list(map(self._sensed.get, keys))
+        return list(map(self._found.get, keys))
 
     def _fields(self, row: Row) -> dict[str, Any]:
         return {"state": row.state} if self._embeds else score.row_content(row)
@@ -89,12 +89,12 @@ class Sensor:
             requests = groups(dict(enumerate(rows)), self._group_rows)
             for answers in pool.map(lambda group: list(self._ask(group)), requests):
                 elapsed, last, keep = time.monotonic() - last, time.monotonic(), {}
-                for key, sensed, entry in answers:
+                for key, row_features, entry in answers:
                     self.asked[key] = entry.taking(elapsed / len(answers))
-                    if sensed:
-                        self._sensed[key] = sensed
+                    if row_features:
+                        self._found[key] = row_features
                         if self._is_ours(entry) and missing[key].cache:
-                            keep[key] = sensed
+                            keep[key] = row_features
                 self._cache.put(keep)
                 self._progress("Reading", done := done + len(answers), len(rows))
         finally:
@@ -110,7 +110,7 @@ class Sensor:
         try:
             reply = ask_features(self._transport, rows)
         except LogitgateError as error:
-            if not about_rows(error):
+            if not caused_by_input(error):
                 raise
             if len(rows) == 1:
                 yield rows[0]["id"], None, JournalEntry(error=error.code)
@@ -125,5 +125,7 @@ class Sensor:
         )
         for item in reply["features"]:
             letters = tuple(item["letter_logits"])
-            sensed = Sensed(from_base64(item["features"]), letters, item["unknown_share"])
-            yield item["id"], sensed, entry
+            row_features = RowFeatures(
+                from_base64(item["features"]), letters, item["unknown_share"]
+            )
+            yield item["id"], row_features, entry

@@ -12,7 +12,7 @@ from logitgate.client.transports import Transport
 from logitgate.evidence.runs import Run, ScorerIdentity
 from logitgate.models.local import cache_folder
 from logitgate.scoring.journal import Journal, JournalEntry
-from logitgate.scoring.score import KEY_DIGITS, confirmed, entry_of, row_key
+from logitgate.scoring.score import KEY_DIGITS, entry_of, row_key, verified_cached_scores
 
 _FOLDER = "scores"
 
@@ -35,7 +35,7 @@ def kept_answers(
     if not any((cache_folder() / _FOLDER).glob(f"{origin.key}.*")):
         return {}
     with closing(_journal(origin)) as journal:
-        return confirmed(transport, cases, journal.answers)
+        return verified_cached_scores(transport, cases, journal.answers)
 
 
 def _journal(origin: ScorerIdentity) -> Journal:

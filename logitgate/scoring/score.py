@@ -12,7 +12,7 @@ from typing import Any
 
 from logitgate import client
 from logitgate.cases.case import Case
-from logitgate.client.errors import about_rows
+from logitgate.client.errors import caused_by_input
 from logitgate.client.transports import Transport
 from logitgate.errors import LogitgateError
 from logitgate.evidence.probes import PROBES
@@ -33,7 +33,7 @@ _MAX_ROTATIONS = 15
 
 
 @dataclass(frozen=True, kw_only=True)
-class Machines:
+class InstanceInfo:
     """What the caller knows of the machines behind a transport."""
 
     instance_type: str | None = None
@@ -60,7 +60,7 @@ class Scoring:
             )
 
 
-def identify(transport: Transport, title: str, fleet: Machines) -> RunHeader:
+def identify(transport: Transport, title: str, fleet: InstanceInfo) -> RunHeader:
     """Returns a header that says which model and hardware answer on the target.
 
     It finds out by scoring the probe rows, which also warms the target up.
@@ -70,7 +70,7 @@ def identify(transport: Transport, title: str, fleet: Machines) -> RunHeader:
     return RunHeader(title=title, origin=origin_of(results[0], fleet), probes=probes)
 
 
-def origin_of(result: Mapping[str, Any], fleet: Machines) -> ScorerIdentity:
+def origin_of(result: Mapping[str, Any], fleet: InstanceInfo) -> ScorerIdentity:
     """Reads the model and hardware from a result, or from a reply with features."""
     model = _identity(result)
     return ScorerIdentity(
@@ -87,7 +87,7 @@ def score(
     transport: Transport,
     header: RunHeader,
     cases: Sequence[Case],
-    fleet: Machines,
+    fleet: InstanceInfo,
     *,
     concurrency: int = 1,
     flip_cases: int = 0,
@@ -147,7 +147,7 @@ def collect(
     cases: Sequence[Case],
     answers: Sequence[JournalEntry],
     timed: Sequence[JournalEntry],
-    fleet: Machines,
+    fleet: InstanceInfo,
     *,
     concurrency: int,
 ) -> Run:
@@ -174,7 +174,7 @@ def collect(
 def reusable(transport: Transport, cases: Sequence[Case], earlier: Run) -> dict[str, JournalEntry]:
     """Returns the answers in earlier evidence to rows that are unchanged, by the rows' keys."""
     stored = {case.key: entry_of(case) for case in earlier.cases if case.key and case.logits}
-    return confirmed(transport, cases, stored)
+    return verified_cached_scores(transport, cases, stored)
 
 
 def entry_of(case: Scored) -> JournalEntry:
@@ -183,7 +183,7 @@ def entry_of(case: Scored) -> JournalEntry:
     )
 
 
-def confirmed(
+def verified_cached_scores(
     transport: Transport, cases: Sequence[Case], stored: Mapping[str, JournalEntry]
 ) -> dict[str, JournalEntry]:
     """Returns the answers to these cases that are `stored` under the first digits of their keys.
@@ -236,7 +236,7 @@ def _ask(transport: Transport, key: str, row: Row, *, again: bool) -> JournalEnt
         seconds, logits = time.monotonic() - started, _logits(result)
     except LogitgateError as error:
         code = error.code if isinstance(error, client.RefusedError) else "no_answer"
-        if about_rows(error):
+        if caused_by_input(error):
             return JournalEntry(error=code)
         try:
             client.decide(transport, PROBES[0])  # If a probe fails too, the target is down.

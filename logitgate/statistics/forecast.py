@@ -24,7 +24,7 @@ Otherwise a few flawless cases would promise that a strict threshold is never wr
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exam:
+class HoldoutPlan:
     """The test that `certify` would set, which is known without reading a held-out case."""
 
     held_out: int
@@ -52,21 +52,25 @@ class Forecast:
 NOTHING = Forecast(0, 0, 0, 0)
 
 
-def forecast(known: Split, exam: Exam, draws: int = DRAWS) -> Forecast:
+def forecast(known: Split, holdout: HoldoutPlan, draws: int = DRAWS) -> Forecast:
     """`known` must have been scored out of fold. The same cases always give the same forecast."""
-    if not ((known.confidence > NEVER).any() and exam.held_out):
+    if not ((known.confidence > NEVER).any() and holdout.held_out):
         return NOTHING
     random = np.random.default_rng(0)
-    shares = np.array([_draw(known, exam, random) for _ in range(draws)])
+    shares = np.array([_draw(known, holdout, random) for _ in range(draws)])
     low, share, high = np.quantile(shares, (0.1, 0.5, 0.9), method="inverted_cdf").tolist()
-    return Forecast(share, low, high, float(((shares > 0) & (shares >= exam.min_coverage)).mean()))
+    return Forecast(
+        share, low, high, float(((shares > 0) & (shares >= holdout.min_coverage)).mean())
+    )
 
 
-def _draw(known: Split, exam: Exam, random: np.random.Generator) -> float:
-    unseen = ["", *dict.fromkeys(it.options[0] for it in exam.limits if it.options)]
+def _draw(known: Split, holdout: HoldoutPlan, random: np.random.Generator) -> float:
+    unseen = ["", *dict.fromkeys(it.options[0] for it in holdout.limits if it.options)]
     confidence = np.append(known.confidence, [known.confidence.max()] * len(unseen))
     wrong, labels = np.append(known.wrong, [True] * len(unseen)), np.append(known.labels, unseen)
-    weights = random.gamma([1 / exam.design_effect] * len(known) + [_UNSEEN_WEIGHT] * len(unseen))
+    weights = random.gamma(
+        [1 / holdout.design_effect] * len(known) + [_UNSEEN_WEIGHT] * len(unseen)
+    )
 
     def pick(count: int, among: NDArray[np.float64]) -> NDArray[np.int64]:
         return random.choice(len(among), count, p=among / among.sum())
@@ -74,15 +78,15 @@ def _draw(known: Split, exam: Exam, random: np.random.Generator) -> float:
     def part(rows: NDArray[np.int64]) -> Split:
         return Split(confidence[rows], wrong[rows], labels[rows])
 
-    own = [pick(size, weights * (labels == option)) for option, size in exam.own_samples.items()]
-    fit, held = (math.ceil(size / exam.design_effect) for size in (len(known), exam.held_out))
+    own = [pick(size, weights * (labels == option)) for option, size in holdout.own_samples.items()]
+    fit, held = (math.ceil(size / holdout.design_effect) for size in (len(known), holdout.held_out))
     search = Search(
         part(pick(fit, weights)),
         part(pick(held, weights)),
-        exam.limits,
+        holdout.limits,
         own=part(np.concatenate(own)) if own else None,
-        delta=exam.delta,
-        candidates=exam.candidates,
+        delta=holdout.delta,
+        candidates=holdout.candidates,
     )
     if search.chance() < WORTH_A_LOOK or not (trial := search.best()).passes:
         return 0.0

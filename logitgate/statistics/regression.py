@@ -23,7 +23,7 @@ one_blas_thread = partial(threadpool_limits, 1, user_api="blas")
 
 
 @dataclass(frozen=True)
-class Lessons:
+class DesignMatrix:
     """The cases to learn from, with one row for each."""
 
     inputs: Any
@@ -37,8 +37,10 @@ class Lessons:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: NDArray[Any]) -> "Lessons":
-        return Lessons(self.inputs[rows], self.offsets[rows], self.labels[rows], self.groups[rows])
+    def __getitem__(self, rows: NDArray[Any]) -> "DesignMatrix":
+        return DesignMatrix(
+            self.inputs[rows], self.offsets[rows], self.labels[rows], self.groups[rows]
+        )
 
     def logits(self, weights: NDArray[Any]) -> NDArray[np.float32]:
         """Applies weights that have a column for each option, and the biases as their last row."""
@@ -52,23 +54,23 @@ def learnable(labels: Labels, groups: NDArray[np.intp], options: int) -> NDArray
 
 
 def fit(
-    lessons: Lessons, penalty: float, start: NDArray[np.float32] | None = None
+    design: DesignMatrix, penalty: float, start: NDArray[np.float32] | None = None
 ) -> NDArray[np.float32]:
     """Returns the weights that minimise the summed log loss plus `penalty` / 2 times their squares.
 
     The loss is convex, so `start` changes only how long the search takes.
     """
-    count, options = lessons.offsets.shape
-    shape, rows = (lessons.inputs.shape[1] + 1, options), np.arange(count)
-    too_rare = ~learnable(lessons.labels, lessons.groups, options)
+    count, options = design.offsets.shape
+    shape, rows = (design.inputs.shape[1] + 1, options), np.arange(count)
+    too_rare = ~learnable(design.labels, design.groups, options)
 
     def loss(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        log_shares = log_softmax(lessons.logits(flat.reshape(shape).astype(np.float32)), axis=1)
+        log_shares = log_softmax(design.logits(flat.reshape(shape).astype(np.float32)), axis=1)
         surplus = np.exp(log_shares)
-        surplus[rows, lessons.labels] -= 1
-        slope = np.vstack([lessons.inputs.T @ surplus, surplus.sum(axis=0)])
+        surplus[rows, design.labels] -= 1
+        slope = np.vstack([design.inputs.T @ surplus, surplus.sum(axis=0)])
         slope[:-1, too_rare] = 0
-        total = penalty / 2 * (flat @ flat) - log_shares[rows, lessons.labels].sum(dtype=np.float64)
+        total = penalty / 2 * (flat @ flat) - log_shares[rows, design.labels].sum(dtype=np.float64)
         return total / count, (slope.ravel() + penalty * flat) / count
 
     first = np.zeros(shape) if start is None else start.astype(np.float64)
@@ -83,11 +85,11 @@ def fit(
 class CrossValidation:
     """Scores each case with weights that were learned from the cases of the other folds."""
 
-    def __init__(self, lessons: Lessons) -> None:
-        self._lessons = lessons
-        _, firsts, groups = np.unique(lessons.groups, return_index=True, return_inverse=True)
+    def __init__(self, design: DesignMatrix) -> None:
+        self._design = design
+        _, firsts, groups = np.unique(design.groups, return_index=True, return_inverse=True)
         dealt = np.empty(len(firsts), np.intp)
-        dealt[np.argsort(lessons.labels[firsts], kind="stable")] = np.arange(len(firsts)) % FOLDS
+        dealt[np.argsort(design.labels[firsts], kind="stable")] = np.arange(len(firsts)) % FOLDS
         self.folds = dealt[groups]
         """Each case's fold. The groups of an option are dealt out in turn."""
         self.latest: dict[int, NDArray[np.float32]] = {}
@@ -98,14 +100,14 @@ class CrossValidation:
 
         Each fold learns from the first `share` of the other folds' cases.
         """
-        lessons = self._lessons
-        logits = np.zeros(lessons.offsets.shape)
+        design = self._design
+        logits = np.zeros(design.offsets.shape)
 
         def score(fold: int) -> None:
             others, own = np.flatnonzero(self.folds != fold), np.flatnonzero(self.folds == fold)
-            taken = lessons[others[: round(share * len(others))]]
+            taken = design[others[: round(share * len(others))]]
             self.latest[fold] = weights = fit(taken, penalty, self.latest.get(fold))
-            logits[own] = lessons[own].logits(weights)
+            logits[own] = design[own].logits(weights)
 
         with ThreadPoolExecutor(default_threads()) as pool:
             list(pool.map(score, range(folds)))

@@ -20,9 +20,9 @@ from logitgate.statistics.metrics import Rate
 from logitgate.terminal import printable
 from logitgate.traffic.outcomes import listed, option_of
 from logitgate.traffic.shadow_accuracy import (
-    Copying,
     RequestKind,
     ShadowAccuracy,
+    ShadowSampling,
     count,
     judge_accuracy,
 )
@@ -176,7 +176,7 @@ def compare_shadow(
         share = target.shadow.percent / 100
         excess = failures[Variant.SHADOW].total() - share * failures[Variant.PRODUCTION].total()
         per_answer = max(excess, 0) / max(log.answers(Variant.SHADOW), 1)
-        copying = Copying(share, per_answer, log.rows_together)
+        sampling = ShadowSampling(share, per_answer, log.rows_together)
     if not decisions:
         raise InputError(
             "the present releases have no request to compare" + _counted(log.left_out),
@@ -184,11 +184,11 @@ def compare_shadow(
         )
     overall = SideBySide(advisory=all(it.advisory for it in decisions.values()))
     for name, it in decisions.items():
-        it.unanswered = copying.unanswered(it.kinds)
+        it.unanswered = sampling.unanswered(it.kinds)
         if outcomes is not None:
             own = target.decisions[name].max_regression
             it.accuracy = judge_accuracy(
-                it.kinds, copying, margin or own, ambiguous=log.ambiguous[name], sampled=sampled
+                it.kinds, sampling, margin or own, ambiguous=log.ambiguous[name], sampled=sampled
             )
         overall.absorb(it)
     given = sum(bool(label) for it in (outcomes or {}).values() for label in it.values())

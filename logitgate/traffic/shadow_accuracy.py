@@ -39,7 +39,7 @@ def count(kinds: Mapping[RequestKind, int], **wanted: bool) -> int:
 
 
 @dataclass(frozen=True)
-class Copying:
+class ShadowSampling:
     """How many of production's requests the shadow should have answered."""
 
     share: float
@@ -119,18 +119,18 @@ class ShadowAccuracy:
 
 def judge_accuracy(
     kinds: Mapping[RequestKind, int],
-    copying: Copying,
+    sampling: ShadowSampling,
     margin: float,
     *,
     ambiguous: int = 0,
     sampled: bool = False,
 ) -> ShadowAccuracy:
     if not sampled:
-        return _test(kinds, copying.unanswered(kinds), ambiguous, margin, sampled=False)
+        return _test(kinds, sampling.unanswered(kinds), ambiguous, margin, sampled=False)
     sample = {it: n for it, n in kinds.items() if it.known or it.listed}
     # Outcomes may have been sought only where the shadow answered, which would hide its gaps.
     drawn = count(sample, paired=True) / max(count(kinds, paired=True), 1)
-    unanswered = max(copying.unanswered(sample), math.ceil(copying.unanswered(kinds) * drawn))
+    unanswered = max(sampling.unanswered(sample), math.ceil(sampling.unanswered(kinds) * drawn))
     return _test(sample, unanswered, math.ceil(ambiguous * drawn), margin, sampled=True)
 
 

@@ -36,7 +36,7 @@ from logitgate_stacks.gate import enforce_gate
 from logitgate_stacks.image import AdapterImage, Image, StockImage
 from logitgate_stacks.lookup import publish, publish_routes
 from logitgate_stacks.monitoring import Monitoring, alarm_topic
-from logitgate_stacks.policies import govern
+from logitgate_stacks.policies import apply_tags_and_boundary
 from logitgate_stacks.record import DeployRecord
 from logitgate_stacks.release import StagedRelease
 from logitgate_stacks.storage import Storage
@@ -87,12 +87,12 @@ class Host(Construct):
         self.monitoring = Monitoring(
             self, "Monitoring", environment=name, topic_arn=topic, nested=nested_monitoring
         )
-        govern(self, name, hosting)
+        apply_tags_and_boundary(self, name, hosting)
         if Stack.of(self.storage).node.path == Stack.of(self).node.path:
             self._record.node.add_dependency(self.storage.bucket)
             self.monitoring.node.add_dependency(self.storage.endpoint_logs.resource)
         if not storage and self.storage.cleanup:
-            govern(self.storage.cleanup, name, hosting)
+            apply_tags_and_boundary(self.storage.cleanup, name, hosting)
 
     @classmethod
     def from_manifest(

@@ -9,7 +9,7 @@ from logitgate.errors import FileError
 from logitgate.manifest import Manifest
 from logitgate.manifest.pipeline import SESSION_HOURS, Pipeline, load_pipeline
 from logitgate_stacks.pipeline_policy import PipelinePolicy
-from logitgate_stacks.policies import govern
+from logitgate_stacks.policies import apply_tags_and_boundary
 from logitgate_stacks.upstream import role_principal
 
 
@@ -79,7 +79,7 @@ class PipelineStack(cdk.Stack):
             assumed_by=self._trusted(name),
             max_session_duration=cdk.Duration.hours(SESSION_HOURS),
         )
-        govern(role, name, environment)
+        apply_tags_and_boundary(role, name, environment)
         PipelinePolicy(role, "Grants", role=role, manifest=self._manifest, environment=name)
         cdk.CfnOutput(role, "Arn", value=role.role_arn)
         return role

@@ -63,7 +63,7 @@ def _flat(value: Any) -> str:
     return str(value)
 
 
-def govern(scope: IConstruct, environment: str, hosting: Hosting) -> None:
+def apply_tags_and_boundary(scope: IConstruct, environment: str, hosting: Hosting) -> None:
     """Tags everything below `scope`, and sets the boundary on its roles, even the CDK's own."""
     for key, value in {**hosting.tags, "logitgate:environment": environment}.items():
         Tags.of(scope).add(key, value)

@@ -20,7 +20,7 @@ from logitgate_stacks.endpoint import DecisionEndpoint
 from logitgate_stacks.host import Host
 from logitgate_stacks.image import AdapterImage
 from logitgate_stacks.pipeline import add_pipeline
-from logitgate_stacks.policies import allow, govern
+from logitgate_stacks.policies import allow, apply_tags_and_boundary
 from logitgate_stacks.release import StagedRelease
 from logitgate_stacks.storage import Storage
 
@@ -134,7 +134,7 @@ class EnvironmentStage(cdk.Stage):
         )
         # The CDK writes DependsOn for a role that a resource also refers to, which is harmless.
         stack.add_metadata("cfn-lint", {"config": {"ignore_checks": ["W3005"]}})
-        govern(stack, self._name, self._environment)
+        apply_tags_and_boundary(stack, self._name, self._environment)
         return stack
 
 

@@ -2,14 +2,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from logitgate_adapter.contract.errors import RequestError
-from logitgate_adapter.engine.admission import MAX_QUEUED_REQUESTS, Backlog, Pace, Window, place
+from logitgate_adapter.engine.admission import MAX_QUEUED_REQUESTS, Backlog, Pace, TimeLimit, place
 
 TOKENS_PER_SECOND = 100
 BUSY, TOO_SLOW = ("overloaded", True), ("too_slow", False)
 
 
 def request(seconds, *, arrived=0, allowed=60):
-    return int(seconds * TOKENS_PER_SECOND), Window(arrived=arrived, deadline=arrived + allowed)
+    return int(seconds * TOKENS_PER_SECOND), TimeLimit(arrived=arrived, deadline=arrived + allowed)
 
 
 def steady():

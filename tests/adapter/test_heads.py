@@ -141,18 +141,18 @@ def test_the_server_answers_as_the_head_does_on_the_features_and_logs_five(
             return asyncio.run(service.answer(json.dumps(body).encode()))
 
     plain = row(state="Hello", question="Which?", options=options)
-    [sensed] = ask(model.release, {"features": [plain]})["features"]
-    features = from_base64(sensed["features"])
+    [row_features] = ask(model.release, {"features": [plain]})["features"]
+    features = from_base64(row_features["features"])
     data = head_for(model.release, decision, len(features), directions=8)
     release, files = with_head(model.release, decision, data, tmp_path)
     named = {"id": "1", "name": "many", "state": "Hello"}
     result = ask(release, {"decision": named}, files)["result"]
-    expected = Head(unpack(data)).read(features, sensed["letter_logits"])
+    expected = Head(unpack(data)).read(features, row_features["letter_logits"])
     assert (result["option_logits"], result["familiarity"]) == expected
     line = json.loads(log[-1])
     assert line["option_logits"] == sorted(result["option_logits"], reverse=True)[:5]
     assert (line["option_ids"][0], line["option_count"]) == (result["choice"], count)
-    assert len(line["options"]) == 5 and sensed["features"] not in "".join(log)
+    assert len(line["options"]) == 5 and row_features["features"] not in "".join(log)
 
 
 @pytest.mark.parametrize("kind", ["hybrid", "causal", "encoder_decoder"])

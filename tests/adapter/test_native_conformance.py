@@ -12,7 +12,7 @@ import pytest
 
 from logitgate.models.local import model_in_file, start_service
 from logitgate_adapter.contract.settings import Settings
-from logitgate_adapter.contract.system_one import parse_survey
+from logitgate_adapter.contract.system_one import parse_system_one
 from logitgate_adapter.contract.telemetry import Telemetry
 from tests.support.decision_models import H2O, PPLX, decision_model
 from tests.support.llama_server import llama_server
@@ -61,7 +61,7 @@ class Pair:
         body = {"state": state, "questions": {"q": question}}
         theirs = self._http.post("/v1/systemone", json=body).raise_for_status().json()
         ours = asyncio.run(self._service.answer(json.dumps(body).encode(), system_one=True))
-        [row] = parse_survey(body).request.rows
+        [row] = parse_system_one(body).request.rows
         assert self._service.scorer.prompts.build(row).tokens == self._their_tokens()
         assert ours["usage"] == theirs["usage"]
         ours, theirs = ours["answers"]["q"], theirs["answers"]["q"]

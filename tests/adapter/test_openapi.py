@@ -18,7 +18,7 @@ from logitgate_adapter.contract.decisions import Action, DecisionPolicy, Reason
 from logitgate_adapter.contract.errors import Code, RequestError
 from logitgate_adapter.contract.prompts import PROMPT_NAMES
 from logitgate_adapter.contract.settings import Settings
-from logitgate_adapter.contract.system_one import parse_survey
+from logitgate_adapter.contract.system_one import parse_system_one
 from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_adapter.engine.scorer import Scorer
 from logitgate_adapter.http.routes import create_app
@@ -36,7 +36,7 @@ QUESTIONS = {
     "team": {"type": "choice", "criteria": {"billing": None, "access": {"about": "logins"}}},
     "anger": {"type": "score", "instructions": ["How angry?"], "criteria": ["calm", None]},
 }
-SURVEY = {"state": "", "questions": QUESTIONS, "model": "any"}
+SYSTEM_ONE = {"state": "", "questions": QUESTIONS, "model": "any"}
 
 
 def objects(node):
@@ -169,23 +169,25 @@ def bodies():
         {"decision": row(layout="question-first"), "deadline_ms": 5},
         {"decisions": [NAMED | {"known_options": ["a"]}, row()]},
         {"features": [bare, row()]},
-        SURVEY | {"deadline_ms": 5},
+        SYSTEM_ONE | {"deadline_ms": 5},
     ):
         yield from (sound, *variations(sound))
     for count in (1, 2, wire.MAX_ROWS, wire.MAX_ROWS + 1, wire.MAX_OPTIONS, wire.MAX_OPTIONS + 1):
         ids = list(map(str, range(count)))
         yield {"decision": row(options=[{"id": it, "description": ""} for it in ids])}
         yield from ({key: [NAMED | {"id": it} for it in ids]} for key in ("decisions", "features"))
-        yield SURVEY | {"questions": dict.fromkeys(ids, QUESTIONS["team"])}
+        yield SYSTEM_ONE | {"questions": dict.fromkeys(ids, QUESTIONS["team"])}
         for kind, criteria in (("score", ids), ("choice", dict.fromkeys(ids))):
-            yield SURVEY | {"questions": {"q": {"type": kind, "criteria": criteria}}}
+            yield SYSTEM_ONE | {"questions": {"q": {"type": kind, "criteria": criteria}}}
 
 
 def test_it_allows_the_requests_that_the_server_reads_and_no_others():
     def is_read(body):
         try:
             document = wire.parse_document(json.dumps(body).encode())
-            return bool((parse_survey if "questions" in document else wire.read_request)(document))
+            return bool(
+                (parse_system_one if "questions" in document else wire.read_request)(document)
+            )
         except RequestError:
             return False
 
@@ -246,6 +248,6 @@ def test_real_replies_have_every_field_that_is_described_and_no_other(request, k
             assert ask({"decision": row()}, 400)["code"] == "not_learned"
         else:
             ask({"decisions": [row(), NAMED]})
-            assert ask(SURVEY) == ask(SURVEY, path="/v1/systemone")
+            assert ask(SYSTEM_ONE) == ask(SYSTEM_ONE, path="/v1/systemone")
             assert replies.unseen() == []
     replies.check(http.get("/ping"), 503)

@@ -19,7 +19,7 @@ from logitgate.ci.diff import diff_json, diff_markdown, summary_markdown
 from logitgate.manifest import Cases, load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases.snapshot import SNAPSHOT_FILE, SNAPSHOT_FOLDER, write_snapshot
-from logitgate.scoring.score import Machines
+from logitgate.scoring.score import InstanceInfo
 from logitgate_stacks import add_environments
 from tests.support.assembly import Assembly
 from tests.support.manual import Page
@@ -67,7 +67,7 @@ def certify_on(manifests, endpoint, name, skill, scorer=ScriptedScorer):
         manifests,
         name,
         manifest.decisions[name],
-        machines=Machines(instance_type=entry.instances[0]),
+        machines=InstanceInfo(instance_type=entry.instances[0]),
     )
     found.save(manifests)
     return found

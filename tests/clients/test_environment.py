@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 import yaml
 
-from logitgate.aws.route_pages import PAGE_BYTES, Home, pages_path, read_pages, write_pages
+from logitgate.aws.route_pages import PAGE_BYTES, DecisionRoute, pages_path, read_pages, write_pages
 from logitgate.client import (
     AsyncClient,
     BadRequestError,
@@ -19,10 +19,10 @@ from logitgate.client import (
     UnreachableError,
     routes,
 )
-from logitgate.client.routes import PublishedHomes
+from logitgate.client.routes import PublishedRoutes
 from logitgate.errors import InputError
 from logitgate.manifest import load_manifest
-from logitgate.releases.placement import homes, route_pages
+from logitgate.releases.placement import decision_routes, route_pages
 from logitgate.testing import FakeServer
 from logitgate_adapter.contract.errors import RequestError
 from logitgate_adapter.contract.wire import parse_request
@@ -112,8 +112,8 @@ def connect():
 @pytest.fixture
 def readings(monkeypatch):
     """Has an item for each reading of Parameter Store."""
-    seen, read = [], PublishedHomes.read
-    monkeypatch.setattr(PublishedHomes, "read", lambda self: seen.append(1) or read(self))
+    seen, read = [], PublishedRoutes.read
+    monkeypatch.setattr(PublishedRoutes, "read", lambda self: seen.append(1) or read(self))
     return seen
 
 
@@ -132,21 +132,26 @@ def rows(names):
 @pytest.mark.parametrize(
     ("endpoints", "home"),
     [
-        ({"x": {}, "y": {"decisions": ["a"]}}, Home("y", None, "x")),
-        ({"x": {"decisions": ["a"]}, "y": {"fallback": "x"}}, Home("y", "x", "x")),
-        ({"y": {"fallback": "x"}, "x": {"fallback": "y"}}, Home("x", "y", "y")),
-        ({"x": {"decisions": ["b"]}, "y": {"fallback": "x"}}, Home("y")),
-        ({"x": {}, "y": {}, "z": {"decisions": ["b"], "fallback": "x"}}, Home("x", None, "y")),
+        ({"x": {}, "y": {"decisions": ["a"]}}, DecisionRoute("y", None, "x")),
+        ({"x": {"decisions": ["a"]}, "y": {"fallback": "x"}}, DecisionRoute("y", "x", "x")),
+        ({"y": {"fallback": "x"}, "x": {"fallback": "y"}}, DecisionRoute("x", "y", "y")),
+        ({"x": {"decisions": ["b"]}, "y": {"fallback": "x"}}, DecisionRoute("y")),
+        (
+            {"x": {}, "y": {}, "z": {"decisions": ["b"], "fallback": "x"}},
+            DecisionRoute("x", None, "y"),
+        ),
         ({"x": {"kind": "chat"}, "y": {"decisions": ["b"]}}, None),
     ],
 )
-def test_a_decision_has_one_home_and_only_a_fallback_that_serves_it(folder, endpoints, home):
-    assert homes(place(folder, **endpoints), "dev").get("a") == home
+def test_a_decision_has_one_route_and_only_a_fallback_that_serves_it(folder, endpoints, route):
+    assert decision_routes(place(folder, **endpoints), "dev").get("a") == route
 
 
 def test_the_largest_environment_fits_in_five_pages():
     ends = [f"{number:032}" for number in range(31)]
-    placed = {f"{it:063}": Home(ends[it % 30], *[ends[it % 30 + 1]] * 2) for it in range(200)}
+    placed = {
+        f"{it:063}": DecisionRoute(ends[it % 30], *[ends[it % 30 + 1]] * 2) for it in range(200)
+    }
     pages = write_pages(placed)
     assert len(pages) == 5 and max(len(page.encode()) for page in pages) <= PAGE_BYTES
     assert read_pages(pages) == placed
@@ -226,7 +231,7 @@ def test_a_reading_that_fails_or_lacks_a_decision_loses_no_route(site, connect):
     age(client)
     with pytest.raises(LogitgateError, match=r"in format 2.*install the version"):
         client.decide("c", "s")
-    site.publish(write_pages({"c": Home("two")}))
+    site.publish(write_pages({"c": DecisionRoute("two")}))
     age(client)
     with pytest.raises(BadRequestError, match="this release has a"):
         client.decide("c", "s")
@@ -234,8 +239,13 @@ def test_a_reading_that_fails_or_lacks_a_decision_loses_no_route(site, connect):
 
 
 def test_every_page_is_read_and_the_earlier_wins(site, connect):
-    late = [{"b": Home("two")}, {"a": Home("two")}]
-    pages = [{"x": Home("one")}, {"b": Home("one")}, *[{"x": Home("one")}] * 8, *late]
+    late = [{"b": DecisionRoute("two")}, {"a": DecisionRoute("two")}]
+    pages = [
+        {"x": DecisionRoute("one")},
+        {"b": DecisionRoute("one")},
+        *[{"x": DecisionRoute("one")}] * 8,
+        *late,
+    ]
     site.publish([text for page in pages for text in write_pages(page)])
     assert list(map(where, connect().decide_many(rows("ab")))) == ["two", "one"]
 

@@ -23,7 +23,7 @@ from logitgate.cli.new import DEFAULT_MODEL
 from logitgate.errors import InputError
 from logitgate.manifest import load_manifest
 from logitgate.operations.costs import monthly_range
-from logitgate.promotion.each_pool import candidates
+from logitgate.promotion.each_pool import plan_candidates
 from tests.support.processes import ROOT, logitgate
 
 PINNED = Requirement("logitgate==1")
@@ -53,7 +53,7 @@ def test_the_start_is_small_gated_retained_and_tested_on_one_instance(tmp_path):
     assert prod.gate and prod.retains("prod") and prod.promote_from == "dev"
     assert max(monthly_range(manifest.endpoints.values())) < 200
     assert "  dev: $74\n  prod: $74\n" in done.stdout
-    assert [it.instance_type for it in candidates(manifest, "dev")] == ["ml.c6i.large"]
+    assert [it.instance_type for it in plan_candidates(manifest, "dev")] == ["ml.c6i.large"]
     assert (
         "certify --all --each-pool --accept-first --in dev --for dev --for prod"
         in (tmp_path / ".github/workflows/logitgate-certify.yml").read_text()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from logitgate.aws.route_pages import Home, pages_path, write_pages
+from logitgate.aws.route_pages import DecisionRoute, pages_path, write_pages
 from logitgate.manifest import load_manifest
 from logitgate.releases import runtime_image_tag
 from tests.support.assembly import Assembly
@@ -156,7 +156,7 @@ def test_the_client_alone_is_small_and_passes_the_clients_tests(
     assert not sizes.keys() & {"aws_cdk", "logitgate", "numpy", "pydantic", "scipy"}
 
     runtime.containers["logitgate-dev-cpu"] = server.url
-    [page] = write_pages({"route-ticket": Home("cpu")})
+    [page] = write_pages({"route-ticket": DecisionRoute("cpu")})
     aws.client("ssm").put_parameter(Name=f"{pages_path('dev')}/1", Value=page, Type="String")
     assert fresh.run("python", "-c", ROUTED) == "billing"
 

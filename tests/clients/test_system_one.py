@@ -13,7 +13,11 @@ from logitgate.client import BadRequestError, Client, LogitgateError, Overloaded
 from logitgate.client.transports import Reply
 from logitgate.typesafe import EndpointTransport
 from logitgate_adapter.contract.errors import RequestError
-from logitgate_adapter.contract.system_one import choice_confidence, parse_survey, score_confidence
+from logitgate_adapter.contract.system_one import (
+    choice_confidence,
+    parse_system_one,
+    score_confidence,
+)
 from logitgate_adapter.contract.wire import MAX_BODY_BYTES
 from logitgate_adapter.http import zstd
 from tests.support.file_server import Answer
@@ -104,7 +108,7 @@ def test_the_sdk_retries_a_busy_endpoint_and_not_a_bad_question(server, runtime,
     ],
 )
 def test_questions_are_worded_as_jevbench_words_them(question, options):
-    [found] = parse_survey({"state": "", "questions": {"q": question}}).request.rows
+    [found] = parse_system_one({"state": "", "questions": {"q": question}}).request.rows
     assert [option.description for option in found.options] == options
     assert found.state == '""' and found.question
 
@@ -126,7 +130,7 @@ def test_questions_are_worded_as_jevbench_words_them(question, options):
 )
 def test_a_bad_question_is_a_422_that_names_the_fault(change, message):
     with pytest.raises(RequestError, match=message) as failure:
-        parse_survey({"state": "s", "questions": QUESTIONS} | change)
+        parse_system_one({"state": "s", "questions": QUESTIONS} | change)
     assert failure.value.status == 422
 
 

@@ -12,7 +12,7 @@ from logitgate.errors import FileError
 from logitgate.evidence.verdict import Conclusion
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.releases import release_of
-from logitgate.scoring.score import Machines
+from logitgate.scoring.score import InstanceInfo
 from logitgate_adapter.contract.release import Release
 from logitgate_adapter.contract.wire import NamedRow
 from logitgate_adapter.decider import Decider
@@ -38,7 +38,7 @@ class Sure(ScriptedScorer):
 
 
 def certified(folder, scorer, pool=None):
-    decision, machines = load_decision(folder, "route"), Machines(instance_type=pool)
+    decision, machines = load_decision(folder, "route"), InstanceInfo(instance_type=pool)
     (found := certify(scorer, folder, "route", decision, machines=machines)).save(folder)
     return found
 

@@ -13,7 +13,7 @@ from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
 from logitgate.evidence.runs import read_run
 from logitgate.manifest import load_decision
-from logitgate.scoring.score import Machines, identify, score
+from logitgate.scoring.score import InstanceInfo, identify, score
 from logitgate_adapter.contract.errors import Code, RequestError
 from tests.support.aws_services import SageMaker
 from tests.support.file_server import Answer
@@ -144,7 +144,7 @@ def test_a_server_without_a_fingerprint_resumes_only_if_it_scores_alike(folder, 
 
     def evaluate(scorer):
         cases = decision_cases(folder, "route", load_decision(folder, "route")).cases
-        score(scorer, identify(scorer, "route", Machines()), cases, Machines())
+        score(scorer, identify(scorer, "route", InstanceInfo()), cases, InstanceInfo())
 
     with pytest.raises(LogitgateError, match="resumes from here"):
         evaluate(first := ScriptedScorer(fingerprint=None, fault=fault))

@@ -13,7 +13,7 @@ from logitgate.evidence.runs import Run, read_run, write_run
 from logitgate.manifest import load_manifest
 from logitgate.releases import release_of
 from logitgate.releases.gaps import gaps
-from logitgate.scoring.score import Machines
+from logitgate.scoring.score import InstanceInfo
 from tests.support.scripted import ScriptedScorer, write_decision
 
 POOLS = {"ml.g6.xlarge": "L4", "ml.g5.xlarge": "A10G"}
@@ -30,7 +30,11 @@ def certified(folder, pool="ml.g6.xlarge", skill=5, **identity):
     identity = {"fingerprint": fingerprint, "hardware": POOLS.get(pool, "M3"), **identity}
     scorer = ScriptedScorer(skill, **identity)
     return certify(
-        scorer, folder, "route", manifest.decisions["route"], machines=Machines(instance_type=pool)
+        scorer,
+        folder,
+        "route",
+        manifest.decisions["route"],
+        machines=InstanceInfo(instance_type=pool),
     )
 
 

@@ -12,7 +12,7 @@ from logitgate.evidence.verdict import DELTA, Conclusion
 from logitgate.manifest import load_decision
 from logitgate.reports.findings import of_certification
 from logitgate.reports.text import as_json
-from logitgate.scoring.score import Machines
+from logitgate.scoring.score import InstanceInfo
 from logitgate.statistics.threshold import Search, Split
 from tests.support.scripted import DECISION, OPTIONS, ScriptedScorer, write_decision
 from tests.support.word_counter import write_rows
@@ -29,7 +29,7 @@ class Unlucky(ScriptedScorer):
 
 def certified(folder, scorer, pool=None, name="route", rescore=True, **keys):
     decision = load_decision(folder, name).model_copy(update=keys)
-    machines = Machines(instance_type=pool)
+    machines = InstanceInfo(instance_type=pool)
     found = certify(scorer, folder, name, decision, machines=machines, rescore=rescore)
     found.save(folder)
     return found

@@ -126,9 +126,9 @@ def test_a_learned_decisions_report_stays_readable_with_150_options(
     monkeypatch.setattr(features, "cache_folder", lambda: tmp_path)
     labels = [MARKUP[:30], *(f"a_rather_long_name_for_intent_number_{n}_" for n in range(149))]
     write_learned(manifests, labelled(900, labels), labels)
-    page = show(render(of_certification(WordCounter(manifests).certify(with_study=True))))
+    page = show(render(of_certification(WordCounter(manifests).certify(with_diagnostics=True))))
     page.set_viewport_size({"width": 1280, "height": 800})
     assert page.locator("#options td:first-child").count() == 150
     assert page.locator("#options").bounding_box()["height"] < 800
     assert page.locator("#confused tr").count() == 15 and page.locator("#curve td").count() == 12
-    assert "TF-IDF baseline" in page.inner_text("#figures") and page.title() == "intent · logitgate"
+    assert "TF-IDF alone" in page.inner_text("#figures") and page.title() == "intent · logitgate"

@@ -59,8 +59,8 @@ def deploys(folder, monkeypatch):
 
     monkeypatch.setattr(each_pool, "connect", lambda *_: SimpleNamespace(region=None))
     monkeypatch.setattr(each_pool, "SageMakerTransport", lambda *_: WordCounter(folder))
-    monkeypatch.setattr(each_pool.throwaway, "sweep", lambda *_: None)
-    monkeypatch.setattr(each_pool.throwaway, "deployed", deployed)
+    monkeypatch.setattr(each_pool.candidates, "sweep", lambda *_: None)
+    monkeypatch.setattr(each_pool.candidates, "deployed", deployed)
     return seen
 
 

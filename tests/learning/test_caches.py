@@ -13,13 +13,14 @@ from logitgate.certification.certify import certify
 from logitgate.errors import LogitgateError
 from logitgate.manifest import load_decision
 from logitgate.scoring import kept
-from logitgate.scoring.cache import FeatureCache, Sensed
+from logitgate.scoring.cache import FeatureCache, RowFeatures
 from logitgate.scoring.journal import Journal, JournalEntry
 from tests.support.scripted import ScriptedScorer, write_decision
 from tests.support.word_counter import WordCounter, labelled, write_learned
 
-SENSED = {
-    f"k{n}": Sensed(np.arange(n, n + 200, dtype="<i2"), (n + 0.5, -1.25), 0.125) for n in range(20)
+FEATURES = {
+    f"k{n}": RowFeatures(np.arange(n, n + 200, dtype="<i2"), (n + 0.5, -1.25), 0.125)
+    for n in range(20)
 }
 RECORDS = {
     "zeroed": lambda own, _: own[:-400] + bytes(400),
@@ -41,8 +42,8 @@ FILES = {
 }
 
 
-def plain(sensed):
-    return {key: (it.features.tolist(), *it[1:]) for key, it in sensed.items()}
+def plain(row_features):
+    return {key: (it.features.tolist(), *it[1:]) for key, it in row_features.items()}
 
 
 def damage_rows(path, damage):
@@ -57,7 +58,7 @@ def damage_rows(path, damage):
 @pytest.fixture
 def cache(tmp_path):
     cache = FeatureCache(tmp_path / "features", "scorer")
-    cache.put(SENSED)
+    cache.put(FEATURES)
     [path] = (tmp_path / "features").iterdir()
     return cache, path
 
@@ -66,9 +67,11 @@ def cache(tmp_path):
 def test_a_damaged_record_is_absent_until_it_is_put_again(cache, damage):
     cache, path = cache
     lost = damage_rows(path, RECORDS[damage])
-    assert plain(cache.get(SENSED)) == plain({k: it for k, it in SENSED.items() if k not in lost})
-    cache.put({key: SENSED[key] for key in lost})
-    assert plain(cache.get(SENSED)) == plain(SENSED)
+    assert plain(cache.get(FEATURES)) == plain(
+        {k: it for k, it in FEATURES.items() if k not in lost}
+    )
+    cache.put({key: FEATURES[key] for key in lost})
+    assert plain(cache.get(FEATURES)) == plain(FEATURES)
 
 
 @pytest.mark.parametrize("read_first", [True, False])
@@ -77,26 +80,26 @@ def test_a_corrupt_file_is_started_afresh_and_stays_private(cache, damage, read_
     cache, path = cache
     path.write_bytes(FILES[damage](path.read_bytes()))
     if read_first:
-        assert cache.get(SENSED) == {}
-    cache.put(SENSED)
-    assert plain(cache.get(SENSED)) == plain(SENSED)
+        assert cache.get(FEATURES) == {}
+    cache.put(FEATURES)
+    assert plain(cache.get(FEATURES)) == plain(FEATURES)
     assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_no_flipped_bit_gives_other_features_or_an_error(cache):
     cache, path = cache
-    whole, right, draw = path.read_bytes(), plain(SENSED), random.Random(0)
+    whole, right, draw = path.read_bytes(), plain(FEATURES), random.Random(0)
     for place in [*range(120), *range(3950, 4150), *draw.sample(range(len(whole)), 200)]:
         data = bytearray(whole)
         data[place] ^= 1 << draw.randrange(8)
         path.write_bytes(data)
-        assert all(right[key] == it for key, it in plain(cache.get(SENSED)).items())
+        assert all(right[key] == it for key, it in plain(cache.get(FEATURES)).items())
 
 
 def test_another_scorers_file_gives_nothing(cache):
     _, path = cache
     path.rename(path.with_name(path.name.replace("scorer", "other")))
-    assert FeatureCache(path.parent, "other").get(SENSED) == {}
+    assert FeatureCache(path.parent, "other").get(FEATURES) == {}
 
 
 def test_a_cache_that_cannot_be_opened_is_an_error(cache):
@@ -104,7 +107,7 @@ def test_a_cache_that_cannot_be_opened_is_an_error(cache):
     path.unlink()
     path.mkdir()
     with pytest.raises(LogitgateError, match="cannot use the cache of features"):
-        cache.put(SENSED)
+        cache.put(FEATURES)
 
 
 def test_damaged_features_are_read_again_and_teach_the_same_head(manifests, tmp_path):

@@ -36,7 +36,7 @@ def test_an_export_becomes_a_decision_with_the_lines_that_serve_it(run, manifest
         ("BILLING", False),
         ("NONE", True),
     ]
-    assert "TF-IDF baseline" in (tmp_path / "reports/triage.html").read_text()
+    assert "TF-IDF alone" in (tmp_path / "reports/triage.html").read_text()
     with (manifests / "environments/dev.yaml").open("a") as file:
         file.write(found["next"].split("\n\n")[1] + "\n")
     warnings = report(run("validate", "--json"))["warnings"]

@@ -7,7 +7,7 @@ import pytest
 from logitgate.errors import FileError
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
-from logitgate.promotion.each_pool import candidates
+from logitgate.promotion.each_pool import plan_candidates
 from logitgate.releases import release_of
 from logitgate.releases.gaps import requirements
 from tests.support.word_counter import POOL, WordCounter, labelled, write_learned
@@ -72,7 +72,7 @@ def test_a_list_decides_the_release_the_gate_and_the_candidates(folder, run):
     place(folder, router={"decisions": ["intent"]}, guard={"decisions": []})
     WordCounter(folder).certify().save(folder)
     assert served(folder) == {"router": ["intent"], "guard": []}
-    pools = candidates(load_manifest(folder), "live")
+    pools = plan_candidates(load_manifest(folder), "live")
     assert {it.instance_type: it.decisions for it in pools} == {
         POOL: ("intent",),
         "ml.g6.xlarge": (),

@@ -18,12 +18,12 @@ from logitgate.certification.gate import gate
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Run, read_run, write_run
 from logitgate.evidence.verdict import Conclusion
-from logitgate.learning import diagnostics as study
-from logitgate.learning.diagnostics import CurvePoint, Study
+from logitgate.learning import diagnostics as diagnostics
+from logitgate.learning.diagnostics import CurvePoint, LearningDiagnostics
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.reports.findings import of_certification
-from logitgate.statistics.regression import Lessons, fit
+from logitgate.statistics.regression import DesignMatrix, fit
 from tests.support.word_counter import (
     LABELS,
     WordCounter,
@@ -56,9 +56,9 @@ def test_the_fit_is_the_minimum_of_the_penalised_loss():
     draw = np.random.default_rng(0)
     inputs, offsets = (draw.normal(size=(200, width)).astype(np.float32) for width in (5, 3))
     labels = (inputs[:, :3] + draw.normal(size=(200, 3))).argmax(axis=1)
-    lessons = Lessons(inputs, offsets, labels, np.arange(200))
-    weights = fit(lessons, 2)
-    surplus = softmax(lessons.logits(weights), axis=1) - np.eye(3)[lessons.labels]
+    design = DesignMatrix(inputs, offsets, labels, np.arange(200))
+    weights = fit(design, 2)
+    surplus = softmax(design.logits(weights), axis=1) - np.eye(3)[design.labels]
     slope = np.column_stack([inputs, np.ones(200)]).T @ surplus + 2 * weights
     assert np.abs(slope).max() < 0.3 < np.abs(weights).max()
 
@@ -350,19 +350,19 @@ def test_advice_names_a_wrong_teaching_label_and_never_a_held_out_one(manifests)
         next(row for row in ROWS if is_held(row) == held and row[1] == "billing") for held in (0, 1)
     ]
     write_learned(manifests, [(row[0], "access") if row in wrong else row for row in ROWS])
-    advice = of_certification(WordCounter(manifests).certify(with_study=True)).advice
+    advice = of_certification(WordCounter(manifests).certify(with_diagnostics=True)).advice
     assert advice.suspects[0].case.text == wrong[0][0]
     assert not any(is_held((item.case.text,)) for item in advice.suspects)
     assert ("access", "billing") in [item.options for item in advice.confusions]
-    assert advice.study.curve[0].accuracy < advice.study.curve[-1].accuracy
-    assert advice.study.baseline.accuracy.share > 0.95
+    assert advice.diagnostics.curve[0].accuracy < advice.diagnostics.curve[-1].accuracy
+    assert advice.diagnostics.baseline.accuracy.share > 0.95
 
 
 def test_the_curves_last_point_is_what_fitting_again_would_give(manifests, monkeypatch):
     rows = [(row[0], "access") if number % 9 == 0 else row for number, row in enumerate(ROWS)]
     write_learned(manifests, rows)
-    monkeypatch.setattr(study, "_SHARES", (1 - 1e-9, 1))
-    fitted, recorded = WordCounter(manifests).certify(with_study=True).study.curve
+    monkeypatch.setattr(diagnostics, "_SHARES", (1 - 1e-9, 1))
+    fitted, recorded = WordCounter(manifests).certify(with_diagnostics=True).diagnostics.curve
     assert recorded.cases == fitted.cases
     assert recorded.accuracy == pytest.approx(fitted.accuracy, abs=0.01)
     assert recorded.coverage == pytest.approx(fitted.coverage, abs=0.02)
@@ -379,8 +379,8 @@ def test_the_curves_last_point_is_what_fitting_again_would_give(manifests, monke
     ],
 )
 def test_the_outlook_follows_the_curves_last_step_if_it_has_enough_cases(half, whole, words):
-    study = Study([CurvePoint(*half), CurvePoint(*whole)], None)
-    assert words in Advice(confusions=[], suspects=[], study=study).outlook
+    diagnostics = LearningDiagnostics([CurvePoint(*half), CurvePoint(*whole)], None)
+    assert words in Advice(confusions=[], suspects=[], diagnostics=diagnostics).outlook
 
 
 def test_a_new_max_error_needs_only_what_is_committed(counter, manifests, run):

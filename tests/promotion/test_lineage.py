@@ -1,7 +1,7 @@
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.manifest.lineage import image_upstream_of, upstream_of
-from logitgate.promotion.each_pool import candidates
+from logitgate.promotion.each_pool import plan_candidates
 
 
 def test_an_endpoint_is_built_in_the_first_environment_that_has_it(manifests):
@@ -26,7 +26,7 @@ def test_each_type_is_tried_once_for_the_gate_downstream_unless_it_is_review_onl
     scarce = {"endpoints": {"gpu": {"review_only": ["ml.g6e.xlarge"]}}}
     apply_changes(manifests / "environments/prod.yaml", scarce)
     manifest = load_manifest(manifests)
-    families = [pool.instance_type[3:] for pool in candidates(manifest, "dev")]
+    families = [pool.instance_type[3:] for pool in plan_candidates(manifest, "dev")]
     assert families == ["c6i.2xlarge", "c6i.4xlarge", "g6.xlarge", "g5.xlarge", "g4dn.xlarge"]
-    assert len(candidates(manifest, "staging")) == 5
-    assert len(candidates(manifest, "dev", ["dev"])) == 1
+    assert len(plan_candidates(manifest, "staging")) == 5
+    assert len(plan_candidates(manifest, "dev", ["dev"])) == 1

@@ -8,7 +8,7 @@ import pytest
 
 from logitgate.aws.account import Aws
 from logitgate.aws.cloudformation import Snapshot
-from logitgate.aws.route_pages import Home, pages_path
+from logitgate.aws.route_pages import DecisionRoute, pages_path
 from logitgate.aws.s3 import Bucket
 from logitgate.bulk.decide import fill
 from logitgate.bulk.results import result_file
@@ -16,7 +16,7 @@ from logitgate.bulk.rows import RowFile
 from logitgate.certification.compare import compare
 from logitgate.certification.gate import gate
 from logitgate.client import Client
-from logitgate.client.routes import PublishedHomes
+from logitgate.client.routes import PublishedRoutes
 from logitgate.evidence.looks import Looks, looks_path
 from logitgate.evidence.runs import read_run, write_run
 from logitgate.evidence.store import baseline_path, evidence_path, read_evidence, terms_of
@@ -308,9 +308,9 @@ def test_published_routes_lead_to_the_same_endpoints_and_are_written_alike(later
     page = (LATER / "routes/1.json").read_text()
     assert pages_path("live") == "/logitgate/live/_routes"
     aws.client("ssm").put_parameter(Name=f"{pages_path('live')}/1", Value=page, Type="String")
-    assert PublishedHomes("live", None, None).read() == {
-        "route": Home("gpu", fallback="cpu", spare="cpu"),
-        **dict.fromkeys(("agree", "hint", "intent"), Home("router")),
+    assert PublishedRoutes("live", None, None).read() == {
+        "route": DecisionRoute("gpu", fallback="cpu", spare="cpu"),
+        **dict.fromkeys(("agree", "hint", "intent"), DecisionRoute("router")),
     }
     assert route_pages(later_manifest, "live") == [page]
 

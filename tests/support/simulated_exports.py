@@ -22,10 +22,10 @@ from logitgate.evidence.bounds import automated
 from logitgate.evidence.looks import Looks
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity
 from logitgate.evidence.verdict import Conclusion
-from logitgate.learning.dataset import Course
-from logitgate.learning.train import teach
+from logitgate.learning.dataset import TrainingSet
+from logitgate.learning.train import train_head
 from logitgate.manifest import Cases, Decision, DecisionOption
-from logitgate.scoring.cache import Sensed
+from logitgate.scoring.cache import RowFeatures
 from logitgate.statistics.regression import one_blas_thread
 from logitgate_adapter.contract.head_file import unpack
 from logitgate_adapter.engine.head import Head
@@ -106,7 +106,7 @@ def is_false(world: World, found: Certification) -> bool:
         return world.true_error > MAX_ERROR
     policy, counts = found.certificate.policy, np.zeros(2)
     for message, times in _fresh(world.traffic):
-        case = _scored(message.sensed, found.head, hash="", label=message.label)
+        case = _scored(message.row_features, found.head, hash="", label=message.label)
         if automated(case, policy, ()) and policy.profile and policy.profile.admits(message.text):
             counts[int(case.right)] += times
     return bool(counts[0] > MAX_ERROR * counts.sum())
@@ -117,28 +117,32 @@ def _fresh(traffic: Traffic) -> list[tuple[Message, int]]:
     """Returns fresh messages, each with the number of rows that have the same scores and label."""
     alike: dict[tuple[object, str], list[Message]] = {}
     for message in take(traffic, np.random.default_rng([1, 2, 3]), _FRESH_ROWS):
-        alike.setdefault((message.sensed.letters, message.label), []).append(message)
+        alike.setdefault((message.row_features.letters, message.label), []).append(message)
     return [(messages[0], len(messages)) for messages in alike.values()]
 
 
 def _certify(messages: list[Message], looks: Looks, *, learned: bool, naive: bool) -> Certification:
     options = tuple(DecisionOption(id=it, description=it) for it in OPTIONS)
     decision = Decision(question="?", options=options, cases=Cases(source="x.csv"), learn=learned)
-    cases, sensed = _read(messages, decision), {it.text: it.sensed for it in messages}
+    cases, row_features = _read(messages, decision), {it.text: it.row_features for it in messages}
     if naive:
         distinct = {it.hash: Case(row=it.row, hash=it.hash, label=it.label) for it in cases.cases}
         cases = CaseSet(list(distinct.values()))
     head, tested = None, cases.cases
     if learned:
         teaching = teaching_cases(cases)
-        features = [sensed[it.text]._replace(letters=()) for it in teaching]
+        features = [row_features[it.text]._replace(letters=()) for it in teaching]
         with one_blas_thread():
             head = Head(
-                unpack(teach(Course(decision.named(""), teaching, features), _HEADER.origin, ""))
+                unpack(
+                    train_head(
+                        TrainingSet(decision.named(""), teaching, features), _HEADER.origin, ""
+                    )
+                )
             )
         tested = [it for it in tested if holds_out(it.group_id, learned=True)]
     header = _HEADER.model_copy(update={"head": head.sha256 if head else None})
-    run = Run(header, [_scored(sensed[it.text], head, **it.marks) for it in tested])
+    run = Run(header, [_scored(row_features[it.text], head, **it.marks) for it in tested])
     return certification_of(with_facts(run, tested, cases, ()), decision, _TERMS, looks, head)
 
 
@@ -151,6 +155,6 @@ def _read(messages: Sequence[Message], decision: Decision) -> CaseSet:
         return decision_cases(Path(folder), "", decision)
 
 
-def _scored(sensed: Sensed, head: Head | None, **marks: Any) -> Scored:
-    logits, familiarity = head.read(sensed.features) if head else (sensed.letters, None)
+def _scored(row_features: RowFeatures, head: Head | None, **marks: Any) -> Scored:
+    logits, familiarity = head.read(row_features.features) if head else (row_features.letters, None)
     return Scored(option_ids=OPTIONS, logits=tuple(logits), familiarity=familiarity, **marks)

@@ -11,7 +11,7 @@ from itertools import count, islice
 
 import numpy as np
 
-from logitgate.scoring.cache import Sensed
+from logitgate.scoring.cache import RowFeatures
 from logitgate_adapter.prompts.readout import to_features
 
 OPTIONS = ("billing", "access")
@@ -28,7 +28,7 @@ Random = np.random.Generator
 class Message:
     text: str
     label: str
-    sensed: Sensed
+    row_features: RowFeatures
     ticket: str = ""
     day: str = ""
 
@@ -114,7 +114,7 @@ def _message(random: Random, error: float) -> Message:
     lean = (2 * choice - 1) * random.uniform(2, 4)
     features = to_features([lean, 5, *random.normal(0, 0.5, _WIDTH - 2)])
     label = _other(OPTIONS[choice]) if random.random() < error else OPTIONS[choice]
-    return Message(_text(random), label, Sensed(features, (0.0, lean), 0))
+    return Message(_text(random), label, RowFeatures(features, (0.0, lean), 0))
 
 
 def _text(random: Random) -> str:

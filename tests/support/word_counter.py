@@ -12,7 +12,7 @@ from logitgate.client.transports import Reply
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_without_decisions
-from logitgate.scoring.score import Machines
+from logitgate.scoring.score import InstanceInfo
 from logitgate_adapter.contract.errors import Code, RequestError
 from logitgate_adapter.contract.wire import parse_request
 from logitgate_adapter.prompts.readout import to_base64, to_features
@@ -123,7 +123,7 @@ class WordCounter:
             self.manifests,
             "intent",
             decision,
-            machines=Machines(instance_type=pool),
+            machines=InstanceInfo(instance_type=pool),
             **options,
         )
 

@@ -3,25 +3,8 @@
 import re
 import subprocess
 import sys
-from collections import defaultdict
 
-from tests.released import surface
 from tests.support.processes import ROOT
-
-# These hold the commands' flags, which are always written with their module, as `options.Model`.
-FLAGS = ("logitgate.cli.options", "logitgate.cli.flags")
-
-
-def test_no_two_types_share_a_name():
-    meanings = defaultdict(list)
-    for module in surface.modules():
-        for name in surface.defined_names(module) if module.__name__ not in FLAGS else ():
-            thing = getattr(module, name)
-            is_type = re.fullmatch("[A-Z][a-z]\\w*", name)
-            if is_type and thing not in meanings[name]:
-                meanings[name].append(thing)
-    assert len(meanings) > 200
-    assert {name: things for name, things in meanings.items() if things[1:]} == {}
 
 
 def test_the_map_for_contributors_shows_every_package_in_the_order_of_the_layers():

@@ -37,7 +37,7 @@ _DATA_ADDRESS = re.compile(r"\s*data:(image|audio|video|application)/[\w.+-]+;ba
 
 
 @dataclass(frozen=True, kw_only=True)
-class Survey:
+class SystemOneRequest:
     """A parsed System One request, which is a set of questions about one state."""
 
     request: Request
@@ -59,7 +59,7 @@ class Survey:
         }
 
 
-def parse_survey(document: dict[str, Any]) -> Survey:
+def parse_system_one(document: dict[str, Any]) -> SystemOneRequest:
     """Checks a System One request and turns its questions into rows.
 
     It ignores `model`, since a server has only one, and unknown keys, which the SDK may add.
@@ -89,7 +89,7 @@ def parse_survey(document: dict[str, Any]) -> Survey:
     request = Request(
         rows=tuple(filter(None, rows)), grouped=True, deadline_ms=parse_deadline(document)
     )
-    return Survey(request=request, questions=questions)
+    return SystemOneRequest(request=request, questions=questions)
 
 
 def model_list(name: str) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class Pace:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Window:
+class TimeLimit:
     """The time that a request has, from its arrival to its deadline."""
 
     arrived: float
@@ -50,21 +50,21 @@ class Backlog:
 
     now: float
     pace: Pace
-    queue: Sequence[tuple[int, Window]]
+    queue: Sequence[tuple[int, TimeLimit]]
     """The remaining work and the window of each queued request, in queue order."""
     committed: float = 0
     """The seconds until the engine can start on another request."""
 
 
-def place(work: Sequence[int], window: Window, backlog: Backlog, *, max_wait: float) -> int:
+def place(work: Sequence[int], time_limit: TimeLimit, backlog: Backlog, *, max_wait: float) -> int:
     """Returns the index at which a new request joins the queue, or raises to refuse it.
 
     `work[i]` is the request's cost at index i. It can be lower further back, because the requests
     ahead will have saved more of its prefixes.
     """
     pace, queue, now = backlog.pace, backlog.queue, backlog.now
-    if work[-1] * pace.best > window.seconds:
-        raise too_slow(work[-1] * pace.best, window)
+    if work[-1] * pace.best > time_limit.seconds:
+        raise too_slow(work[-1] * pace.best, time_limit)
     starts = [0, *accumulate(left * pace.typical for left, _ in queue)]
     index, slack = len(queue), float("inf")
     for position, (left, other) in reversed(list(enumerate(queue))):
@@ -74,15 +74,15 @@ def place(work: Sequence[int], window: Window, backlog: Backlog, *, max_wait: fl
             index = position
     wait = max(starts[index], backlog.committed)
     # With an empty queue, always try: only running can correct an estimate that is too high.
-    late = bool(queue) and now + wait + work[index] * pace.typical > window.deadline
+    late = bool(queue) and now + wait + work[index] * pace.typical > time_limit.deadline
     if late or wait > max_wait or len(queue) >= MAX_QUEUED_REQUESTS:
         raise overloaded(f" (about {wait:.1f} s of work ahead)")
     return index
 
 
-def too_slow(needed: float, window: Window) -> RequestError:
+def too_slow(needed: float, time_limit: TimeLimit) -> RequestError:
     return RequestError(
         Code.TOO_SLOW,
-        f"this request needs at least {needed:.3f} s here and has {window.seconds:.3f} s",
+        f"this request needs at least {needed:.3f} s here and has {time_limit.seconds:.3f} s",
         "send fewer or shorter rows, or use a faster instance",
     )

@@ -43,7 +43,7 @@ class Pairs:
         return np.asarray(np.rint(along[self._first] * along[self._second] * (UNIT / size)))
 
 
-class Reading(NamedTuple):
+class HeadOutput(NamedTuple):
     logits: list[float]
     familiarity: float
     """The cosine between the state and the nearest option's centroid, from -1 to 1."""
@@ -71,7 +71,7 @@ class Head:
         # An option with too few cases has a centroid of zeros, and so a cosine of 0.
         self._lengths = np.maximum(np.sqrt(np.square(self._centroids).sum(axis=1)), 1)
 
-    def read(self, features: Features, letters: Sequence[float] = ()) -> Reading:
+    def read(self, features: Features, letters: Sequence[float] = ()) -> HeadOutput:
         """Scores one state. `letters` holds the letters' logits, if the model takes prompts."""
         # The products are integers, so their sums are exact. Unlike @, einsum starts no threads.
         values = features.astype(np.float64)
@@ -81,7 +81,7 @@ class Head:
             logits += self.info.letter_weight * np.asarray(letters)
         nearest = (np.einsum("kd,d->k", self._centroids, values) / self._lengths).max()
         cosine = nearest / max(math.sqrt(np.einsum("d,d", values, values)), 1)
-        return Reading(logits.tolist(), round(float(cosine), 4))
+        return HeadOutput(logits.tolist(), round(float(cosine), 4))
 
 
 def _pairs(arrays: Mapping[str, NDArray[Any]], width: int) -> Pairs | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from logitgate_adapter.contract.errors import Code, RequestError
-from logitgate_adapter.engine.admission import Backlog, Pace, Window, place, too_slow
+from logitgate_adapter.engine.admission import Backlog, Pace, TimeLimit, place, too_slow
 from logitgate_adapter.engine.engine import Engine, Task
 
 HANG_SECONDS = 60.0
@@ -24,7 +24,7 @@ class Job:
     """One request in the queue. Cancelling `done` drops its work after the current batch."""
 
     tasks: list[Task]
-    window: Window
+    time_limit: TimeLimit
     started: float | None = None
     work_done: int = 0
     seconds_run: float = 0
@@ -83,7 +83,7 @@ class Scheduler:
             work, queue = [engine.work_left(job.tasks)], []
             unsaved = {key for task in job.tasks for key in task.keys.values()}
             for other in live:
-                queue.append((engine.work_left(other.tasks, saved), other.window))
+                queue.append((engine.work_left(other.tasks, saved), other.time_limit))
                 saved |= engine.prefixes(other.tasks)
                 gained = unsaved & saved
                 unsaved -= gained
@@ -92,7 +92,7 @@ class Scheduler:
             backlog = Backlog(
                 now=time.monotonic(), pace=self.pace, queue=queue, committed=max(committed, 0)
             )
-            index = place(work, job.window, backlog, max_wait=self._max_wait)
+            index = place(work, job.time_limit, backlog, max_wait=self._max_wait)
             behind = self._queue.index(live[index]) if index < len(live) else len(self._queue)
             self._queue.insert(behind, job)
             self._changed.notify_all()
@@ -102,8 +102,8 @@ class Scheduler:
 
         If the job had the engine nearly to itself, a retry would not help, so the error is final.
         """
-        if (seconds := job.seconds_run + self._batch_seconds(job)) > 0.9 * job.window.seconds:
-            return too_slow(max(seconds, job.window.seconds), job.window)
+        if (seconds := job.seconds_run + self._batch_seconds(job)) > 0.9 * job.time_limit.seconds:
+            return too_slow(max(seconds, job.time_limit.seconds), job.time_limit)
         return RequestError(Code.DEADLINE_EXCEEDED, "the deadline passed in the queue", "retry")
 
     def abort(self) -> None:
@@ -183,12 +183,12 @@ class Scheduler:
         job.seconds_run += seconds
         if all(task.scores for task in reversed(job.tasks)):
             job.settle()
-        elif job.seconds_run > TRIAL_SHARE * job.window.seconds:
+        elif job.seconds_run > TRIAL_SHARE * job.time_limit.seconds:
             # Admission's estimate is based on short prompts, but later tokens in a prompt cost
             # more.
             needed = job.seconds_run * (1 + self._engine.work_left(job.tasks) / job.work_done)
-            if needed > job.window.seconds:
-                job.settle(too_slow(needed, job.window))
+            if needed > job.time_limit.seconds:
+                job.settle(too_slow(needed, job.time_limit))
 
 
 def _unavailable() -> RequestError:

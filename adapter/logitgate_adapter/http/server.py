@@ -38,7 +38,7 @@ def connection_limit() -> int:
     return min(MAX_CONNECTIONS, max(files - _SPARE_FILES, files // 2))
 
 
-class SparingProtocol(H11Protocol):
+class IdleTimeoutProtocol(H11Protocol):
     """Closes idle connections, so that they cannot use up the files that the process may open.
 
     uvicorn times a connection out only after its first request, and keeps any number open.
@@ -53,7 +53,7 @@ class SparingProtocol(H11Protocol):
             self.timeout_keep_alive, self.timeout_keep_alive_handler
         )
         if len(self.connections) > self._LIMIT:
-            others = (it for it in self.connections if isinstance(it, SparingProtocol))
+            others = (it for it in self.connections if isinstance(it, IdleTimeoutProtocol))
             if idle := [it for it in others if it is not self and it._is_idle]:
                 min(idle, key=lambda it: it._active_at).transport.close()
 
@@ -93,7 +93,7 @@ class HttpServer(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         config = uvicorn.Config(
             create_app(service),
-            http=SparingProtocol,
+            http=IdleTimeoutProtocol,
             backlog=ACCEPTS_AT_ONCE,
             lifespan="off",
             log_config=None,

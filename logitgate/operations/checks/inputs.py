@@ -34,7 +34,7 @@ from logitgate_build.artifacts import (
 )
 from logitgate_build.context import check_labels
 from logitgate_build.errors import BuildError
-from logitgate_build.sniff import checked_header, find_impostor
+from logitgate_build.sniff import checked_header, wrong_content
 from logitgate_build.streams import hub_headers, hub_url
 
 TIMEOUT_SECONDS = 10
@@ -200,7 +200,7 @@ def _judge_reply(
         return failed(answer, "check the name; a gated model needs access, and hub_token_secret")
     if status >= 400:
         return failed(answer, _REPIN)
-    if found := find_impostor(start):
+    if found := wrong_content(start):
         return failed(f"{source} is {found.kind}", found.fix)
     # The hub states a large file's checksum as it redirects to storage.
     stated = [step.headers.get("x-linked-etag", "").strip('"') for step in reply.history]
