@@ -1,32 +1,26 @@
-"""Failures that the command line reports as a message and an exit status."""
+"""Failures that the command line reports as a message and an exit status.
+
+LogitgateError          any failure, with a `cause`, a `fix` and a `code`
+    InputError          the user's input cannot be used; FileError lists a file's faults
+    AwsError            AWS refused a call (logitgate.aws.account)
+    RefusedError        a server refused a request (logitgate.client)
+    UnreachableError    no server answered (logitgate.client)
+    BuildError          a model or an image could not be made (logitgate_build.errors)
+    StartupError        the server cannot start (logitgate_adapter.contract.errors)
+    RequestError        the server will not score a request (the same)
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+
+from logitgate_adapter.contract.errors import LogitgateError
 
 __all__ = ["MAX_PROBLEMS", "FileError", "InputError", "LogitgateError", "Problem", "suggest"]
 
 MAX_PROBLEMS = 20
 """Reading a file of rows or cases stops after this many problems."""
 _NAMES_SHOWN = 8
-
-
-class LogitgateError(Exception):
-    """An operation failed. Its message gives the cause, and then the fix if there is one.
-
-    A program should branch on the class or on `code`, since a later release may reword a message.
-    """
-
-    exit_status = 1
-    code: str | None = "failed"
-    """The kind of failure. If a server or AWS refused the request, this is their error code."""
-
-    def __init__(self, cause: str = "", fix: str | None = None, code: str | None = None) -> None:
-        separator = "\n" if "\n" in str(cause) else "; "  # After a list, the fix has its own line.
-        super().__init__(f"{cause}{separator}{fix}" if fix else cause)
-        self.cause, self.fix = cause, fix
-        if code:
-            self.code = code
 
 
 class InputError(LogitgateError):

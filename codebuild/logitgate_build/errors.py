@@ -1,17 +1,15 @@
 """The errors that fetching a model or building an image can raise."""
 
+from logitgate_adapter.contract.errors import LogitgateError
+
 ERROR_PREFIX = "logitgate failed: "
 """The custom resource finds this in the log, and passes the rest of the line to CloudFormation."""
 
 
-class BuildError(Exception):
-    """A model or an image could not be made. The message gives the cause, and then the fix."""
+class BuildError(LogitgateError):
+    """A model or an image could not be made."""
 
     code = "build_failed"
-
-    def __init__(self, cause: str = "", fix: str | None = None) -> None:
-        super().__init__(f"{cause}; {fix}" if fix else cause)
-        self.cause, self.fix = cause, fix
 
 
 class TransferInterruptedError(BuildError):

@@ -29,7 +29,6 @@ from logitgate.manifest.edit import apply_changes, read_or_start
 from logitgate.manifest.yaml_file import Location
 from logitgate.terminal import Say, in_ci
 from logitgate_adapter.contract.decisions import short_hash
-from logitgate_build.errors import BuildError
 
 
 class Extract(NamedTuple):
@@ -131,7 +130,7 @@ def pin_private_files(folder: Path, name: str, say: Say) -> None:
     """Writes into a decision the checksums of `unpinned_files`, and the id of a key that lasts."""
     decision, path = load_decision(folder, name), decision_path(folder, name)
     if decision.private and not decision.hash_key and not in_ci():
-        with suppress(LogitgateError, BuildError):  # The evidence may be all that is needed.
+        with suppress(LogitgateError):  # The evidence may be all that is needed.
             key = lasting_key(folder, name, decision)
             keep_private(folder, key.file_name, key.secret)
             change_files(path, {}, hash_key=key.id)

@@ -37,8 +37,6 @@ from logitgate.cli import (
 )
 from logitgate.cli.help import ByTask, NumberAdvice
 from logitgate.errors import FileError, LogitgateError
-from logitgate_adapter.contract.errors import StartupError
-from logitgate_build.errors import BuildError
 
 app = typer.Typer(
     cls=ByTask,
@@ -113,6 +111,6 @@ def main() -> None:
 
         print(f"error: {explain(error)}", file=sys.stderr)
         sys.exit(1)
-    except (LogitgateError, BuildError, StartupError) as error:
+    except LogitgateError as error:
         print(error if isinstance(error, FileError) else f"error: {error}", file=sys.stderr)
-        sys.exit(getattr(error, "exit_status", 1))
+        sys.exit(error.exit_status)

@@ -19,9 +19,7 @@ from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.scoring.score import InstanceInfo
 from logitgate.terminal import printable
-from logitgate_adapter.contract.errors import StartupError
 from logitgate_adapter.llama.cpu import default_threads
-from logitgate_build.errors import BuildError
 
 _FORM = "logitgate compare --decision NAME MODEL MODEL..."
 _ASSUMED_FAMILY = "ml.c7i."
@@ -98,7 +96,7 @@ def run(
                 evaluation = try_model(
                     transport, plan, machines, concurrency=concurrency, progress=progress
                 )
-        except (LogitgateError, BuildError, StartupError) as error:
+        except LogitgateError as error:
             contenders.append(replace(contender, error=" ".join(str(error).split())))
         else:
             contenders.append(replace(contender, evaluation=evaluation))

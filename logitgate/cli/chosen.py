@@ -18,7 +18,6 @@ from logitgate.cli.display import note, warn
 from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import Cases, Decision, load_decision, load_decisions
 from logitgate.manifest.decision import DECISIONS_FOLDER
-from logitgate_build.errors import BuildError
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def choose_cases(
     key = None
     if name and entry.private:
         # Its own key lets a run be paired with its evidence, but another file can do without.
-        with nullcontext() if owner else suppress(LogitgateError, BuildError):
+        with nullcontext() if owner else suppress(LogitgateError):
             key = key_of(manifests, name, entry) or decision_cases(manifests, name, entry).key
     if loose:
         keep_out_of_git(Path(source), manifests.parent, note)

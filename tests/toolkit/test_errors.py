@@ -11,6 +11,8 @@ from logitgate.errors import LogitgateError
 from logitgate.manifest import load_manifest
 from logitgate.models.local import model_in_file
 from logitgate.testing import FakeServer
+from logitgate_adapter.contract.errors import Code, RequestError, StartupError
+from logitgate_build.errors import BuildError
 from tests.support.file_server import Answer
 from tests.support.processes import logitgate
 
@@ -27,6 +29,12 @@ def test_an_error_holds_its_cause_and_its_fix_apart_whatever_they_contain(manife
     assert error.cause.startswith('"dev/cpu; x"') and str(error) == f"{error.cause}; {error.fix}"
     again = pickle.loads(pickle.dumps(error))
     assert (str(again), vars(again)) == (str(error), vars(error))
+
+
+def test_one_class_catches_the_failures_of_every_package():
+    errors = [BuildError("a", "b"), StartupError("a", "b"), RequestError(Code.NOT_FOUND, "a", "b")]
+    assert all(isinstance(it, LogitgateError) and str(it) == "a; b" for it in errors)
+    assert [it.code for it in errors] == ["build_failed", "startup_failed", "not_found"]
 
 
 def test_an_error_that_wraps_another_keeps_its_fix(tmp_path):

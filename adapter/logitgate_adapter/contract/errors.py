@@ -1,19 +1,33 @@
-"""The two ways in which the adapter fails: it cannot start, or it does not answer a request."""
+"""The root of all logitgate's errors, and the two ways in which the adapter fails.
+
+The root is here because the container, the build jobs and the client all have this package.
+"""
 
 from enum import StrEnum
 
 
-class StartupError(Exception):
-    """The server cannot start because of the model, the libraries or the host.
+class LogitgateError(Exception):
+    """An operation failed. Its message gives the cause, and then the fix if there is one.
 
-    The message gives the cause, and then the fix.
+    A program should branch on the class or on `code`, since a later release may reword a message.
     """
 
-    code = "startup_failed"
+    exit_status = 1
+    code: str | None = "failed"
+    """The kind of failure. If a server or AWS refused the request, this is their error code."""
 
-    def __init__(self, cause: str = "", fix: str | None = None) -> None:
-        super().__init__(f"{cause}; {fix}" if fix else cause)
+    def __init__(self, cause: str = "", fix: str | None = None, code: str | None = None) -> None:
+        separator = "\n" if "\n" in str(cause) else "; "  # After a list, the fix has its own line.
+        super().__init__(f"{cause}{separator}{fix}" if fix else cause)
         self.cause, self.fix = cause, fix
+        if code:
+            self.code = code
+
+
+class StartupError(LogitgateError):
+    """The server cannot start because of the model, the libraries or the host."""
+
+    code = "startup_failed"
 
 
 class Code(StrEnum):
@@ -59,12 +73,13 @@ _STATUS = {
 }
 
 
-class RequestError(Exception):
+class RequestError(LogitgateError):
     """A request cannot be scored. The next request is unaffected."""
 
-    def __init__(self, code: Code, message: str, fix: str | None = None) -> None:
-        super().__init__(f"{message}; {fix}" if fix else message)
-        self.code, self.cause, self.fix = code, message, fix
+    code: Code
+
+    def __init__(self, code: Code, cause: str, fix: str | None = None) -> None:
+        super().__init__(cause, fix, code)
         self.status = _STATUS.get(code, 400)
 
     @property
