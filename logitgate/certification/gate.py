@@ -1,5 +1,7 @@
 """Decides offline whether an environment's releases may be deployed, from the stored logits."""
 
+import json
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,14 +11,14 @@ from logitgate.cases.case import holds_out, state_hash
 from logitgate.certification.certificate import Certificate, assess
 from logitgate.certification.certify import look_id
 from logitgate.certification.compare import Comparison, compare
-from logitgate.errors import InputError
+from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence.heads import seen_by
 from logitgate.evidence.looks import Looks, looks_path, visible
 from logitgate.evidence.runs import Run, read_run
 from logitgate.evidence.store import Evidence, baseline_path, shipped_evidence
 from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.learning.heads import committed_head
-from logitgate.manifest import Decision, Manifest
+from logitgate.manifest import Decision, Manifest, load_manifest
 from logitgate.manifest.discovery import unread_files
 from logitgate.manifest.load import known_environment
 from logitgate.releases.gaps import GapKind, PoolRequirement, drops, requirements
@@ -211,3 +213,17 @@ def _same(found: DecisionPolicy, stored: DecisionPolicy) -> bool:
 
 def _lacking(kind: GapKind, cause: str) -> GateResult:
     return GateResult(verdict=Conclusion.FAIL, status=kind.value, causes=[cause])
+
+
+def main(folder: str, environment: str) -> int | str:
+    """Is run by CDK synthesis, which loads no scipy. Prints the first problem as JSON, if any."""
+    try:
+        report = gate(load_manifest(folder), environment)
+    except LogitgateError as error:
+        return str(error)
+    print(json.dumps(next(iter(report.problems), None)))
+    return report.verdict.exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

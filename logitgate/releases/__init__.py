@@ -31,30 +31,39 @@ def model_release(name: str, model: Model) -> Release:
     )
 
 
-def endpoint_release(name: str, model: Model, runtime: Runtime, hardware: Hardware) -> Release:
-    """Returns the release of a model on one of AWS's runtimes, without decisions."""
-    return replace(
+def assemble_release(
+    name: str,
+    model: Model,
+    runtime: Runtime,
+    hardware: Hardware,
+    *,
+    adapter: bool = True,
+    decisions: Mapping[str, Decision] | None = None,
+    folder: Path | None = None,
+    review_only: Collection[str] = (),
+) -> Release:
+    """Returns what an endpoint serves: a model on a runtime, with decisions and their evidence.
+
+    The stacks and the commands both get their releases here, so their ids always agree.
+    """
+    release = replace(
         model_release(name, model),
         device=Device.CUDA if hardware is Hardware.CUDA else Device.CPU,
         runtime=runtime.digest,
-        image_tag=runtime_image_tag(runtime),
+        image_tag=runtime_image_tag(runtime) if adapter else stock_image_tag(runtime),
     )
+    return with_decisions(release, decisions or {}, folder, review_only=review_only)
 
 
 def release_without_decisions(manifest: Manifest, endpoint: Endpoint) -> Release:
     """Returns an endpoint's release without decisions, which is enough to find its fingerprint."""
-    runtime, hardware = manifest.runtimes[endpoint.runtime], manifest.hardware(endpoint.runtime)
-    return endpoint_release(endpoint.model, manifest.models[endpoint.model], runtime, hardware)
+    return _release(manifest, endpoint, {})
 
 
 def release_of(manifest: Manifest, environment: str, endpoint: str) -> Release:
     """Returns an endpoint's release, with its decisions and the policies from its evidence."""
     entry = manifest.environments[environment].endpoints[endpoint]
-    release = release_without_decisions(manifest, entry)
-    if entry.kind == "chat":
-        return replace(release, image_tag=stock_image_tag(manifest.runtimes[entry.runtime]))
-    decisions = served_by(manifest, entry)
-    return with_decisions(release, decisions, manifest.folder, review_only=entry.review_only)
+    return _release(manifest, entry, served_by(manifest, entry), entry.review_only)
 
 
 def shadow_release_of(manifest: Manifest, environment: str, endpoint: str) -> Release | None:
@@ -65,8 +74,7 @@ def shadow_release_of(manifest: Manifest, environment: str, endpoint: str) -> Re
     entry = manifest.environments[environment].endpoints[endpoint]
     if not (shadow := entry.shadow_fleet):
         return None
-    release, decisions = release_without_decisions(manifest, shadow), served_by(manifest, entry)
-    return with_decisions(release, decisions, manifest.folder, review_only=entry.review_only)
+    return _release(manifest, shadow, served_by(manifest, entry), entry.review_only)
 
 
 def with_decisions(
@@ -113,6 +121,24 @@ def runtime_image_tag(runtime: Runtime) -> str:
     """
     pinned = f"{runtime.prebuilt.digest.removeprefix('sha256:')[:32]}-" if runtime.prebuilt else ""
     return pinned + _image_tag(runtime.digest)
+
+
+def _release(
+    manifest: Manifest,
+    fleet: Endpoint,
+    decisions: Mapping[str, Decision],
+    review_only: Collection[str] = (),
+) -> Release:
+    return assemble_release(
+        fleet.model,
+        manifest.models[fleet.model],
+        manifest.runtimes[fleet.runtime],
+        manifest.hardware(fleet.runtime),
+        adapter=fleet.kind != "chat",
+        decisions=decisions,
+        folder=manifest.folder,
+        review_only=review_only,
+    )
 
 
 @cache

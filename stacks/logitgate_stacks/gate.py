@@ -52,10 +52,14 @@ def _problem(manifest: Manifest, environment: str) -> str | None:
     if not manifest.decisions:
         return None
     # The verdict needs scipy, which synthesis does not load, so it runs in another process.
-    command = [sys.executable, "-m", "logitgate", "gate", environment, "--json"]
-    done = subprocess.run(
-        [*command, f"--manifests={manifest.folder}"], capture_output=True, text=True
-    )
+    command = [
+        sys.executable,
+        "-m",
+        "logitgate.certification.gate",
+        str(manifest.folder),
+        environment,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode == 0:
         return None
-    return str(json.loads(done.stdout)["problems"][0] if done.stdout else done.stderr).rstrip(".\n")
+    return str(json.loads(done.stdout) if done.stdout else done.stderr).rstrip(".\n")

@@ -1,6 +1,5 @@
 """An image in the environment's repository: built there, prebuilt, or copied from upstream."""
 
-from collections.abc import Callable
 from typing import Any
 
 from aws_cdk import Stack
@@ -26,7 +25,7 @@ class Image(Construct):
     """An image that CodeBuild makes, unless the repository already has it."""
 
     JOB: str
-    tag_of: Callable[[Runtime], str]
+    has_adapter: bool
 
     def __init__(
         self,
@@ -45,7 +44,7 @@ class Image(Construct):
         """
         super().__init__(scope, id)
         self.runtime, self.hardware = runtime, hardware
-        self.tag = self.tag_of(runtime)
+        self.tag = runtime_image_tag(runtime) if self.has_adapter else stock_image_tag(runtime)
         self._builds = builds
         self._repository = repository = builds.storage.repositories[hardware]
         output = {"Repository": repository.repository_name, "Tag": self.tag}
@@ -68,7 +67,7 @@ class Image(Construct):
     def _build(self) -> BuildJob:
         project = self._builds.image_project(self.hardware)
         role, settings = job_role(project), self._builds.settings
-        inputs = image_inputs(settings, self.runtime, adapter=not isinstance(self, StockImage))
+        inputs = image_inputs(settings, self.runtime, adapter=self.has_adapter)
         self.grant_pull(role)
         if private := private_repository(inputs.repository):
             account, region, name = private
@@ -110,11 +109,11 @@ class AdapterImage(Image):
     """The pinned runtime with the adapter added."""
 
     JOB = "image"
-    tag_of = staticmethod(runtime_image_tag)
+    has_adapter = True
 
 
 class StockImage(Image):
     """An unchanged copy of the runtime, since SageMaker pulls only from private repositories."""
 
     JOB = "stock-image"
-    tag_of = staticmethod(stock_image_tag)
+    has_adapter = False

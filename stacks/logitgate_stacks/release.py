@@ -3,7 +3,6 @@
 import tempfile
 from base64 import b64encode
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from aws_cdk import AssetStaging, FileAssetPackaging, Stack
@@ -11,7 +10,7 @@ from aws_cdk import aws_iam as iam
 from constructs import Construct
 
 from logitgate.manifest import Decision, Model
-from logitgate.releases import endpoint_release, head_files, with_decisions
+from logitgate.releases import assemble_release, head_files
 from logitgate.releases.build_inputs import model_input
 from logitgate_adapter.contract.release import RELEASE_FILE
 from logitgate_build import layout
@@ -58,9 +57,16 @@ class StagedRelease(Construct):
         if is_laptop_only(source):
             command = f"logitgate pin {model_name} --upload s3://BUCKET/PREFIX"
             raise ValueError(f"CodeBuild cannot reach {source}; upload it with {command}")
-        bare = endpoint_release(model_name, model, image.runtime, image.hardware)
-        bare = replace(bare, image_tag=image.tag)
-        self.content = with_decisions(bare, decisions or {}, manifests, review_only=review_only)
+        self.content = assemble_release(
+            model_name,
+            model,
+            image.runtime,
+            image.hardware,
+            adapter=image.has_adapter,
+            decisions=decisions,
+            folder=manifests,
+            review_only=review_only,
+        )
         self.image, self.release_id = image, self.content.id
         self.storage = storage = builds.storage
         self.uri = storage.bucket.s3_url_for_object(layout.release_prefix(self.release_id))

@@ -99,10 +99,10 @@ def _find_image(deploy: Deploy, name: str, inputs: ImageInputs) -> CheckResult:
             return ok(f"{inputs.pulled} was built from this version's context")
     except NoSuchImageError:
         found = None
-    except LogitgateError as error:
-        return unknown(error.cause, error.fix or "try again")
     except BuildError as error:
         return failed(error.cause, error.fix or "build it again")
+    except LogitgateError as error:
+        return unknown(error.cause, error.fix or "try again")
     if found == inputs.digest:
         return ok(f"{inputs.repository} has the pinned digest")
     if inputs.prebuilt:
