@@ -17,12 +17,12 @@ from logitgate.manifest import Manifest
 from logitgate.manifest.load import known_environment
 from logitgate.operations.selection import connect
 from logitgate.promotion import preconditions, rollback
-from logitgate.promotion.changes import Change, release_changes, stack_changes
 from logitgate.promotion.fleets import wait_until_updatable
 from logitgate.promotion.history import History, HistoryEntry, Pending
 from logitgate.promotion.lock import Lock
 from logitgate.promotion.preconditions import Override
 from logitgate.promotion.verify import probing, verify
+from logitgate.releases.changes import Change, release_changes, stack_changes
 from logitgate.releases.gaps import requirements
 from logitgate.releases.served import deployment_id, planned
 from logitgate.terminal import Say

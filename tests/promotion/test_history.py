@@ -4,8 +4,8 @@ import pytest
 
 from logitgate.aws.cloudformation import Snapshot
 from logitgate.errors import LogitgateError
-from logitgate.promotion.changes import release_changes
 from logitgate.promotion.history import History, holds_for
+from logitgate.releases.changes import release_changes
 from logitgate.releases.served import DeployedRelease, deployment_id
 from logitgate_stacks.handler import record_deploy
 from tests.support.aws_services import SageMaker
