@@ -15,6 +15,7 @@ from typing import Any
 from logitgate.aws.account import Json
 from logitgate.aws.names import endpoint_name
 from logitgate.errors import InputError
+from logitgate.releases.changes import Effect, Fleet, fleet_change
 
 
 @dataclass(frozen=True)
@@ -91,28 +92,23 @@ class FleetChanges:
 
 def fleet_changes(base: Mapping[str, Json], head: Mapping[str, Json]) -> FleetChanges:
     """Compares two apps' templates, which are keyed by the stack's name, such as dev/Endpoints."""
-    old, new = _configs(base), _configs(head)
-    left = _configs({stack: base[stack] for stack in base.keys() - head.keys()})
-    changed = {name for name in old.keys() & new.keys() if old[name] != new[name]}
-    refused = {name for name in changed if old[name].fixed != new[name].fixed}
+    old, new = _fleets(base), _fleets(head)
+    left = _fleets({stack: base[stack] for stack in base.keys() - head.keys()})
+    effects = {it: fleet_change(it, old.get(it), new.get(it)).effect for it in sorted(old | new)}
+
+    def having(effect: Effect) -> list[str]:
+        return [name for name, it in effects.items() if it is effect]
+
     return FleetChanges(
-        replaced=sorted(changed - refused),
-        refused=sorted(refused),
-        created=sorted(new.keys() - old.keys()),
-        removed=sorted(old.keys() - new.keys() - left.keys()),
-        abandoned=sorted(left.keys() - new.keys()),
+        replaced=having(Effect.REPLACED),
+        refused=having(Effect.REFUSED),
+        created=having(Effect.CREATED),
+        removed=[name for name in having(Effect.REMOVED) if name not in left],
+        abandoned=[name for name in having(Effect.REMOVED) if name in left],
     )
 
 
-@dataclass(frozen=True)
-class _Setup:
-    replacing: Any
-    """All that replaces the fleet if it changes."""
-    fixed: Any
-    """What can never change, which is None unless the endpoint scales to zero."""
-
-
-def _configs(templates: Mapping[str, Json]) -> dict[str, _Setup]:
+def _fleets(templates: Mapping[str, Json]) -> dict[str, Fleet]:
     found = {}
     for stack, template in templates.items():
         resources = template.get("Resources", {})
@@ -124,19 +120,23 @@ def _configs(templates: Mapping[str, Json]) -> dict[str, _Setup]:
         for id, resource in resources.items():
             if resource["Type"] == "AWS::SageMaker::Endpoint":
                 properties = resource["Properties"]
-                name = _name(stack, id, properties.get("EndpointName"))
-                config, fixed = properties["EndpointConfigName"], None
-                if component := components.get(str(properties.get("EndpointName"))):
-                    fixed = _fixed(resources[config["Fn::GetAtt"][0]]["Properties"])
-                    config = [config, *map(component.get, ("Specification", "Specifications"))]
-                found[name] = _Setup(_inlined(config, resources), fixed)
+                physical, config = properties.get("EndpointName"), properties["EndpointConfigName"]
+                fleet = _fleet(config, components.get(str(physical)), resources)
+                found[_name(stack, id, physical)] = fleet
     return found
 
 
-def _fixed(config: Json) -> list[Any]:
-    variant = config["ProductionVariants"][0]
-    network = map(config.get, ("EnableNetworkIsolation", "VpcConfig", "KmsKeyId"))
-    return [variant.get("InstanceType"), variant.get("InstancePools"), *network]
+def _fleet(config: Any, component: Json | None, resources: Json) -> Fleet:
+    if not component:
+        return Fleet(to_zero=False, instances=None, rest=_inlined(config, resources))
+    own = resources[config["Fn::GetAtt"][0]]["Properties"]
+    variant, models = own["ProductionVariants"][0], ("Specification", "Specifications")
+    return Fleet(
+        to_zero=True,
+        instances=[variant.get("InstanceType"), variant.get("InstancePools")],
+        network=[own.get(it) for it in ("EnableNetworkIsolation", "VpcConfig", "KmsKeyId")],
+        rest=_inlined([config, *map(component.get, models)], resources),
+    )
 
 
 def _name(stack: str, id: str, physical: object) -> str:

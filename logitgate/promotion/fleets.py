@@ -6,7 +6,7 @@ from logitgate.aws import names
 from logitgate.aws.account import Aws, AwsError
 from logitgate.aws.cloudformation import Stack, UpdateError
 from logitgate.aws.live import live_endpoint, scaling_limits, wait_for_endpoint
-from logitgate.operations.in_place import REMAKE, in_place_fault
+from logitgate.releases.changes import REMAKE, Effect, Fleet, fleet_change
 from logitgate.releases.served import DeployedRelease, Endpoints
 from logitgate.terminal import Say
 
@@ -35,12 +35,10 @@ def wait_until_updatable(aws: Aws, environment: str, coming: Endpoints, say: Say
     for name, served in coming.items():
         endpoint = names.endpoint_name(environment, name)
         live = live_endpoint(aws, endpoint)
-        if live and (
-            fault := in_place_fault(
-                name, live, to_zero=served.scales_to_zero, instances=served.instances, fleet=None
-            )
-        ):
-            raise UpdateError(fault, REMAKE.format(environment=environment))
+        wanted = Fleet(to_zero=served.scales_to_zero, instances=served.instances)
+        change = fleet_change(name, Fleet.running(live) if live else None, wanted)
+        if change.effect is Effect.REFUSED:
+            raise UpdateError(change.sentence, REMAKE.format(environment=environment))
         if live and live.instances != served.instances and scaling_limits(aws, endpoint):
             raise UpdateError(
                 f"SageMaker refuses to change {name}'s instance types while it scales",

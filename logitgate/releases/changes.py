@@ -1,17 +1,60 @@
-"""Lists what a deploy would change, sorted into infrastructure, image, model and policy."""
+"""Describes what a deploy would change, for `diff`, `doctor`, `promote` and `rollback`.
+
+Each knows the two sides from other sources: templates, SageMaker, a manifest or the history.
+"""
 
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, Self
 
 from logitgate.aws.account import Json
+from logitgate.aws.live import LiveEndpoint
 from logitgate.releases.served import SHORT, DeployedRelease, Endpoints
 
 _FOLLOW_THE_RELEASE = ("Custom::LogitgateBuild", "Custom::LogitgateRecord", "AWS::CDK::Metadata")
 _OF_THE_RELEASE = re.compile("ReadSource|^BuildsStagingRole.+Policy|^MonitoringDecisions|^Routes")
 """The grants to fetch each model, and the decisions' alarms and routes."""
 _LISTED = 6
+REMAKE = (
+    "give the endpoint a new name, so that a new one replaces it. To keep the name, first run "
+    "npx cdk destroy {environment}/Endpoints, which keeps the models and images"
+)
+"""The fix for a change that SageMaker refuses."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fleet:
+    """An endpoint's settings, in any form in which those of the other side can be compared."""
+
+    to_zero: bool
+    instances: object
+    network: object = None
+    """Its VPC, isolation and key, or a `fleet_id` that covers them. None stands for unknown."""
+    rest: object = None
+    """All else whose change replaces the instances."""
+
+    @classmethod
+    def running(cls, live: LiveEndpoint, rest: object = None) -> Self:
+        return cls(
+            to_zero=bool(live.component), instances=live.instances, network=live.fleet, rest=rest
+        )
+
+
+class Effect(StrEnum):
+    CREATED = "created"
+    KEPT = "kept"
+    REPLACED = "replaced"
+    REFUSED = "refused"
+    """SageMaker cannot make the change in place, so the endpoint must be made again."""
+    REMOVED = "removed"
+
+
+class FleetChange(NamedTuple):
+    effect: Effect
+    sentence: str
 
 
 @dataclass(frozen=True)
@@ -20,6 +63,30 @@ class Change:
     where: str
     """The name of the endpoint or stack that changes."""
     what: str
+
+
+def fleet_change(name: str, before: Fleet | None, after: Fleet | None) -> FleetChange:
+    """Says what a deploy does to an endpoint's instances. None stands for no endpoint."""
+    if not before:
+        return FleetChange(Effect.CREATED, f"{name} will be created")
+    if not after:
+        return FleetChange(Effect.REMOVED, f"{name} will be removed")
+    if before.to_zero != after.to_zero:
+        change = (
+            f"make {name} scale to zero" if after.to_zero else f"stop {name} from scaling to zero"
+        )
+        return FleetChange(Effect.REFUSED, f"SageMaker cannot {change} in place")
+    fixed = None
+    if before.instances != after.instances:
+        fixed = "the instance types"
+    elif before.network and after.network and before.network != after.network:
+        fixed = "the network or the key"
+    if fixed and after.to_zero:
+        cause = f"SageMaker cannot change {fixed} of {name}, which scales to zero"
+        return FleetChange(Effect.REFUSED, cause)
+    if before == after:
+        return FleetChange(Effect.KEPT, f"{name} keeps its fleet")
+    return FleetChange(Effect.REPLACED, f"{name} gets a new fleet")
 
 
 def release_changes(live: Endpoints, wanted: Endpoints) -> Iterator[Change]:

@@ -11,6 +11,7 @@ from logitgate.manifest import Endpoint, Manifest
 from logitgate.manifest.lineage import upstream_of
 from logitgate.operations.selection import planned_shadow
 from logitgate.releases import release_of
+from logitgate.releases.changes import Effect, Fleet, FleetChange, fleet_change
 from logitgate.releases.fleet import fleet_id, managed_instances
 from logitgate_adapter.contract.settings import Settings
 
@@ -59,34 +60,36 @@ class Deploy:
             if not upstream_of(self.manifest, self.name, name)
         }
 
-    def fleet_id(self, endpoint: str) -> str:
-        entry = self.endpoints[endpoint]
+    def change(self, endpoint: str) -> FleetChange:
+        """The shadow is part of the endpoint's config, so a change to it replaces the fleet too."""
+        entry, place = self.endpoints[endpoint], (self.manifest, self.name, endpoint)
         # A decision endpoint always has an alarm on its latency.
         watched = entry.kind != "chat" or bool(entry.alarms.latency_ms)
-        return fleet_id(entry.instances, entry.scaling, entry.update, self.environment, watched)
+        settings = entry.chat if entry.kind == "chat" else Settings(**entry.server.model_dump())
+        most, running = managed_instances(entry.scaling), None
+        wanted = Fleet(
+            to_zero=entry.scaling.to_zero,
+            instances=entry.instances,
+            network=fleet_id(
+                entry.instances, entry.scaling, entry.update, self.environment, watched
+            ),
+            rest=(release_of(*place).id, planned_shadow(*place), settings.to_environment(), most),
+        )
+        if live := self.live(endpoint):
+            variables = {key: it for key, it in live.environment.items() if key not in _FIXED}
+            rest = (live.release, live.shadow, variables, live.most_instances or most)
+            running = Fleet.running(live, rest)
+        return fleet_change(endpoint, running, wanted)
 
     def fleet(self, endpoint: str) -> QuotaDemand:
-        """Returns an endpoint's demand on the quotas. An unchanged endpoint starts no instance.
-
-        The shadow is part of the endpoint's config, so a change to it replaces this fleet too.
-        """
+        """Returns an endpoint's demand on the quotas. An unchanged endpoint starts no instance."""
         entry, live = self.endpoints[endpoint], self.live(endpoint)
         # An endpoint that scales automatically keeps its present number of instances.
         size = max(1, entry.scaling.min, live.count if live and entry.scaling.automatic else 0)
-        settings = Settings(**entry.server.model_dump())
-        variables = (entry.chat if entry.kind == "chat" else settings).to_environment()
-        stays = (
-            live
-            and live.release == release_of(self.manifest, self.name, endpoint).id
-            and live.fleet == self.fleet_id(endpoint)
-            and live.most_instances in (None, managed_instances(entry.scaling))
-            and live.shadow == planned_shadow(self.manifest, self.name, endpoint)
-            and variables == {key: it for key, it in live.environment.items() if key not in _FIXED}
-        )
         return QuotaDemand(
             instances=entry.instances,
             serving=live.pools if live else {},
-            starting=0 if stays else size,
+            starting=0 if self.change(endpoint).effect is Effect.KEPT else size,
             most=entry.scaling.most,
         )
 

@@ -10,7 +10,7 @@ from logitgate.aws.instances import Hardware
 from logitgate.aws.live import MISSING, LiveEndpoint, live_component, scaling_limits
 from logitgate.operations.checks.deploy import Deploy
 from logitgate.operations.findings import CheckResult, failed, ok, warning
-from logitgate.operations.in_place import REMAKE, in_place_fault
+from logitgate.releases.changes import REMAKE, Effect
 
 BOOTSTRAP_VERSION = 6
 """The oldest version of the bootstrap stack that the CDK's templates accept."""
@@ -106,14 +106,8 @@ def check_endpoints(deploy: Deploy) -> Iterator[CheckResult]:
             yield _creation(deploy, name)
         elif not (live.in_service or (live.changing and deploy.waits)):
             yield out_of_service(name, live)
-        elif fault := in_place_fault(
-            name,
-            live,
-            to_zero=entry.scaling.to_zero,
-            instances=entry.instances,
-            fleet=deploy.fleet_id(name),
-        ):
-            yield failed(fault, REMAKE.format(environment=deploy.name))
+        elif (change := deploy.change(name)).effect is Effect.REFUSED:
+            yield failed(change.sentence, REMAKE.format(environment=deploy.name))
         elif live.instances != entry.instances and scaling_limits(deploy.aws, live.name):
             schedule = " or scaling.schedule" if entry.scaling.schedule else ""
             yield failed(
@@ -128,7 +122,7 @@ def check_endpoints(deploy: Deploy) -> Iterator[CheckResult]:
                 "deploy twice: first without update.strategy, and with it once the fleet has grown",
             )
         else:
-            yield ok(f"{name} {'gets a new' if deploy.fleet(name).starting else 'keeps its'} fleet")
+            yield ok(change.sentence)
 
 
 def _creation(deploy: Deploy, name: str) -> CheckResult:
@@ -141,7 +135,7 @@ def _creation(deploy: Deploy, name: str) -> CheckResult:
         if aws.region in _REFUSED_ZERO:
             cause = f"{aws.region} has been reported to refuse an endpoint that scales to zero"
             return warning(cause, f"if the deploy fails, raise the scaling.min of {name}")
-    return ok(f"{name} will be created")
+    return ok(deploy.change(name).sentence)
 
 
 def out_of_service(name: str, live: LiveEndpoint) -> CheckResult:
