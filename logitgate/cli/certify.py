@@ -100,7 +100,7 @@ def certify(
     }
     _update_decision(manifests, name, new_cases, {key: it for key, it in reading.items() if it})
     if host:
-        from logitgate.cli.each_pool import run
+        from logitgate.reports.pools import run
 
         asked = {"accept": accept, "as_json": as_json, "rescore": rescore}
         status = run(manifests, name, host, environments or (), concurrency, **asked)
@@ -111,7 +111,7 @@ def certify(
     assert name
     accept = accept or (accept_first and not baseline_path(manifests, name).exists())
     if not (targeted or rescore):
-        from logitgate.cli.each_pool import run_offline
+        from logitgate.reports.pools import run_offline
 
         if hourly_price:
             note("--hourly-price is ignored, as the evidence is used and nothing is scored")
@@ -121,11 +121,11 @@ def certify(
 
     from logitgate.cases.sets import case_files, decision_cases
     from logitgate.certification.certify import certify
-    from logitgate.cli.fleets import fleet_of
     from logitgate.cli.output import Output
     from logitgate.cli.targets import CommandTarget
     from logitgate.evidence.verdict import Conclusion
     from logitgate.manifest import load_decision
+    from logitgate.operations.instances import fleet_of
     from logitgate.reports.findings import of_certification
 
     decision = load_decision(manifests, name)

@@ -12,11 +12,11 @@ from logitgate.cases.sets import case_files, decision_cases
 from logitgate.certification.choose import Choice, Contender
 from logitgate.certification.evaluate_model import plan_for, try_model
 from logitgate.cli.display import command_line, progress_display, say, warn
-from logitgate.cli.fleets import fleet_of
 from logitgate.cli.output import Output
 from logitgate.cli.targets import CommandTarget
 from logitgate.errors import InputError, LogitgateError
 from logitgate.manifest import load_decision, load_manifest
+from logitgate.operations.instances import fleet_of
 from logitgate.scoring.score import InstanceInfo
 from logitgate.terminal import printable
 from logitgate_adapter.llama.cpu import default_threads

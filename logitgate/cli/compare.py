@@ -144,9 +144,9 @@ def compare(
         fix = "leave them out, or give --decision NAME and no --cases"
         raise InputError("--instance-type and --hourly-price are for choosing a model", fix)
     from logitgate.cases.keys import local_keys
+    from logitgate.cases.selection import choose_cases
     from logitgate.certification.compare import DEFAULT_MARGIN, compare
-    from logitgate.cli.chosen import choose_cases
-    from logitgate.cli.scoring import score_target
+    from logitgate.certification.evaluate import score_target
     from logitgate.cli.targets import CommandTarget
     from logitgate.evidence.private import under_one_key
     from logitgate.evidence.runs import read_run

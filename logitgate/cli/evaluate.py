@@ -44,9 +44,9 @@ def eval(
     The question, options and layout are those of the flags, or else of --decision, or else each
     row's own. After an interruption, the same command resumes the run.
     """
-    from logitgate.cli.chosen import choose_cases
+    from logitgate.cases.selection import choose_cases
+    from logitgate.certification.evaluate import score_target
     from logitgate.cli.output import Output
-    from logitgate.cli.scoring import score_target
     from logitgate.cli.targets import CommandTarget
     from logitgate.reports.findings import of_run
 

@@ -15,9 +15,9 @@ from logitgate.bulk.sizing import (
     best_step,
     size_fleet,
 )
-from logitgate.cli.fleets import fleet_of
 from logitgate.cli.targets import CommandTarget
 from logitgate.errors import InputError, LogitgateError
+from logitgate.operations.instances import fleet_of
 
 _MAX_WANTED_RATE = 1_000_000
 _CACHED_SHARE = 0.9

@@ -4,14 +4,14 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from logitgate.cli.chosen import SelectedCases
+from logitgate.cases.selection import SelectedCases
 from logitgate.cli.display import note, progress_display
-from logitgate.cli.fleets import fleet_of
 from logitgate.cli.targets import CommandTarget
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Run
 from logitgate.learning.heads import committed_head, score_with_head, untaught
+from logitgate.operations.instances import fleet_of
 from logitgate.scoring.features import FeatureReader
 from logitgate.scoring.score import InstanceInfo, Scoring, identify, score
 from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
