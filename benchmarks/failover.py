@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import boto3
 
-from logitgate.bulk.bench import sample_row, words
+from logitgate.bulk.sample_rows import sample_row, words
 from logitgate.client import Answer, BadRequestError, Client, LogitgateError
 from logitgate.client.bodies import encode
 from logitgate.client.transports import HttpTransport, UnreachableError

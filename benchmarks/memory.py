@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks.peers import loopback_client
-from logitgate.bulk.bench import sample_row, words
+from logitgate.bulk.sample_rows import sample_row, words
 from tests.support.processes import resident_mb, serve
 from tests.support.qwen import random_qwen
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks.peers import Peer, Rows
-from logitgate.bulk.bench import sample_row, words
+from logitgate.bulk.sample_rows import sample_row, words
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from itertools import count
 
 from logitgate import client
 from logitgate.bulk import bench
-from logitgate.bulk.bench import sample_row, words
+from logitgate.bulk.sample_rows import sample_row, words
 from logitgate.client.transports import Transport
 
 SHORT_ROWS = 10

@@ -12,6 +12,7 @@ from functools import cache, partial
 from itertools import product
 
 from logitgate.bulk import bench, sizing
+from logitgate.operations.instances import InstanceInfo
 
 LONG_RUN_CALLS = 30_000
 RUNS = 20
@@ -58,7 +59,7 @@ class Scenario:
         measure = partial(self.offer, self.measured, random.Random(seed))
         steps = bench.climb(measure, self.call_ms, p95_ms=self.p95_ms, seconds=seconds)
         trials = sizing.run_trials(measure, steps, p95_ms=self.p95_ms, seconds=seconds)
-        held, measured = sizing.best_step(trials, self.p95_ms), sizing.Measured(self.measured)
+        held, measured = sizing.best_step(trials, self.p95_ms), InstanceInfo(count=self.measured)
         return sizing.size_fleet(self.rate, held, measured).instances
 
 

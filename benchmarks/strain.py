@@ -19,8 +19,8 @@ from openpyxl.styles import Font
 
 from benchmarks.forks import own_answers
 from benchmarks.verdicts import Verdicts, run_parts
-from logitgate.bulk.bench import words
 from logitgate.bulk.rows import RowFile
+from logitgate.bulk.sample_rows import words
 from logitgate.client import Client
 from tests.support.processes import ROOT
 

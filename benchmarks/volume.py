@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from logitgate.bulk.bench import words
+from logitgate.bulk.sample_rows import words
 from logitgate.testing import FakeServer
 from tests.support.file_server import Answer, FileServer
 from tests.support.processes import LOGITGATE, resident_mb

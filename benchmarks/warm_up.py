@@ -19,7 +19,7 @@ from unittest.mock import patch
 
 from benchmarks.engine import benchmark_model
 from benchmarks.llama_build import build_llama
-from logitgate.bulk.bench import sample_row, words
+from logitgate.bulk.sample_rows import sample_row, words
 from logitgate.models import local
 from logitgate_adapter import service
 from logitgate_adapter.contract.prompts import DEFAULT_PROMPT, EMBEDDING_PROMPT

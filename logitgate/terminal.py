@@ -1,9 +1,12 @@
-"""Prepares text for a terminal, by removing control characters and aligning columns."""
+"""Prepares text for a terminal: without control characters, in columns, or as a command."""
 
 import os
+import shlex
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
+DEFAULT_MANIFESTS = Path("manifests")
 CI_VARIABLES = ("CI", "CODEBUILD_BUILD_ID", "JENKINS_URL", "TF_BUILD")
 Say = Callable[[str], None]
 """A callback that shows the user one line about work in progress."""
@@ -34,3 +37,15 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 def shortened(name: str, width: int = 40) -> str:
     """Leaves out the middle of a long name, since similar names often differ only at one end."""
     return name if len(name) <= width else f"{name[: width // 2 - 3]}...{name[-width // 2 :]}"
+
+
+def command_line(manifests: Path | str, *words: object) -> str:
+    """Returns a logitgate command that the user can paste, and that reads these manifests."""
+    folder = () if Path(manifests) == DEFAULT_MANIFESTS else ("--manifests", manifests)
+    return shlex.join(map(str, ("logitgate", *words, *folder)))
+
+
+def one_line(text: str, width: int = 100) -> str:
+    """Makes a user's text printable, and cuts it to `width` characters."""
+    clean = printable(text[: width + 1])
+    return clean if len(text) <= width else clean[: width - 3] + "..."

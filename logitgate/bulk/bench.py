@@ -9,24 +9,24 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from logitgate import client
 from logitgate.client.transports import Reply, Transport
 from logitgate.errors import LogitgateError
+from logitgate.terminal import Say, one_line
 
 MAX_IN_FLIGHT = 512
 """The most calls at once. Others wait, but their latency still counts from when they were due."""
+MAX_RATE = 2000
+"""The most calls a second that one Python process can send."""
 MAX_STEPS = 12
 GROWTH = 1.5
 
 Rows = Iterator[Mapping[str, Any]]
 
-_WORDS = (
-    "the customer order was late and a refund for this card has not been sent to their account "
-    "since last week when our support team asked about one broken parcel with two missing items"
-)
+_COLUMNS = "offered/s answered/s p50_ms p95_ms p99_ms calls rejected failed sent/call reused"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +72,58 @@ class Step:
 
 Measure = Callable[[float, float], Step]
 """Offers a rate for a number of seconds."""
+
+
+class LoadTest:
+    """Offers rows to a target at several rates, and tells a line of a table for each."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        rows: Rows,
+        *,
+        seconds: float,
+        p95_ms: float | None,
+        retries: int,
+        tell: Say,
+    ) -> None:
+        self._transport, self._rows, self._retries = transport, rows, retries
+        self.seconds, self.tell = seconds, tell
+        self.single_ms = single_call_ms(transport, rows)
+        self.p95_ms = round(5 * self.single_ms) if p95_ms is None else p95_ms
+        self.steps: list[Step] = []
+
+    @property
+    def highest_rate(self) -> float | None:
+        return highest_rate(self.steps, self.p95_ms)
+
+    def run(self, rates: Sequence[float]) -> None:
+        """Measures these rates, or else rising ones until the p95 is missed."""
+        self.tell(f"A lone call takes {self.single_ms:.0f} ms.\n{_line(_COLUMNS.split())}")
+        self.steps = [self.measure(rate, self.seconds) for rate in rates] or climb(
+            self.measure, self.single_ms, p95_ms=self.p95_ms, seconds=self.seconds, most=MAX_RATE
+        )
+        limit = f"a p95 of {self.p95_ms:g} ms"
+        self.tell(
+            f"The highest rate tried that holds {limit} is {self.highest_rate:g} a second."
+            if self.highest_rate
+            else f"The lowest rate tried does not hold {limit}."
+        )
+
+    def measure(self, rate: float, seconds: float) -> Step:
+        step = run_step(
+            self._transport, self._rows, rate=rate, seconds=seconds, retries=self._retries
+        )
+        self.tell(_describe(step))
+        return step
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "single_call_ms": self.single_ms,
+            "p95_ms": self.p95_ms,
+            "highest_rate": self.highest_rate,
+            "steps": [asdict(step) for step in self.steps],
+        }
 
 
 def run_step(
@@ -195,22 +247,18 @@ def _call(transport: Transport, row: Mapping[str, Any], due: float, retries: int
     )
 
 
-def words(count: int, seed: object = 0) -> str:
-    """Returns `count` random words of about one token each. Each seed gives a different text."""
-    return " ".join(random.Random(str(seed)).choices(_WORDS.split(), k=count))
+def _describe(step: Step) -> str:
+    latencies = [
+        "-" if ms is None else f"{ms:.0f}" for ms in (step.p50_ms, step.p95_ms, step.p99_ms)
+    ]
+    counts = map(str, (step.calls, step.rejections, step.failures))
+    shares = [f"{step.retry_amplification:.2f}", f"{step.reused_share:.0%}"]
+    line = _line([f"{step.rate:g}", f"{step.throughput:.2f}", *latencies, *counts, *shares])
+    if step.first_failure:
+        line += "\n" + one_line(f"  first failure: {step.first_failure}", 200)
+    return line
 
 
-def sample_row(seed: object, name: str | None = None) -> dict[str, Any]:
-    """Returns a row of the size of JevBench's median task.
-
-    That is about 160 tokens in SemIf's prompt, of which 14 are the state. With a `name`, it is that
-    state alone, for a named decision.
-    """
-    if name:
-        return {"id": str(seed), "name": name, "state": words(14, (seed, "state"))}
-    return {
-        "id": str(seed),
-        "state": words(14, (seed, "state")),
-        "question": words(14, (seed, "question")) + "?",
-        "options": [{"id": str(n), "description": words(7, (seed, n))} for n in range(4)],
-    }
+def _line(cells: list[str]) -> str:
+    names = _COLUMNS.split()
+    return "  ".join(cell.rjust(len(name)) for cell, name in zip(cells, names, strict=True))

@@ -1,15 +1,37 @@
 """Sends the rows of a file through a client, in order and in constant memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
+from pathlib import Path
 
-from logitgate.bulk.results import ChangedError, ResultFile, ResultLine
+from logitgate.bulk.results import ChangedError, ResultFile, ResultLine, result_file
 from logitgate.bulk.rows import AnyRow, BadRow, sent_part
 from logitgate.client import Answer, Client, Outcome, RefusedError
 from logitgate.client.calls import WINDOW_ROWS
 from logitgate.client.errors import caused_by_input, refusal
 from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
+from logitgate.terminal import Say
+from logitgate_build.progress import Progress
+
+
+def write_results(
+    client: Client,
+    rows: Iterator[AnyRow],
+    total: int,
+    out: Path,
+    target: str,
+    say: Say,
+    progress: Progress,
+) -> Mapping[str, int]:
+    """Writes or resumes a file of results, and returns how many rows are answered and refused."""
+    with result_file(out, target) as results:
+        if resumed := results.resume(rows):
+            check_unchanged(results, client)
+            say(f"{out} has {resumed:,} of {total:,} rows already")
+        for done in fill(results, client, rows):
+            progress("deciding", done, total)
+    return results.counts
 
 
 def outcomes(

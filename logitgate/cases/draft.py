@@ -1,4 +1,4 @@
-"""Drafts a learned decision from a labelled file, for `logitgate new`."""
+"""Writes decisions from labelled files: a new one's draft, or an old one's new cases."""
 
 import hashlib
 import re
@@ -14,18 +14,27 @@ from pydantic import TypeAdapter, ValidationError
 
 from logitgate.cases.keys import HashKey, keep_private, manifest_key
 from logitgate.cases.labels import cell, label_text, match_label
-from logitgate.cases.private import extract, is_public, path_from
+from logitgate.cases.private import (
+    extract,
+    is_public,
+    keep_out_of_git,
+    path_from,
+    pin_private_files,
+    replace_cases,
+)
 from logitgate.cases.read import discreetly
+from logitgate.cases.sets import change_reading
 from logitgate.cases.storage import cases_bytes, cases_checksum
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError
-from logitgate.files.columns import ColumnNames, fold, fold_label
+from logitgate.files.columns import ColumnNames, FileOptions, fold, fold_label
 from logitgate.files.records import problem_at, read_records
 from logitgate.files.tables import TableRow
 from logitgate.files.writing import locked, write_whole
-from logitgate.manifest import Cases, Columns, Decision, values
+from logitgate.manifest import Cases, Columns, Decision, load_decisions, values
 from logitgate.manifest.decision import DECISIONS_FOLDER, PRIVATE_FOLDER
 from logitgate.manifest.discovery import yaml_files
 from logitgate.manifest.explain import fault_message
+from logitgate.terminal import Say
 from logitgate_adapter.contract.wire import MAX_OPTIONS
 
 DEFAULT_QUESTION = "Which option fits this best?"
@@ -112,6 +121,24 @@ def drafting(
     finally:
         if copy and is_new and not (path.exists() and path.read_bytes() == text):
             copy.unlink(missing_ok=True)
+
+
+def update_decision(
+    folder: Path, name: str | None, export: str | None, options: FileOptions, note: Say
+) -> None:
+    """Writes what the gate must know into the decision: which cases, and how to read them."""
+    reading: dict[str, Any] = {key: it for key, it in vars(options).items() if it}
+    if not name and (export or reading):
+        raise InputError("cases, columns, sheets and encodings are one decision's", "name it")
+    if name and export:
+        copy = replace_cases(folder, name, Cases(source=export, **reading))
+        note(f"the cases of {name} are now {copy}, which git ignores")
+        if not is_public(folder, Path(export)):
+            keep_out_of_git(Path(export), folder.parent, note)
+    elif name and reading and (path := change_reading(folder, name, reading)):
+        note(f"{path} now says how its cases are read, so these flags are not needed again")
+    for decision in [name] if name else load_decisions(folder):
+        pin_private_files(folder, decision, note)
 
 
 def _decision(fields: Mapping[str, Any]) -> Decision:

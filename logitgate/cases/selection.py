@@ -14,10 +14,11 @@ from logitgate.cases.keys import key_of, manifest_key
 from logitgate.cases.private import is_public, keep_out_of_git
 from logitgate.cases.read import read_cases, row_fields
 from logitgate.cases.sets import case_files, decision_cases
-from logitgate.cli.display import note, warn
 from logitgate.errors import InputError, LogitgateError
+from logitgate.files.columns import FileOptions
 from logitgate.manifest import Cases, Decision, load_decision, load_decisions
 from logitgate.manifest.decision import DECISIONS_FOLDER
+from logitgate.terminal import Say
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,15 @@ class SelectedCases:
     """The decision that `title` names, if it is learned and no flag changes its wording."""
 
 
-def choose_cases(
+def select_cases(
     source: str,
     manifests: Path,
     *,
     decision: str | None,
     fields: Mapping[str, Any] = {},
-    columns: Mapping[str, str | None] = {},
-    sheet: str | None = None,
-    encoding: str | None = None,
-    show_text: bool = False,
+    reading: FileOptions,
+    show_text: bool,
+    note: Say,
 ) -> SelectedCases:
     """Reads the cases in a file, or those of a named decision. Flags override its settings.
 
@@ -67,11 +67,10 @@ def choose_cases(
         learned = entry if entry.learn and not fields else None
         like = learned.cases.columns if learned and learned.cases else None
         fields = {**row_fields(entry.named(name)), **fields}
-    named = spec.columns.model_copy(update={key: text for key, text in columns.items() if text})
     changes = {
-        "columns": named,
-        "sheet": sheet or spec.sheet,
-        "encoding": encoding or spec.encoding,
+        "columns": spec.columns.model_copy(update=reading.columns),
+        "sheet": reading.sheet or spec.sheet,
+        "encoding": reading.encoding or spec.encoding,
     }
     spec = spec.model_copy(update=changes)
     read = partial(read_cases, base=base, folded=folded, like=like, encoding_setting="--encoding")
@@ -88,8 +87,6 @@ def choose_cases(
             key = key or manifest_key(manifests)
         key = key or cases.content_key
     cases = replace(cases, cases=grouped(cases.cases)).keyed(key)
-    for warning in cases.warnings:
-        warn(warning)
     return SelectedCases(name or Path(source).name, cases, files, learned)
 
 

@@ -1,17 +1,16 @@
 """Certifies one decision through a transport, and keeps the result as evidence."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from logitgate.cases.case import Case, CaseSet, holds_out
+from logitgate.cases.case import Case, CaseSet, holds_out, window_dates
+from logitgate.cases.profile import profile_of
 from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.certification.certificate import Certificate, assess
-from logitgate.certification.facts import with_facts, with_scores_of
-from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence import store
 from logitgate.evidence.heads import head_path
@@ -20,6 +19,7 @@ from logitgate.evidence.private import blurred, keyed
 from logitgate.evidence.runs import (
     CertificationTerms,
     Run,
+    SampleFacts,
     Scored,
     ScorerIdentity,
     UnreadableRunError,
@@ -29,18 +29,21 @@ from logitgate.evidence.runs import (
 from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.files.writing import locked, write_whole
 from logitgate.learning.diagnostics import LearningDiagnostics, diagnose
-from logitgate.learning.heads import committed_head, current_head, score_with_head, training_set
-from logitgate.learning.train import teaching_hash
+from logitgate.learning.heads import current_head, score_with_head, training_set
 from logitgate.manifest import Decision
 from logitgate.scoring.features import FeatureReader
-from logitgate.scoring.kept import keep_answers, kept_answers
-from logitgate.scoring.score import KEY_DIGITS, InstanceInfo, identify, reusable, row_key, score
+from logitgate.scoring.score import (
+    KEY_DIGITS,
+    Connection,
+    earlier_scores,
+    identify,
+    keep_scores,
+    row_key,
+    score,
+)
 from logitgate.statistics.threshold import rounded_down
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_adapter.engine.head import Head
-from logitgate_build.progress import Progress, silent
-
-_UNKNOWN = InstanceInfo()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +101,7 @@ class Certification:
             store.baseline_path(folder, self.run.header.title),
             self.cases and self.cases.key,
         )
-        if key and (run := _whole_run(path)) and run.header.policy and not run.header.hash_key:
+        if key and (run := whole_run(path)) and run.header.policy and not run.header.hash_key:
             write_run(path, blurred(keyed(run, key)))
 
     def record(self, looks: Looks, evidence: str) -> None:
@@ -142,16 +145,13 @@ class Certification:
 
 
 def certify(
-    transport: Transport,
+    connection: Connection,
     folder: Path,
     name: str,
     decision: Decision,
     *,
-    machines: InstanceInfo = _UNKNOWN,
-    concurrency: int = 1,
-    flip_cases: int = 0,
     cases: CaseSet | None = None,
-    progress: Progress = silent,
+    flip_cases: int = 0,
     rescore: bool = False,
     with_diagnostics: bool = False,
 ) -> Certification:
@@ -163,73 +163,34 @@ def certify(
     """
     cases = cases or decision_cases(folder, name, decision)
     terms = store.terms_of(folder, decision, cases.checksums)
-    tested = _tested(cases, learned=decision.learn)
+    tested = tested_cases(cases, learned=decision.learn)
     held = [it for it in cases.drawn if holds_out(it.group_id, learned=decision.learn)]
-    looks = Looks.before(folder, name, held)
-    added = _added_options(folder, name, decision)
-    if not decision.learn:
-        header = identify(transport, name, machines)
-        _require_identity(header.origin)
-        earlier = _whole_run(store.evidence_path(folder, name, header.origin))
-        known = reusable(transport, tested, earlier) if earlier and not rescore else {}
-        if not rescore:
-            rest = [case for case in tested if row_key(case.row) not in known]
-            known |= kept_answers(transport, header.origin, rest)
-        asked: dict[str, Any] = {"concurrency": concurrency, "flip_cases": flip_cases}
-        scoring = score(
-            transport, header, tested, machines, known=known, progress=progress, **asked
-        )
-        _require_one_scorer(header.origin, scoring.run)
-        scoring.require_settled()
-        if cases.key:  # Private evidence has no logits for the next run to reuse.
-            keep_answers(tested, scoring.run)
-        rows = [
-            replace(scored, key=row_key(case.row)[:KEY_DIGITS])
-            for case, scored in zip(tested, scoring.run.cases, strict=True)
-        ]
-        run = with_facts(Run(scoring.run.header, rows), tested, cases, added)
-        found = certification_of(run, decision, terms, looks, None)
-        return replace(found, cases=cases, reused=len(known))
+    looks, added = Looks.before(folder, name, held), _added_options(folder, name, decision)
 
+    def judged(run: Run, head: Head | None = None) -> Certification:
+        found = certification_of(
+            with_facts(run, tested, cases, added), decision, terms, looks, head
+        )
+        return replace(found, cases=cases)
+
+    if not decision.learn:
+        run, reused = _score_prompted(connection, folder, name, tested, flip_cases, rescore=rescore)
+        return replace(judged(run), reused=reused)
     if flip_cases:
         raise InputError("a head is learned for one order of the options", "leave --flip-cases out")
-    reader = FeatureReader(
-        transport, machines, concurrency=concurrency, fresh=rescore, progress=progress
-    )
+    reader = FeatureReader(connection, fresh=rescore)
     _require_identity(reader.origin)
     named, teaching = decision.named(name), teaching_cases(cases)
-    head, file = current_head(reader, folder, name, decision, teaching, progress)
+    head, file = current_head(reader, folder, name, decision, teaching)
     run = score_with_head(reader, head, named, tested)
     _require_one_scorer(reader.origin, run)
-    found = certification_of(with_facts(run, tested, cases, added), decision, terms, looks, head)
+    found = judged(run, head)
     if with_diagnostics:
         training = replace(training_set(reader, named, teaching), pairs=head.pairs)
-        progress("Measuring the learning curve and TF-IDF", 0, len(teaching))
+        connection.progress("Measuring the learning curve and TF-IDF", 0, len(teaching))
         opened = [case for case in tested if case.drawn and found.certificate.opened]
         found = replace(found, diagnostics=diagnose(training, head, opened, terms))
-    return replace(found, cases=cases, new_head=file, reused=reader.reused)
-
-
-def recertify(
-    folder: Path, name: str, decision: Decision, evidence: store.Evidence
-) -> Certification:
-    """Derives the policy for the decision's present bounds from evidence, with no target.
-
-    The evidence must be one of those that `scored_evidence` returns.
-    """
-    head = committed_head(folder, name, decision, evidence.origin)
-    run = _todays_run(folder, name, decision, evidence)
-    assert run
-    looks = Looks.at(folder, name, held_out_states(run))
-    return certification_of(run, decision, store.terms_of(folder, decision), looks, head)
-
-
-def scored_evidence(folder: Path, name: str, decision: Decision) -> list[store.Evidence]:
-    """Returns the whole evidence that has every score which certifying the decision would need."""
-    terms, found = store.terms_of(folder, decision), store.read_evidence(folder, name)[0]
-    return [
-        it for it in found if it.is_scored_for(terms) and _todays_run(folder, name, decision, it)
-    ]
+    return replace(found, new_head=file, reused=reader.reused)
 
 
 def look_id(run: Run, terms: CertificationTerms) -> str:
@@ -266,13 +227,63 @@ def certification_of(
     )
 
 
-def _tested(cases: CaseSet, *, learned: bool) -> Sequence[Case]:
+def tested_cases(cases: CaseSet, *, learned: bool) -> Sequence[Case]:
     """Returns the cases that evidence holds. Those that teach a head are in the head's file."""
     return [
         case
         for case in cases.cases
         if not (learned and case.drawn) or holds_out(case.group_id, learned=True)
     ]
+
+
+def with_facts(run: Run, scored: Sequence[Case], cases: CaseSet, added: Collection[str]) -> Run:
+    """Adds to a run what its files of cases show, so that the gate can do without them.
+
+    `scored` has the case of each of the run's rows, and `added` the options that are new.
+    """
+    teaching = teaching_cases(cases, learned=bool(run.header.head))
+    # Examples may be of any form, and only the drawn cases show which forms the test has seen.
+    profile = profile_of([case for case in teaching if case.drawn])
+    known = {*added, *(case.label for case in cases.examples)}
+    known -= {case.label for case in cases.cases if not case.must_pass}
+    facts = SampleFacts(
+        labels=dict(sorted(Counter(case.label for case in cases.drawn).items())),
+        profile=profile,
+        newest=window_dates(cases.drawn),
+        unsampled=tuple(option for option in run.header.option_ids if option in known),
+    )
+    rows = [
+        replace(row, unlike_cases=True) if profile and not profile.admits(case.text) else row
+        for case, row in zip(scored, run.cases, strict=True)
+    ]
+    return Run(run.header.model_copy(update={"facts": facts}), rows)
+
+
+def _score_prompted(
+    connection: Connection,
+    folder: Path,
+    name: str,
+    cases: Sequence[Case],
+    flip_cases: int,
+    *,
+    rescore: bool,
+) -> tuple[Run, int]:
+    """Returns the run, and how many of its scores were at hand."""
+    header, known = identify(connection, name), {}
+    _require_identity(header.origin)
+    if not rescore:
+        earlier = whole_run(store.evidence_path(folder, name, header.origin))
+        known = earlier_scores(connection.transport, header.origin, cases, earlier)
+    scoring = score(connection, header, cases, flip_cases=flip_cases, known=known)
+    _require_one_scorer(header.origin, scoring.run)
+    scoring.require_settled()
+    if scoring.run.header.hash_key:  # Private evidence has no logits for the next run to reuse.
+        keep_scores(cases, scoring.run)
+    rows = [
+        replace(scored, key=row_key(case.row)[:KEY_DIGITS])
+        for case, scored in zip(cases, scoring.run.cases, strict=True)
+    ]
+    return Run(scoring.run.header, rows), len(known)
 
 
 def _added_options(folder: Path, name: str, decision: Decision) -> Collection[str]:
@@ -285,24 +296,7 @@ def _added_options(folder: Path, name: str, decision: Decision) -> Collection[st
     return added
 
 
-def _todays_run(
-    folder: Path, name: str, decision: Decision, evidence: store.Evidence
-) -> Run | None:
-    """Returns evidence as a run of today's format, or None if it lacks scores for that."""
-    if not (run := _whole_run(evidence.path)) or run.header.facts:
-        return run
-    cases = decision_cases(folder, name, decision).keyed(None)
-    if decision.learn:
-        head = committed_head(folder, name, decision, evidence.origin)
-        wanted = teaching_hash(teaching_cases(cases), evidence.terms.abstain)
-        if not head or head.info.teaching != wanted:
-            return None
-    tested = _tested(cases, learned=decision.learn)
-    run = with_scores_of(run, tested)
-    return run and with_facts(run, tested, cases, ())
-
-
-def _whole_run(path: Path) -> Run | None:
+def whole_run(path: Path) -> Run | None:
     with suppress(UnreadableRunError):
         return read_run(path)
     return None

@@ -2,18 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from logitgate.certification.evaluate_model import ModelEvaluation, Plan
-from logitgate.errors import listed
+from logitgate.aws.instances import INSTANCE_TYPES, PRICE_NOTE
+from logitgate.certification.evaluate_model import ModelEvaluation, Plan, try_model
+from logitgate.client.targets import Target
+from logitgate.errors import InputError, LogitgateError, listed
 from logitgate.evidence.verdict import Conclusion, percent
+from logitgate.operations.instances import InstanceInfo
+from logitgate.scoring.score import Connect
 from logitgate.statistics.exact_tests import Tally
+from logitgate.terminal import Say, command_line, printable
+from logitgate_adapter.llama.cpu import default_threads
 
 LIKELY = 0.75
 """A model meets the terms if it has this chance of a pass."""
 UNLIKELY = 0.25
 _FEW_OF_AN_OPTION = 30
+_ASSUMED_FAMILY = "ml.c7i."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,3 +176,60 @@ class Choice:
             if limit.options and (expected := round(share * holdout.held_out) + own) < fewest:
                 return f"{limit} takes {fewest:,} held-out {limit.cases}, not about {expected:,}"
         return None
+
+
+def choose_model(
+    plan: Plan, targets: Mapping[str, Target], connect: Connect, stated: InstanceInfo, say: Say
+) -> Choice:
+    """Tries each target in turn. `stated` prices those that are no endpoint."""
+    if stated.hourly_price == 0:
+        raise InputError("no model is the cheapest at a price of 0", "give a higher --hourly-price")
+    if stated.instance_type and not stated.price:
+        fix = "give --hourly-price too"
+        raise InputError(f"the price of {stated.instance_type} is not on record", fix)
+    contenders, pricing = [], []
+    for number, (word, target) in enumerate(targets.items(), 1):
+        say(printable(f"Trying {word} ({number} of {len(targets)})"))
+        flag = "--model" if target.model else "--url" if target.url else "--endpoint"
+        command = command_line(target.manifests, "certify", plan.name, flag, target.name)
+        try:
+            with connect(target) as connection:
+                instances = _priced(target, connection.instances, stated)
+                evaluation = try_model(replace(connection, instances=instances), plan)
+        except LogitgateError as error:
+            contenders.append(
+                Contender(name=word, command=command, error=" ".join(str(error).split()))
+            )
+        else:
+            contenders.append(Contender(name=word, command=command, evaluation=evaluation))
+            pricing.append(_price_note(target, instances))
+    return Choice(plan, contenders, list(dict.fromkeys(pricing)))
+
+
+def _priced(target: Target, own: InstanceInfo, stated: InstanceInfo) -> InstanceInfo:
+    """An endpoint has its own type. A model here is priced as an instance with as many cores."""
+    if target.endpoint:
+        return own if own.price else replace(own, hourly_price=stated.hourly_price)
+    if target.url or stated.price:
+        return stated
+    cores = target.threads or default_threads()
+    family = {it: INSTANCE_TYPES[it] for it in INSTANCE_TYPES if it.startswith(_ASSUMED_FAMILY)}
+    # In this family a core is two vCPUs, and comes with 4 GiB.
+    nearest = min(family, key=lambda it: abs(family[it].memory_gib / 4 - cores))
+    return InstanceInfo(instance_type=nearest)
+
+
+def _price_note(target: Target, instances: InstanceInfo) -> str:
+    who = target.endpoint or ("A URL" if target.url else "A model on this machine")
+    if not (price := instances.price):
+        flags = "--hourly-price" if target.endpoint else "--instance-type or --hourly-price"
+        return f"{who} has no cost unless you give {flags}."
+    rate = f"at ${price:g} an hour"
+    if not instances.hourly_price:
+        rate = f"as {instances.instance_type}, {rate} ({PRICE_NOTE})"
+    if not target.model:
+        return f"{who} is priced {rate}, and as always busy."
+    return (
+        f"{who} is priced {rate}. That assumes an instance as fast as this machine, and always "
+        "busy. --instance-type and --hourly-price change the price, but not the speed."
+    )

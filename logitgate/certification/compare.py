@@ -53,12 +53,7 @@ class Comparison:
 
     def sentence_against(self, old: str) -> str:
         """Returns the verdict as a sentence, in which `old` is what to call the old run."""
-        margin = f"{self.margin * 100:.4g} points"
-        finding = {
-            Conclusion.PASS: f"The new run is not worse than {old} by {margin} or more",
-            Conclusion.FAIL: f"The new run is worse than {old} by over {margin}",
-            Conclusion.INCONCLUSIVE: f"These cases cannot tell if the new run is {margin} worse",
-        }[self.verdict]
+        finding = finding_of(self.verdict, self.margin, "the new run", old, "cases")
         return (
             f"{finding}: of {self.tested:,} cases it loses {self.lost:,} and gains "
             f"{self.gained:,}, a change of {self.change * 100:+.1f} points."
@@ -99,6 +94,16 @@ def compare(
         p_pass=p_pass,
         p_fail=p_fail,
     )
+
+
+def finding_of(verdict: Conclusion, margin: float, new: str, old: str, tested: str) -> str:
+    """Words a verdict on `new` against `old`. `tested` is what they were compared on."""
+    points = f"{margin * 100:.4g} points"
+    return {
+        Conclusion.PASS: f"{new.capitalize()} is not worse than {old} by {points} or more",
+        Conclusion.FAIL: f"{new.capitalize()} is worse than {old} by over {points}",
+        Conclusion.INCONCLUSIVE: f"These {tested} cannot tell if {new} is {points} worse",
+    }[verdict]
 
 
 def conclude(p_pass: float, p_fail: float) -> Conclusion:

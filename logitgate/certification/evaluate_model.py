@@ -15,7 +15,6 @@ from logitgate.cases.case import Case, CaseSet, holds_out
 from logitgate.cases.sets import teaching_cases
 from logitgate.certification.advice import letter_warnings
 from logitgate.certification.certificate import fitted_policy, split_of
-from logitgate.client.transports import Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence.bounds import design_effect, limits_of
 from logitgate.evidence.heads import taught
@@ -26,14 +25,21 @@ from logitgate.learning.dataset import group_numbers
 from logitgate.learning.heads import current_head, score_with_head
 from logitgate.manifest import Decision
 from logitgate.scoring.features import FeatureReader
-from logitgate.scoring.kept import keep_answers, kept_answers
-from logitgate.scoring.score import InstanceInfo, collect, entry_of, identify, row_key, score
+from logitgate.scoring.score import (
+    Connection,
+    collect,
+    earlier_scores,
+    identify,
+    keep_scores,
+    row_key,
+    score,
+    score_of,
+)
 from logitgate.statistics.forecast import NOTHING, Forecast, HoldoutPlan, forecast
 from logitgate.statistics.metrics import Rate, latency_ms
 from logitgate.statistics.regression import FOLDS
 from logitgate.statistics.threshold import CANDIDATES, LEARNED_CANDIDATES, NEVER, Split
 from logitgate_adapter.contract.errors import Code
-from logitgate_build.progress import Progress, silent
 
 TIMED_CASES = 50
 
@@ -118,19 +124,14 @@ class _Scores:
     warnings: Sequence[str] = ()
 
 
-def try_model(
-    transport: Transport,
-    plan: Plan,
-    machines: InstanceInfo,
-    *,
-    concurrency: int = 1,
-    progress: Progress = silent,
-) -> ModelEvaluation:
+def try_model(connection: Connection, plan: Plan) -> ModelEvaluation:
     """Raises `LogitgateError` if the target cannot serve the decision. Writes only to the cache."""
     # With fewer requests in flight than instances, the others are idle and would not be needed.
-    machines = replace(machines, instances=min(machines.instances, concurrency))
+    busy = replace(
+        connection.instances, count=min(connection.instances.count, connection.concurrency)
+    )
     read = _learned if plan.decision.learn else _prompted
-    scores = read(transport, plan, machines, concurrency, progress)
+    scores = read(replace(connection, instances=busy), plan)
     header, obstacle = scores.timed.header, None
     if not (header.origin.fingerprint and header.origin.hardware):
         obstacle = "it reports no fingerprint and hardware, to which evidence is bound"
@@ -149,33 +150,31 @@ def try_model(
     )
 
 
-def _prompted(
-    transport: Transport, plan: Plan, machines: InstanceInfo, concurrency: int, progress: Progress
-) -> _Scores:
+def _prompted(connection: Connection, plan: Plan) -> _Scores:
     def run_as(step: str) -> RunHeader:
-        """A title of its own keeps the step out of the journals of eval and certify."""
+        """A title of its own keeps the step apart from the unfinished runs of eval and certify."""
         return header.model_copy(update={"title": f"{plan.name}/{step}"})
 
     try:
-        header = identify(transport, plan.name, machines)
+        header = identify(connection, plan.name)
     except LogitgateError as error:
         if error.code != Code.NOT_LEARNED:
             raise
         cause = "it is an embedding model, which answers only learned decisions"
         raise InputError(cause, f"add learn: true to {plan.name} to try it") from None
-    ask = partial(score, transport, fleet=machines, concurrency=concurrency, progress=progress)
+    ask = partial(score, connection)
     timed = _answered(ask(run_as("timing"), plan.timed, resume=False).run)
     pairs = zip(plan.timed, timed.cases, strict=True)
-    known = {row_key(case.row): entry_of(scored) for case, scored in pairs if scored.logits}
+    known = {row_key(case.row): score_of(scored) for case, scored in pairs if scored.logits}
     cases = [*plan.fit, *plan.must_pass]
     rest = [case for case in cases if row_key(case.row) not in known]
-    known |= kept_answers(transport, header.origin, rest)
+    known |= earlier_scores(connection.transport, header.origin, rest)
     scoring = ask(run_as("choosing"), cases, known=known)
     if scoring.unsettled:  # A second failure is final.
         scoring = ask(run_as("choosing"), cases, known=known)
     run = scoring.run
     if run.header.origin == timed.header.origin == header.origin:
-        keep_answers(cases, run)
+        keep_scores(cases, run)
     fit, abstain = run.sample, plan.decision.named(plan.name).abstain
     folds, dealt = [], group_numbers(plan.fit) % FOLDS
     for fold in range(FOLDS):
@@ -187,19 +186,14 @@ def _prompted(
     )
 
 
-def _learned(
-    transport: Transport, plan: Plan, machines: InstanceInfo, concurrency: int, progress: Progress
-) -> _Scores:
-    new_reader = partial(
-        FeatureReader, transport, machines, concurrency=concurrency, progress=progress
-    )
-    clock = new_reader(fresh=True, one_by_one=True)
+def _learned(connection: Connection, plan: Plan) -> _Scores:
+    clock = FeatureReader(connection, fresh=True, one_by_one=True)
     clock.read(plan.timed)
     answers = [clock.asked[clock.key(case.row)] for case in plan.timed]
     header = RunHeader(title=plan.name, origin=clock.origin)
-    timed = collect(header, plan.timed, answers, answers, machines, concurrency=concurrency)
-    reader, named = new_reader(), plan.decision.named(plan.name)
-    head, _ = current_head(reader, plan.folder, plan.name, plan.decision, plan.fit, progress)
+    timed = collect(connection, header, plan.timed, answers, answers)
+    reader, named = FeatureReader(connection), plan.decision.named(plan.name)
+    head, _ = current_head(reader, plan.folder, plan.name, plan.decision, plan.fit)
     run = score_with_head(reader, head, named, plan.must_pass)
     fit = taught(head.file, run.header.option_ids)
     drawn = [case for case in fit if not case.example]

@@ -6,10 +6,11 @@ import re
 from pathlib import Path
 
 from logitgate.aws import names
-from logitgate.errors import InputError
+from logitgate.errors import InputError, LogitgateError
 from logitgate.files.writing import write_whole
 from logitgate.manifest import Manifest
 from logitgate.manifest.pipeline import (
+    DIGEST_VARIABLE,
     SESSION_HOURS,
     Pipeline,
     certify_environment,
@@ -19,6 +20,20 @@ from logitgate.manifest.pipeline import (
 )
 
 HEADER = "# Written by logitgate workflows. Change the manifests and run it again.\n"
+
+
+def check_workflows(manifest: Manifest, folder: Path) -> None:
+    """Raises if the workflows, or the CodePipeline that runs this, are not the manifest's."""
+    pipeline, deployed = load_pipeline(manifest), os.getenv(DIGEST_VARIABLE)
+    if deployed and deployed != (pipeline and pipeline.digest(manifest)):
+        raise LogitgateError(
+            "this pipeline was deployed for other environments or another pipeline.yaml",
+            "deploy the Pipeline stacks from this commit, and start the pipeline again",
+        )
+    if stale := ", ".join(path.name for path in stale_workflows(manifest, folder)):
+        raise LogitgateError(
+            f"the manifests call for changes to {stale}", "run logitgate workflows"
+        )
 
 
 def write_workflows(manifest: Manifest, folder: Path) -> list[Path]:

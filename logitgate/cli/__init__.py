@@ -35,7 +35,8 @@ from logitgate.cli import (
     validate,
     wake,
 )
-from logitgate.cli.help import ByTask, NumberAdvice
+from logitgate.cli.help import ByTask, Command
+from logitgate.cli.options import with_groups
 from logitgate.errors import FileError, LogitgateError
 
 app = typer.Typer(
@@ -76,7 +77,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     status.status,
 )
 for command in _COMMANDS:
-    app.command(cls=NumberAdvice)(command)
+    app.command(cls=Command)(with_groups(command))
 
 
 def _show_version(wanted: bool) -> None:

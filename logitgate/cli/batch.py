@@ -1,20 +1,15 @@
 """`logitgate batch`"""
 
 import json
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from logitgate.cli import options
-from logitgate.cli.display import command_line, note, progress_display, report_counts, say, warn
+from logitgate.cli.display import note, progress_display, report_counts, say, warn
 from logitgate.errors import InputError, LogitgateError
-from logitgate.files.columns import FileOptions
-
-if TYPE_CHECKING:
-    from logitgate.aws.account import Aws
-    from logitgate.bulk.batch.job import TransformJob
+from logitgate.terminal import DEFAULT_MANIFESTS, command_line
 
 
 def batch(
@@ -27,10 +22,7 @@ def batch(
         str | None,
         Argument(metavar="SOURCE", help="A file of rows, or an S3 object or folder of them."),
     ] = None,
-    decision: options.Decision = None,
-    question: options.Question = None,
-    option: options.Options = None,
-    layout: options.PromptLayout = None,
+    *,
     instance: Annotated[
         str | None,
         Option(metavar="TYPE", help="The instance type. [default: the endpoint's first]"),
@@ -40,31 +32,30 @@ def batch(
     job: Annotated[
         str | None, Option(metavar="NAME", help="Fetch an earlier job's results instead.")
     ] = None,
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    wording: options.Wording,
+    reading: options.RowFile,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
-    state_column: options.StateColumn = None,
-    id_column: options.IdColumn = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
 ) -> None:
     """Run rows through SageMaker Batch Transform. A bad row gives an error row, and exit 2."""
     from logitgate.aws.account import Aws, AwsError
     from logitgate.aws.names import TRANSFORM_LOG_GROUP
-    from logitgate.bulk.batch.job import plan_job, remove_job_models, watch
-    from logitgate.bulk.batch.staging import check_unused, fetch_results
+    from logitgate.bulk.batch.job import plan_job, remove_job_models, start_job, watch
+    from logitgate.bulk.batch.staging import check_unused, fetch_results, source_rows
     from logitgate.client.sagemaker import locate
 
     if bool(source) == bool(job):
         raise InputError("give a SOURCE to start a job, or --job NAME to fetch one's results")
-    defaults = options.row_defaults(decision, question, option, layout)
-    reading = options.file_options(state_column, id_column, sheet, encoding)
-    options.require_file(source, reading)
+    defaults, how = wording.row_fields(), reading.options_of(source)
     address = locate(endpoint, manifests)
     aws = Aws(address.region)
     if source:
         check_unused(aws, out)  # Check it before the job is paid for.
         planned = plan_job(aws, address.name, instance)
-        job = _start(aws, planned, source, defaults, reading, instances)
+        rows = source_rows(aws, source, defaults, options=how, warn=warn)
+        with progress_display() as progress:
+            start_job(aws, planned, source, rows, defaults.get("name"), instances, say, progress)
+        job = planned.name
         again = command_line(manifests, "batch", "--job", job, "--endpoint", endpoint, "--out", out)
         say(f"The job runs on if you leave. To fetch its results later: {again}")
     assert job
@@ -86,30 +77,3 @@ def batch(
             "code not_scored",
         )
     raise typer.Exit(status)
-
-
-def _start(
-    aws: "Aws",
-    job: "TransformJob",
-    source: str,
-    defaults: Mapping[str, Any],
-    reading: FileOptions,
-    instances: int,
-) -> str:
-    from logitgate.bulk.batch.job import MAX_INSTANCES
-    from logitgate.bulk.batch.staging import source_rows, stage
-
-    if "name" in defaults:
-        job.check_decision(aws, defaults["name"])
-    say(f"Staging rows in {job.inputs}")
-    staged = stage(aws, source_rows(aws, source, defaults, options=reading, warn=warn), job.inputs)
-    if not staged.sound:
-        fix = str(staged.first_problem or "check the path")
-        raise InputError(f"{source} holds no usable rows", fix)
-    instances = min(instances, staged.shards, MAX_INSTANCES)
-    with progress_display() as progress:
-        notes = job.start(aws, instances, progress)
-    for text in notes:
-        note(text)
-    say(f"Started {job.name}: {staged.sound:,} rows on {instances} {job.instance_type}")
-    return job.name

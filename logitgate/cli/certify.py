@@ -1,22 +1,30 @@
 """`logitgate certify`"""
 
-from contextlib import closing
+import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from logitgate.cli import flags, options
-from logitgate.cli.display import note, progress_display
+from logitgate.cli import options
+from logitgate.cli.display import note, progress_display, say
+from logitgate.cli.output import Output, RunOutput
 from logitgate.errors import InputError
+from logitgate.terminal import DEFAULT_MANIFESTS
+
+if TYPE_CHECKING:
+    from logitgate.certification.certify import Certification
+    from logitgate.certification.pools import PoolResult
 
 _ADVISORY = "{} is advisory, so it is not automated until you remove that key from its file."
 
 
 def certify(
     name: Annotated[str | None, Argument(metavar="DECISION")] = None,
+    *,
     each_pool: Annotated[
         bool, Option("--each-pool", help="Certify on a temporary endpoint of each instance type.")
     ] = False,
@@ -36,51 +44,36 @@ def certify(
     accept: Annotated[
         bool, Option("--accept", help="On a pass, make this run the gate's baseline.")
     ] = False,
-    model: options.Model = None,
-    gguf: options.Gguf = None,
-    prompt: options.Prompt = None,
-    url: options.Url = None,
-    endpoint: options.Endpoint = None,
-    instance_type: flags.InstanceType = None,
-    hourly_price: flags.HourlyPrice = None,
-    concurrency: flags.Concurrency = 1,
-    flip_cases: flags.FlipCases = 0,
-    out: flags.Out = None,
-    report: flags.Report = None,
-    no_text: flags.NoText = False,
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
-    as_json: options.Json = False,
-    rescore: Annotated[
-        bool, Option("--rescore", help="Score every case again, even if it was scored before.")
-    ] = False,
     accept_first: Annotated[
         bool,
         Option(
             "--accept-first", help="Like --accept, if there is no baseline. --each-pool implies it."
         ),
     ] = False,
-    state_column: options.StateColumn = None,
-    label_column: options.LabelColumn = None,
-    id_column: options.IdColumn = None,
-    group_column: options.GroupColumn = None,
-    time_column: options.TimeColumn = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    threads: options.Threads = None,
-    show_text: flags.ShowText = False,
+    rescore: Annotated[
+        bool, Option("--rescore", help="Score every case again, even if it was scored before.")
+    ] = False,
     new_cases: Annotated[
         str | None,
         Option("--cases", metavar="FILE", help="First make this export its cases, privately."),
     ] = None,
+    flip_cases: options.FlipCases = 0,
+    target: options.Target,
+    reading: options.DatedCaseFile,
+    pricing: options.Pricing,
+    concurrency: options.Concurrency = 1,
+    output: RunOutput,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
 ) -> None:
     """Find the threshold above which DECISION may be automated, and write the evidence.
 
     A learned decision's head is learned first, if it is missing or stale. After a change to
     max_error or max_miss alone, give no target: the evidence is enough.
     """
-    targets = (model, gguf, prompt, url, endpoint, instance_type, threads)
-    targeted = any((*targets, flip_cases, out, report))
-    if each_pool and (targeted or hourly_price):
+    targeted = options.given(target) or any(
+        (pricing.instance_type, flip_cases, output.out, output.report)
+    )
+    if each_pool and (targeted or pricing.hourly_price):
         raise InputError(
             "--each-pool chooses its targets and writes only evidence", "drop the rest"
         )
@@ -91,109 +84,122 @@ def certify(
             "without --each-pool, certify takes one DECISION and no --in, --for or --all",
             "name one DECISION, or add --each-pool",
         )
-    columns = {"state": state_column, "label": label_column, "id": id_column, "group": group_column}
-    columns["time"] = time_column
-    reading = {
-        "columns": {key: it for key, it in columns.items() if it},
-        "sheet": sheet,
-        "encoding": encoding,
-    }
-    _update_decision(manifests, name, new_cases, {key: it for key, it in reading.items() if it})
-    if host:
-        from logitgate.reports.pools import run
-
-        asked = {"accept": accept, "as_json": as_json, "rescore": rescore}
-        status = run(manifests, name, host, environments or (), concurrency, **asked)
-        _note_if_advisory(manifests, name)
-        raise typer.Exit(status)
+    from logitgate.cases.draft import update_decision
     from logitgate.evidence.store import baseline_path
 
-    assert name
-    accept = accept or (accept_first and not baseline_path(manifests, name).exists())
-    if not (targeted or rescore):
-        from logitgate.reports.pools import run_offline
+    update_decision(manifests, name, new_cases, reading.options(), note)
 
-        if hourly_price:
+    def accepts(decision: str) -> bool:
+        """Without a first baseline, the gate could not notice a worse model."""
+        first = (accept_first or each_pool) and not baseline_path(manifests, decision).exists()
+        return accept or first
+
+    if host:
+        results = _on_each_pool(manifests, name, host, environments or (), concurrency, rescore)
+    elif name and (targeted or rescore):
+        from logitgate.cases.sets import case_files, decision_cases
+        from logitgate.certification.certify import certify
+        from logitgate.cli.targets import connector
+        from logitgate.manifest import load_decision
+
+        decision = load_decision(manifests, name)
+        cases = decision_cases(manifests, name, decision)
+        output.check(case_files(manifests, decision))
+        connect = connector(concurrency, pricing.stated(), certain=True)
+        with connect(target.within(manifests)) as connection:
+            result = certify(
+                connection,
+                manifests,
+                name,
+                decision,
+                cases=cases,
+                flip_cases=flip_cases,
+                rescore=rescore,
+                with_diagnostics=bool(output.report),
+            )
+        raise typer.Exit(
+            _save_and_show(
+                result, manifests, output, accept=accepts(name), advisory=decision.advisory
+            )
+        )
+    else:
+        from logitgate.certification.pools import recertify_pools
+
+        if pricing.hourly_price:
             note("--hourly-price is ignored, as the evidence is used and nothing is scored")
-        status = run_offline(manifests, name, accept=accept, as_json=as_json)
-        _note_if_advisory(manifests, name)
-        raise typer.Exit(status)
+        results = recertify_pools(manifests, name or "")
+    accepted = [it.decision for it in results if accepts(it.decision)]
+    raise typer.Exit(_show_pools(results, accepted, manifests, name, as_json=output.as_json))
 
-    from logitgate.cases.sets import case_files, decision_cases
-    from logitgate.certification.certify import certify
-    from logitgate.cli.output import Output
-    from logitgate.cli.targets import CommandTarget
+
+def _on_each_pool(
+    folder: Path,
+    name: str | None,
+    host: str,
+    environments: Sequence[str],
+    concurrency: int,
+    rescore: bool,
+) -> list["PoolResult"]:
+    from logitgate.manifest import load_manifest
+    from logitgate.promotion.each_pool import certify_each_pool, pools_serving
+
+    manifest = load_manifest(folder)
+    decisions, pools = pools_serving(manifest, name, host, environments)
+    say(f"Certifying on {', '.join(pool.instance_type for pool in pools)}, in {host}")
+    with progress_display(unit="rows") as progress:
+        return list(
+            certify_each_pool(
+                manifest,
+                decisions,
+                pools,
+                say,
+                concurrency=concurrency,
+                progress=progress,
+                rescore=rescore,
+            )
+        )
+
+
+def _save_and_show(
+    result: "Certification", folder: Path, output: Output, *, accept: bool, advisory: bool
+) -> int:
     from logitgate.evidence.verdict import Conclusion
-    from logitgate.manifest import load_decision
-    from logitgate.operations.instances import fleet_of
     from logitgate.reports.findings import of_certification
 
-    decision = load_decision(manifests, name)
-    cases = decision_cases(manifests, name, decision)
-    output = Output(out=out, report=report, no_text=no_text, show_text=show_text, as_json=as_json)
-    output.check(case_files(manifests, decision))
-    target = CommandTarget(
-        manifests=manifests,
-        model=model,
-        gguf=gguf,
-        prompt=prompt,
-        url=url,
-        endpoint=endpoint,
-        threads=threads,
-    )
-    with closing(target.connect()) as transport, progress_display(unit="rows") as progress:
-        machines = fleet_of(target, instance_type, hourly_price, certain=True)
-        result = certify(
-            transport,
-            manifests,
-            name,
-            decision,
-            machines=machines,
-            concurrency=concurrency,
-            flip_cases=flip_cases,
-            cases=cases,
-            progress=progress,
-            rescore=rescore,
-            with_diagnostics=bool(report),
-        )
-    saved = {"evidence": result.save(manifests)}
+    saved = {"evidence": result.save(folder)}
     if result.new_head:
-        saved["head"] = result.head_path(manifests)
+        saved["head"] = result.head_path(folder)
     if accept and result.verdict is Conclusion.PASS:
-        saved["baseline"] = result.accept(manifests)
+        saved["baseline"] = result.accept(folder)
     findings = of_certification(result)
-    if decision.advisory:
-        findings = replace(findings, sentence=f"{findings.sentence} {_ADVISORY.format(name)}")
+    if advisory:
+        caveat = _ADVISORY.format(result.run.header.title)
+        findings = replace(findings, sentence=f"{findings.sentence} {caveat}")
     output.write(findings, saved)
     if accept and "baseline" not in saved:
         note("the baseline stays as it was, as this run does not pass")
-    raise typer.Exit(result.verdict.exit_status)
+    return result.verdict.exit_status
 
 
-def _note_if_advisory(manifests: Path, name: str | None) -> None:
+def _show_pools(
+    results: Sequence["PoolResult"],
+    accepted: Sequence[str],
+    folder: Path,
+    name: str | None,
+    *,
+    as_json: bool,
+) -> int:
+    from logitgate.certification.pools import accept_baselines
+    from logitgate.evidence.verdict import Conclusion
     from logitgate.manifest import load_decision
+    from logitgate.reports import pools
 
-    if name and load_decision(manifests, name).advisory:
+    baselines = accept_baselines(folder, results, accepted)
+    print(
+        json.dumps(pools.as_json(results, baselines))
+        if as_json
+        else pools.as_text(results, baselines)
+    )
+    if name and load_decision(folder, name).advisory:
         note(_ADVISORY.format(name))
-
-
-def _update_decision(
-    manifests: Path, name: str | None, export: str | None, reading: dict[str, Any]
-) -> None:
-    """Writes what the gate must know into the decision: which cases, and how to read them."""
-    from logitgate.cases import private
-    from logitgate.cases.private import keep_out_of_git
-    from logitgate.cases.sets import change_reading
-    from logitgate.manifest import Cases, load_decisions
-
-    if not name and (export or reading):
-        raise InputError("cases, columns, sheets and encodings are one decision's", "name it")
-    if name and export:
-        copy = private.replace_cases(manifests, name, Cases(source=export, **reading))
-        note(f"the cases of {name} are now {copy}, which git ignores")
-        if not private.is_public(manifests, Path(export)):
-            keep_out_of_git(Path(export), manifests.parent, note)
-    elif name and reading and (path := change_reading(manifests, name, reading)):
-        note(f"{path} now says how its cases are read, so these flags are not needed again")
-    for decision in [name] if name else load_decisions(manifests):
-        private.pin_private_files(manifests, decision, note)
+    return Conclusion.worst(result.verdict for result in results).exit_status

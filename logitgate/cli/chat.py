@@ -9,6 +9,7 @@ from typer import Argument, Option
 from logitgate.cli import options
 from logitgate.cli.display import inert, note
 from logitgate.errors import InputError
+from logitgate.terminal import DEFAULT_MANIFESTS
 
 
 def chat(
@@ -20,7 +21,7 @@ def chat(
     ] = None,
     url: options.Url = None,
     endpoint: options.Endpoint = None,
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:
     """Stream an answer from a chat endpoint or a llama-server. --json prints a chunk per line."""

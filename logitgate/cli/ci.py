@@ -1,7 +1,6 @@
 """`logitgate workflows` and `logitgate diff`"""
 
 import json
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ from typer import Argument, Option
 
 from logitgate.cli import options
 from logitgate.cli.display import note
-from logitgate.errors import LogitgateError
+from logitgate.terminal import DEFAULT_MANIFESTS
 
 
 def workflows(
@@ -17,30 +16,21 @@ def workflows(
     folder: Annotated[Path, Option(metavar="DIR", help="The folder for the workflows.")] = Path(
         ".github/workflows"
     ),
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
 ) -> None:
     """Write the GitHub Actions workflows that check, certify and promote.
 
     If pipeline.yaml chooses CodePipeline, it removes them.
     """
-    from logitgate.ci.workflows import stale_workflows, write_workflows
+    from logitgate.ci.workflows import check_workflows, write_workflows
     from logitgate.manifest import load_manifest
-    from logitgate.manifest.pipeline import DIGEST_VARIABLE, load_pipeline
+    from logitgate.manifest.pipeline import load_pipeline
 
     manifest = load_manifest(manifests)
     pipeline = load_pipeline(manifest)
-    deployed = os.getenv(DIGEST_VARIABLE)
-    if check and deployed and deployed != (pipeline and pipeline.digest(manifest)):
-        raise LogitgateError(
-            "this pipeline was deployed for other environments or another pipeline.yaml",
-            "deploy the Pipeline stacks from this commit, and start the pipeline again",
-        )
-    changed = (stale_workflows if check else write_workflows)(manifest, folder)
-    if check and changed:
-        stale = ", ".join(path.name for path in changed)
-        raise LogitgateError(
-            f"the manifests call for changes to {stale}", "run logitgate workflows"
-        )
+    if check:
+        check_workflows(manifest, folder)
+    changed = [] if check else write_workflows(manifest, folder)
     for path in changed:
         print(f"{'Wrote' if path.exists() else 'Removed'} {path}")
     if pipeline and pipeline.codepipeline:

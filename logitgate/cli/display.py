@@ -1,22 +1,25 @@
-"""What people see in a terminal: progress on stderr, and probabilities as bars."""
+"""What people see in a terminal: progress on stderr, probabilities as bars, and findings."""
 
 import json
 import re
-import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
-from logitgate.cli.options import DEFAULT_MANIFESTS
-from logitgate.terminal import printable
+from logitgate.terminal import one_line, printable
 from logitgate_adapter.contract.decisions import MIN_LETTER_MASS
 from logitgate_adapter.contract.telemetry import TOP_OPTIONS
 from logitgate_adapter.contract.wire import LETTERS, is_named
 from logitgate_build.progress import LineProgress, Progress
 
+if TYPE_CHECKING:
+    from logitgate.operations.findings import Finding
+
 BAR_COLUMNS = 30
+_WHOLE = 4000
 
 
 def say(line: str) -> None:
@@ -24,18 +27,13 @@ def say(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def warn(text: str) -> None:
-    say(f"warning: {printable(text)}")
+def warn(*texts: str) -> None:
+    for text in texts:
+        say(f"warning: {printable(text)}")
 
 
 def note(text: str) -> None:
     say(f"note: {text}")
-
-
-def command_line(manifests: Path | str, *words: object) -> str:
-    """Returns a logitgate command that the user can paste, and that reads these manifests."""
-    folder = () if Path(manifests) == DEFAULT_MANIFESTS else ("--manifests", manifests)
-    return shlex.join(map(str, ("logitgate", *words, *folder)))
 
 
 @contextmanager
@@ -113,7 +111,16 @@ def inert(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
-def one_line(text: str, width: int = 100) -> str:
-    """Makes a user's text printable, and cuts it to `width` characters."""
-    clean = printable(text[: width + 1])
-    return clean if len(text) <= width else clean[: width - 3] + "..."
+def show_findings(findings: Sequence["Finding"]) -> None:
+    """Prints each finding and its fix. No line is wrapped, so a command in a fix can be copied."""
+    width = max(len(finding.check) for finding in findings)
+    for finding in findings:
+        print(f"{finding.state:<8} {finding.check:<{width}}  {one_line(finding.message, _WHOLE)}")
+        if finding.fix:
+            print(f"{'':<8} {'':<{width}}  fix: {one_line(finding.fix, _WHOLE)}")
+    counts = Counter(finding.state for finding in findings)
+    print("\n" + ", ".join(f"{count} {state}" for state, count in sorted(counts.items())))
+
+
+def findings_json(findings: Sequence["Finding"], **more: object) -> str:
+    return json.dumps({"findings": [asdict(finding) for finding in findings], **more})

@@ -7,11 +7,12 @@ from typer import Argument
 
 from logitgate.cli import options
 from logitgate.cli.display import progress_display
+from logitgate.terminal import DEFAULT_MANIFESTS
 
 
 def fetch(
     model: Annotated[str, Argument(help="A name from models.yaml.")],
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:
     """Download and verify a model, and print the path of its GGUF."""

@@ -8,12 +8,13 @@ from typer import Argument, Option
 
 from logitgate.cli import options
 from logitgate.errors import InputError
+from logitgate.terminal import DEFAULT_MANIFESTS
 
 
 def gate(
     environment: Annotated[str, Argument(metavar="ENV")],
     markdown: Annotated[bool, Option("--markdown", help="Report for a pull request.")] = False,
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:
     """Check, offline, that every decision has passing evidence for every pool of ENV."""

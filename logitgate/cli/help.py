@@ -5,6 +5,8 @@ from typing import Any, get_args, get_type_hints
 from typer import BadParameter
 from typer.core import TyperCommand, TyperGroup
 
+from logitgate.cli.options import SECTIONS
+
 TASKS = {
     "Set up": {
         "init": "Write a new deployment repository.",
@@ -55,7 +57,23 @@ class ByTask(TyperGroup):
                 formatter.write_dl([(name.ljust(width), line) for name, line in lines.items()])
 
 
-class NumberAdvice(TyperCommand):
+class Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for title, rows in self.sections(ctx).items():
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+    def sections(self, ctx: Any) -> dict[str, list[tuple[str, str]]]:
+        """Returns each argument and flag with its help: the command's own, and then shared ones."""
+        found: dict[str, list[tuple[str, str]]] = {
+            it: [] for it in ("Arguments", "Options", *SECTIONS)
+        }
+        for it in self.params:
+            own = "Arguments" if it.param_type_name == "argument" else "Options"
+            if row := it.get_help_record(ctx):
+                found[getattr(it, "rich_help_panel", None) or own].append(row)
+        return {title: rows for title, rows in found.items() if rows}
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given = list(args)  # Parsing uses the list up.
         try:

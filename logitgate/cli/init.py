@@ -10,6 +10,7 @@ from typer import Argument, Option
 from logitgate.cli import options
 from logitgate.cli.display import note
 from logitgate.errors import InputError
+from logitgate.terminal import DEFAULT_MANIFESTS
 
 _LOCAL = "requirements.txt names a path on this machine; for CI, put a git URL there"
 _INSTALL = "pip install -r requirements-lock.txt && npm ci && npx cdk synth --quiet"
@@ -71,7 +72,7 @@ def _show_costs(manifests: Path) -> None:
 
 
 def upgrade(
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS, as_json: options.Json = False
+    manifests: options.Manifests = DEFAULT_MANIFESTS, as_json: options.Json = False
 ) -> None:
     """Move this repository's pinned tools and its workflows to the installed logitgate."""
     from logitgate.ci.starter import installed_requirement, upgrade_repository

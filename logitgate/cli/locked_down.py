@@ -10,11 +10,12 @@ from typer import Argument
 from logitgate.cli import options
 from logitgate.cli.display import progress_display
 from logitgate.errors import InputError, suggest
+from logitgate.terminal import DEFAULT_MANIFESTS
 
 
 def mirror(
     environment: Annotated[str, Argument(help="An environment that has builds.sources.")],
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:
     """Copy the models and llama.cpp's source that an environment's builds need to S3."""
@@ -33,7 +34,7 @@ def mirror(
 def image_context(
     runtime: Annotated[str, Argument(help="A name from runtimes.yaml.")],
     folder: Annotated[Path, Argument(help="A new or empty folder.")],
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:
     """Write the image's build context, to build in your own CI and pin by digest."""

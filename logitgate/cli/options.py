@@ -1,8 +1,16 @@
-"""Options that several commands share."""
+"""The flags that several commands share, each declared once.
 
+A command takes one flag by its type, such as `Json`, or a whole group by its class.
+"""
+
+import inspect
 import re
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import UTC, datetime, timedelta
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -10,75 +18,212 @@ from logitgate.errors import InputError
 from logitgate.files.columns import FileOptions
 from logitgate_adapter.contract.wire import Layout
 
-DEFAULT_MANIFESTS = Path("manifests")
+if TYPE_CHECKING:
+    from logitgate.cli.targets import CommandTarget
+    from logitgate.operations.instances import InstanceInfo
 
-Manifests = Annotated[Path, Option(metavar="DIR", help="The manifest folder.")]
-Json = Annotated[bool, Option("--json", help="Report as JSON.")]
-Model = Annotated[str | None, Option(metavar="NAME", help="Run this model of the manifest here.")]
-Gguf = Annotated[Path | None, Option(metavar="FILE", help="Run this GGUF here, without a pin.")]
+SECTIONS = TARGET, WORDING, READING, COST, LOGS, OUTPUT, COMMON = (
+    "Target",
+    "Question",
+    "Reading a file",
+    "Load and cost",
+    "Logs",
+    "Output",
+    "Common",
+)
+"""The sections of the help in which shared flags are listed."""
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def _flag(section: str, metavar: str, help: str, *names: str, **limits: Any) -> Any:
+    return Option(*names, metavar=metavar or None, help=help, rich_help_panel=section, **limits)
+
+
+def _column(what: str) -> Any:
+    return _flag(READING, "NAME", f"The column that holds {what}.")
+
+
+Manifests = Annotated[Path, _flag(COMMON, "DIR", "The manifest folder.")]
+Json = Annotated[bool, _flag(COMMON, "", "Report as JSON.", "--json")]
+Model = Annotated[str | None, _flag(TARGET, "NAME", "Run this model of the manifest here.")]
+Gguf = Annotated[Path | None, _flag(TARGET, "FILE", "Run this GGUF here, without a pin.")]
 Prompt = Annotated[
-    str | None,
-    Option(metavar="VERSION", help="The prompt version for --gguf. [default: as pin chooses]"),
+    str | None, _flag(TARGET, "VERSION", "The prompt version for --gguf. [default: as pin chooses]")
 ]
-Url = Annotated[str | None, Option("--url", metavar="URL", help="Ask the server at this address.")]
+Url = Annotated[str | None, _flag(TARGET, "URL", "Ask the server at this address.", "--url")]
 Endpoint = Annotated[
-    str | None, Option(metavar="ENV/NAME", help="Ask this endpoint, or one by its SageMaker name.")
-]
-Decision = Annotated[
-    str | None, Option("--decision", metavar="NAME", help="A decision of the manifest.")
-]
-Question = Annotated[str | None, Option(help="What to decide.")]
-Options = Annotated[list[str] | None, Option(metavar="ID=TEXT", help="An option; give 2 to 255.")]
-PromptLayout = Annotated[
-    Layout | None, Option(help="The order of the prompt's parts. [default: state-first]")
+    str | None, _flag(TARGET, "ENV/NAME", "Ask this endpoint, or one by its SageMaker name.")
 ]
 Threads = Annotated[
     int | None,
-    Option(
-        min=1, metavar="N", help="CPU threads for a model that runs here. [default: one per core]"
-    ),
+    _flag(TARGET, "N", "CPU threads for a model that runs here. [default: one per core]", min=1),
+]
+Decision = Annotated[
+    str | None, _flag(WORDING, "NAME", "A decision of the manifest.", "--decision")
+]
+Question = Annotated[str | None, _flag(WORDING, "TEXT", "What to decide.")]
+Concurrency = Annotated[int, _flag(COST, "N", "Requests in flight.", min=1, max=256)]
+FlipCases = Annotated[
+    int, Option(min=0, metavar="N", help="Also score this many cases with their options rotated.")
+]
+Log = Annotated[list[Path] | None, _flag(LOGS, "FILE", "Read a saved log; give any number.")]
+Since = Annotated[
+    str | None, _flag(LOGS, "TIME", "Like 12h, 30d or 2026-01-31. [default: 7d, or all of a --log]")
+]
+Out = Annotated[Path | None, _flag(OUTPUT, "FILE", "Save the run, for compare.")]
+Report = Annotated[Path | None, _flag(OUTPUT, "FILE", "Write an HTML report.")]
+NoText = Annotated[bool, _flag(OUTPUT, "", "Leave the cases' text out of all output.", "--no-text")]
+ShowText = Annotated[
+    bool,
+    _flag(OUTPUT, "", "Put the text of private cases in reports, runs and logs.", "--show-text"),
 ]
 
 
-def _column(what: str) -> object:
-    return Option(metavar="NAME", help=f"The column, or a path such as a.0.b, that holds {what}.")
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    model: Model = None
+    gguf: Gguf = None
+    prompt: Prompt = None
+    url: Url = None
+    endpoint: Endpoint = None
+    threads: Threads = None
+
+    def within(self, manifests: Path) -> "CommandTarget":
+        from logitgate.cli.targets import CommandTarget
+
+        return CommandTarget(manifests=manifests, **vars(self))
 
 
-StateColumn = Annotated[str | None, _column("the state")]
-LabelColumn = Annotated[str | None, _column("the right option")]
-IdColumn = Annotated[str | None, _column("the id")]
-GroupColumn = Annotated[str | None, _column("what relates rows, such as a customer; or none")]
-TimeColumn = Annotated[str | None, _column("each row's date; or none")]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
-Encoding = Annotated[
-    str | None,
-    Option(metavar="NAME", help="The file's encoding if it is not UTF-8, such as cp1252."),
-]
+@dataclass(frozen=True, kw_only=True)
+class Wording:
+    decision: Decision = None
+    question: Question = None
+    option: Annotated[list[str] | None, _flag(WORDING, "ID=TEXT", "An option; give 2 to 255.")] = (
+        None
+    )
+    layout: Annotated[
+        Layout | None, _flag(WORDING, "", "The order of the prompt's parts. [default: state-first]")
+    ] = None
+
+    def own_fields(self) -> dict[str, Any]:
+        """Returns the question, options and layout of a row, as far as the flags give them."""
+        own = {"question": self.question, "options": _options(self.option), "layout": self.layout}
+        return {key: value for key, value in own.items() if value is not None}
+
+    def row_fields(self) -> dict[str, Any]:
+        """Returns those, or else the name of a decision."""
+        if self.decision is None:
+            return self.own_fields()
+        if own := self.own_fields():
+            raise InputError(f"a named decision has its own {min(own)}", "leave that flag out")
+        return {"name": self.decision}
 
 
-def file_options(
-    state_column: str | None, id_column: str | None, sheet: str | None, encoding: str | None
-) -> FileOptions:
-    named = {key: it for key, it in (("state", state_column), ("id", id_column)) if it}
-    return FileOptions(columns=named, sheet=sheet or None, encoding=encoding or None)
+@dataclass(frozen=True, kw_only=True)
+class _File:
+    sheet: Annotated[str | None, _flag(READING, "NAME", "The sheet of a workbook.")] = None
+    encoding: Annotated[
+        str | None,
+        _flag(READING, "NAME", "The file's encoding if it is not UTF-8, such as cp1252."),
+    ] = None
+    id_column: Annotated[str | None, _column("the id")] = None
+
+    def options(self) -> FileOptions:
+        said = {key: it for key, it in vars(self).items() if it and it.strip()}
+        sheet, encoding = said.pop("sheet", None), said.pop("encoding", None)
+        columns = {key.removesuffix("_column"): it for key, it in said.items()}
+        return FileOptions(columns=columns, sheet=sheet, encoding=encoding)
 
 
-def require_file(file: object, reading: FileOptions) -> None:
-    if not file and reading != FileOptions():
-        raise InputError(
-            "a column, a sheet or an encoding goes with a file of rows", "give the file"
+@dataclass(frozen=True, kw_only=True)
+class RowFile(_File):
+    state_column: Annotated[
+        str | None, _column("the state. In JSON, it may be a path such as a.0.b")
+    ] = None
+
+    def options_of(self, file: object) -> FileOptions:
+        if not file and given(self):
+            raise InputError(
+                "a column, a sheet or an encoding goes with a file of rows", "give the file"
+            )
+        return self.options()
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutcomeFile(_File):
+    label_column: Annotated[str | None, _column("the right option")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseFile(OutcomeFile, RowFile):
+    group_column: Annotated[
+        str | None, _column("what relates rows, such as a customer; or none")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatedCaseFile(CaseFile):
+    time_column: Annotated[str | None, _column("each row's date; or none")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pricing:
+    instance_type: Annotated[
+        str | None, _flag(COST, "TYPE", "The target's instance type. An endpoint reports its own.")
+    ] = None
+    hourly_price: Annotated[
+        float | None,
+        _flag(COST, "USD", "One instance's price, instead of the one on record.", min=0, max=1e6),
+    ] = None
+
+    def stated(self) -> "InstanceInfo":
+        from logitgate.operations.instances import InstanceInfo
+
+        return InstanceInfo.stated(self.instance_type, self.hourly_price)
+
+
+def given(group: object) -> bool:
+    """Says whether any flag of a group was given."""
+    return any(it not in (None, "") for it in vars(group).values())
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Returns a command as typer needs it, with a parameter for each flag of each group."""
+    own = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {it.name: it.annotation for it in own if is_dataclass(it.annotation)}
+    flags = [
+        flag
+        for it in own
+        for flag in (
+            inspect.signature(it.annotation).parameters.values() if it.name in groups else [it]
         )
+    ]
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        filled = {
+            name: group(**{it.name: values.pop(it.name) for it in fields(group)})
+            for name, group in groups.items()
+        }
+        command(**values, **filled)
+
+    vars(run)["__signature__"] = inspect.Signature(flags)
+    run.__annotations__ = {it.name: it.annotation for it in flags}
+    return run
 
 
-def row_defaults(
-    decision: str | None, question: str | None, options: list[str] | None, layout: Layout | None
-) -> dict[str, Any]:
-    """Returns the fields of a row that these flags give."""
-    fields = {"question": question, "options": _options(options), "layout": layout}
-    given = {key: value for key, value in fields.items() if value is not None}
-    if decision is not None and given:
-        raise InputError(f"a named decision has its own {min(given)}", "leave that flag out")
-    return given if decision is None else {"name": decision}
+def log_start(since: str | None, *, saved: bool) -> datetime:
+    """Parses --since. A date or time without a zone is taken to be in UTC, as the log is."""
+    text = since or ("1970-01-01" if saved else "7d")
+    try:
+        if span := re.fullmatch(r"(\d+) ?([mhdw])", text.strip()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: int(span[1])})
+        moment = datetime.fromisoformat(text.strip())
+    except (ValueError, OverflowError):
+        raise InputError(
+            f'"{text}" is not a time', "write one like 12h, 7d or 2026-01-31"
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _options(flags: list[str] | None) -> list[dict[str, str]] | None:

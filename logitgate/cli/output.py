@@ -5,18 +5,16 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from logitgate.cases.private import keep_out_of_git
-from logitgate.certification.choose import Choice
+from logitgate.cli import options
 from logitgate.cli.display import note
 from logitgate.errors import InputError
-from logitgate.evidence.runs import write_run
-from logitgate.files.writing import write_whole
-from logitgate.reports import choice as choice_figures
-from logitgate.reports import text
-from logitgate.reports.findings import Report
 from logitgate.terminal import is_attended
+
+if TYPE_CHECKING:
+    from logitgate.certification.choose import Choice
+    from logitgate.reports.findings import Report
 
 _WITHHELD = (
     "The cases are private, so each is shown by its file and line. --show-text adds its text."
@@ -25,18 +23,23 @@ _WITHHELD = (
 
 @dataclass(frozen=True, kw_only=True)
 class Output:
-    out: Path | None = None
-    report: Path | None = None
-    no_text: bool = False
-    show_text: bool = False
-    as_json: bool = False
+    """A group of flags that say where a report goes."""
+
+    report: options.Report = None
+    no_text: options.NoText = False
+    show_text: options.ShowText = False
+    as_json: options.Json = False
+
+    @property
+    def _run_file(self) -> Path | None:
+        return None
 
     def check(self, inputs: Iterable[Path] = ()) -> None:
         """Checks that the files can be written. Call it before scoring, which may take an hour."""
         if self.no_text and self.show_text:
             raise InputError("--no-text and --show-text contradict each other", "give one of them")
         taken = {path.resolve() for path in inputs}
-        for path in filter(None, (self.out, self.report)):
+        for path in filter(None, (self._run_file, self.report)):
             if (place := path.resolve()) in taken:
                 raise InputError(f"this command uses {path} already", "write to another file")
             taken.add(place)
@@ -46,11 +49,16 @@ class Output:
             if not (folder.is_dir() and os.access(folder, os.W_OK)):
                 raise InputError(f"cannot write {path}", "name a file in a folder of yours")
 
-    def write(self, findings: Report, saved: Mapping[str, Path] | None = None) -> None:
+    def write(self, findings: "Report", saved: Mapping[str, Path] | None = None) -> None:
         """Prints the report and writes its files. `saved` lists other files written, by kind.
 
         Unless it is asked for, the text of private cases goes only to a person's terminal.
         """
+        from logitgate.cases.private import keep_out_of_git
+        from logitgate.evidence.runs import write_run
+        from logitgate.files.writing import write_whole
+        from logitgate.reports import text
+
         shown, files = findings, dict(saved or {})
         if self.no_text or (findings.private and not self.show_text):
             findings = findings.without_text()
@@ -58,15 +66,17 @@ class Output:
                 findings = replace(findings, notes=[*findings.notes, _WITHHELD])
             shown = shown if is_attended() and not self.no_text else findings
         # A run's exact scores would confirm a guess at a text.
-        telling = [self.out, self.report] if self.show_text else [self.out] * findings.private
+        telling = (
+            [self._run_file, self.report] if self.show_text else [self._run_file] * findings.private
+        )
         for path in filter(None, telling):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(0o600)
             path.chmod(0o600)
             keep_out_of_git(path, Path(), note)
-        if self.out:
-            write_run(self.out, findings.sides[0].run)
-            files["run"] = self.out
+        if self._run_file:
+            write_run(self._run_file, findings.sides[0].run)
+            files["run"] = self._run_file
         if self.report:
             from logitgate.reports.html import render
 
@@ -74,16 +84,18 @@ class Output:
             files["report"] = self.report
         self._print(text.as_json(shown) if self.as_json else text.as_text(shown), files)
 
-    def write_choice(self, choice: Choice) -> None:
+    def write_choice(self, choice: "Choice") -> None:
         """Prints the choice of a model, and writes its report."""
+        from logitgate.files.writing import write_whole
+        from logitgate.reports.choice import as_json, as_text
+
         files = {}
         if self.report:
             from logitgate.reports.html import render_choice
 
             write_whole(self.report, render_choice(choice).encode(errors="replace"))
             files["report"] = self.report
-        shown = choice_figures.as_json(choice) if self.as_json else choice_figures.as_text(choice)
-        self._print(shown, files)
+        self._print(as_json(choice) if self.as_json else as_text(choice), files)
 
     @staticmethod
     def _print(shown: dict[str, Any] | str, files: Mapping[str, Path]) -> None:
@@ -91,3 +103,12 @@ class Output:
             print(json.dumps(shown | {"files": {kind: str(path) for kind, path in files.items()}}))
         else:
             print(shown, *(f"  {kind}: {path}" for kind, path in files.items()), sep="\n")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOutput(Output):
+    out: options.Out = None
+
+    @property
+    def _run_file(self) -> Path | None:
+        return self.out

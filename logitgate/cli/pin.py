@@ -8,6 +8,7 @@ from typer import Argument, Option
 from logitgate.cli import options
 from logitgate.cli.display import progress_display, warn
 from logitgate.errors import InputError
+from logitgate.terminal import DEFAULT_MANIFESTS
 
 
 def pin(
@@ -33,7 +34,7 @@ def pin(
     hardware: Annotated[
         str | None, Option(help="A runtime's hardware: cpu, cuda or graviton.")
     ] = None,
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
     upload: Annotated[
         str | None,
@@ -75,8 +76,7 @@ def pin(
                 kms_key=kms_key,
                 any_architecture=any_architecture,
             )
-    for warning in pinned.warnings:
-        warn(warning)
+    warn(*pinned.warnings)
     if as_json:
         report = {"name": name, "file": str(pinned.file), "changed": pinned.changed}
         print(json.dumps(report | pinned.entry | {"warnings": pinned.warnings}))

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from logitgate.cli import options
 from logitgate.cli.display import say
 from logitgate.errors import InputError
+from logitgate.terminal import DEFAULT_MANIFESTS
 
 
 def promote(
@@ -27,7 +28,7 @@ def promote(
     upstream_profile: Annotated[
         str | None, Option(metavar="PROFILE", help="Read upstream's history with this profile.")
     ] = None,
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:
     """Check, deploy and verify ENV. A failed verification rolls back."""

@@ -8,6 +8,7 @@ from typer import Option
 
 from logitgate.cli import options
 from logitgate.cli.display import say, warn
+from logitgate.terminal import DEFAULT_MANIFESTS
 from logitgate_adapter.contract.settings import Settings
 
 
@@ -29,11 +30,11 @@ def serve(
         int, Option(min=1, help="Refuse a request that would take longer.")
     ] = Settings.time_limit_ms,
     log_text: Annotated[bool, Option("--log-text", help="Log each row's text too.")] = False,
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
 ) -> None:
     """Run the container's server on 127.0.0.1. Its log goes to stdout, as JSON lines."""
     from logitgate.cli.targets import CommandTarget
-    from logitgate.models import local as laptop
+    from logitgate.models.local import start_service, warnings_of
     from logitgate_adapter.contract.release import Device
     from logitgate_adapter.contract.telemetry import STDOUT, LogStream, Telemetry
 
@@ -52,7 +53,6 @@ def serve(
     with server.bind("127.0.0.1", port) as listener, closing(LogStream(STDOUT)) as log:
         say(f"Loading {local.release.model}; Ctrl-C stops the server")
         telemetry = Telemetry(log, log_text=log_text)
-        service = laptop.start_service(local, settings, telemetry)
-        for warning in laptop.warnings_of(local, service):
-            warn(warning)
+        service = start_service(local, settings, telemetry)
+        warn(*warnings_of(local, service))
         server.serve(service, listener)

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from logitgate.cli import options
 from logitgate.cli.display import note
+from logitgate.terminal import DEFAULT_MANIFESTS
 
 
 def share(
@@ -19,7 +20,7 @@ def share(
         str | None,
         Option(metavar="ARN", help="A KMS key to encrypt with, in place of the default."),
     ] = None,
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:
     """Put DECISION's private cases in S3, so that CI and your colleagues can certify it."""
@@ -29,20 +30,14 @@ def share(
     from logitgate.cases.storage import cases_bucket
     from logitgate.manifest import load_manifest
     from logitgate.manifest.discovery import decision_path
-    from logitgate.manifest.pipeline import Pipeline, load_pipeline
-    from logitgate.operations.selection import connect
+    from logitgate.manifest.pipeline import load_pipeline
+    from logitgate.operations.selection import connect_to_certifying
 
     pin_private_files(manifests, name, note)
     manifest = load_manifest(manifests)
     pipeline = load_pipeline(manifest)
-    if not address and (host := (pipeline or Pipeline(version=1)).certifying(manifest)):
-        environment = manifest.environments[host]
-        region = environment.region or (pipeline and pipeline.region)
-        aws = connect(host, environment.model_copy(update={"region": region}))
-        kms_key = kms_key or environment.kms_key
-    else:
-        aws = Aws()
-    written = share_cases(aws, manifests, name, address, kms_key)
+    aws, own_key = (Aws(), None) if address else connect_to_certifying(manifest, pipeline)
+    written = share_cases(aws, manifests, name, address, kms_key or own_key)
     if as_json:
         print(json.dumps({"written": list(map(str, written))}))
         return

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from logitgate.cli import options
-from logitgate.cli.display import say
-from logitgate.cli.findings import findings_json, show_findings
+from logitgate.cli.display import findings_json, say, show_findings
 from logitgate.errors import InputError
+from logitgate.terminal import DEFAULT_MANIFESTS
 
 DEFAULT_REPORT = Path("reports/smoke.md")
 
@@ -26,7 +26,7 @@ def smoke(
         int,
         typer.Option(metavar="SECONDS", min=0, max=3600, help="How long to wait for CloudWatch."),
     ] = 300,
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
     everything: Annotated[
         bool,

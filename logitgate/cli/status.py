@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from logitgate.cli import options
-from logitgate.cli.display import one_line
-from logitgate.terminal import aligned
+from logitgate.terminal import DEFAULT_MANIFESTS, aligned, one_line
 
 if TYPE_CHECKING:
     from logitgate.operations.status import EndpointStatus, ShadowStatus
@@ -20,14 +19,14 @@ def status(
         str | None,
         typer.Argument(help="ENV, ENV/NAME, or a SageMaker name. Without it, every environment."),
     ] = None,
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:
     """Show each endpoint's release, the instances that it got, and its cost per day."""
     from logitgate.aws.instances import PRICE_NOTE
-    from logitgate.operations import status as survey
+    from logitgate.operations.status import UNKNOWN, status
 
-    rows = survey.status(manifests, target)
+    rows = status(manifests, target)
     if as_json:
         print(json.dumps({"endpoints": [asdict(row) for row in rows], "prices": PRICE_NOTE}))
     else:
@@ -36,7 +35,7 @@ def status(
             print(f"\nCosts are at {PRICE_NOTE}.")
     if any(row.broken for row in rows):
         raise typer.Exit(1)
-    raise typer.Exit(3 if any(row.status == survey.UNKNOWN for row in rows) else 0)
+    raise typer.Exit(3 if any(row.status == UNKNOWN for row in rows) else 0)
 
 
 def _show_table(rows: Sequence["EndpointStatus"]) -> None:

@@ -1,12 +1,16 @@
 """The target that a command's flags name."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from logitgate.cli.display import progress_display, warn
+from logitgate.cli.display import progress_display, say, warn
 from logitgate.client import Client, Policy, targets
 from logitgate.client.transports import Transport
 from logitgate.errors import InputError, suggest
 from logitgate.models.local import LocalModel
+from logitgate.operations.instances import UNKNOWN, InstanceInfo, instances_of
+from logitgate.scoring.score import Connect, Connection
 from logitgate_adapter.contract.prompts import PROMPT_NAMES
 from logitgate_adapter.contract.settings import Settings
 from logitgate_build.progress import Progress
@@ -45,3 +49,17 @@ class CommandTarget(targets.Target):
 
     def _warn(self, warning: str) -> None:
         warn(warning)
+
+
+def connector(
+    concurrency: int = 1, stated: InstanceInfo = UNKNOWN, *, certain: bool = False
+) -> Connect:
+    """Returns the way in which commands connect to score cases, with a display of progress."""
+
+    @contextmanager
+    def connect(target: targets.Target) -> Iterator[Connection]:
+        with closing(target.connect()) as transport, progress_display(unit="rows") as progress:
+            instances = instances_of(target, stated, say, certain=certain)
+            yield Connection(transport, instances, concurrency, progress)
+
+    return connect

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from logitgate.cli import options
-from logitgate.cli.display import one_line, say
+from logitgate.cli.display import say
+from logitgate.terminal import DEFAULT_MANIFESTS, one_line
 
 
 def wake(
@@ -16,7 +17,7 @@ def wake(
             metavar="SECONDS", min=0, max=14_400, help="How long to wait. With 0, it only starts."
         ),
     ] = 2700,
-    manifests: options.Manifests = options.DEFAULT_MANIFESTS,
+    manifests: options.Manifests = DEFAULT_MANIFESTS,
 ) -> None:
     """Wake the endpoints that have scaled to zero, and wait until they serve."""
     from logitgate.client import WakingError

@@ -46,8 +46,3 @@ def groups(rows: NumberedRows, most: int) -> Iterator[NumberedRows]:
             size += length
     if group:
         yield group
-
-
-def halves(group: NumberedRows) -> tuple[NumberedRows, NumberedRows]:
-    items = list(group.items())
-    return dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])

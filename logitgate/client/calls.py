@@ -1,18 +1,18 @@
 """The logic that the sync and async clients share, which turns rows into answers.
 
-It is written as generators that leave the waiting to each client (see `waiting`).
+It is written as generators that leave the waiting to each client (see `concurrency`).
 """
 
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from logitgate.client.answers import Answer, checked, typed_answer
-from logitgate.client.bodies import NumberedRows, check_row, groups, halves
-from logitgate.client.concurrency import Steps
+from logitgate.client.bodies import NumberedRows, check_row, groups
+from logitgate.client.concurrency import Steps, T
 from logitgate.client.errors import RefusedError, caused_by_input, refusal
 from logitgate.client.routes import EnvironmentRouter
 from logitgate.client.routing import Router
@@ -55,7 +55,11 @@ def plan(router: Sender, rows: Iterable[Mapping[str, Any]]) -> Iterator[Steps[di
 
     Each piece returns the outcomes of some rows, keyed by their positions in `rows`.
     """
-    numbered = enumerate(rows)
+    numbered, send, divide = (
+        enumerate(rows),
+        partial(_answer, router),
+        partial(_by_endpoint, router),
+    )
     while window := list(islice(numbered, WINDOW_ROWS)):
         sound: dict[int, Mapping[str, Any]] = {}
         refused: dict[int, Outcome] = {}
@@ -68,9 +72,9 @@ def plan(router: Sender, rows: Iterable[Mapping[str, Any]]) -> Iterator[Steps[di
             except RefusedError as error:
                 refused[place] = error
         yield _known(refused)
-        for part in _by_endpoint(router, sound):
+        for part in divide(sound):
             for group in groups(part, router.policy.rows_per_request):
-                yield _with_numbers(_answer_group(router, group), prefix)
+                yield _with_numbers(send_group(send, group, divide), prefix)
 
 
 def _by_endpoint(router: Sender, rows: NumberedRows) -> list[NumberedRows]:
@@ -90,20 +94,27 @@ def _known(outcomes: dict[int, Outcome]) -> Steps[dict[int, Outcome]]:
     return outcomes
 
 
-def _answer_group(router: Sender, group: NumberedRows) -> Steps[dict[int, Outcome]]:
+def send_group(
+    send: Callable[[list[Mapping[str, Any]]], Steps[list[T]]],
+    group: NumberedRows,
+    divide: Callable[[NumberedRows], list[NumberedRows]] = lambda group: [group],
+) -> Steps[dict[int, T | LogitgateError]]:
+    """Sends rows in one request, and returns each one's answer or error.
+
+    Only the server can count tokens or time, so a refused group is halved until each part fits or
+    the row at fault is alone. `divide` splits it by endpoint, as a failure may bring new routes.
+    """
     try:
-        answers = yield from _answer(router, list(group.values()))
+        return dict(zip(group, (yield from send(list(group.values()))), strict=True))
     except LogitgateError as error:
-        parts = _by_endpoint(router, group)  # The failure may have brought new routes.
-        if len(parts) == 1 and (len(group) == 1 or not caused_by_input(error)):
-            return dict.fromkeys(group, error)
-    else:
-        return dict(zip(group, answers, strict=True))
-    # Only the server can count tokens or time, so halve the group until each part fits or the
-    # row at fault is alone.
-    outcomes: dict[int, Outcome] = {}
-    for part in halves(group) if len(parts) == 1 else parts:
-        outcomes |= yield from _answer_group(router, part)
+        if len(parts := divide(group)) == 1:
+            if len(group) == 1 or not caused_by_input(error):
+                return dict.fromkeys(group, error)
+            items, middle = list(group.items()), len(group) // 2
+            parts = [dict(items[:middle]), dict(items[middle:])]
+    outcomes: dict[int, T | LogitgateError] = {}
+    for part in parts:
+        outcomes |= yield from send_group(send, part, divide)
     return outcomes
 
 

@@ -5,16 +5,14 @@ Keep one for the life of a program, because it holds the retry budget and the ci
 
 import asyncio
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self, cast
 
 from logitgate.client import calls
 from logitgate.client.answers import Answer, Verdict
 from logitgate.client.calls import Outcome
-from logitgate.client.concurrency import Steps, T, in_background, run, run_async
+from logitgate.client.concurrency import Steps, T, concurrently, run, run_async
 from logitgate.client.routes import EnvironmentRouter, routes_of
 from logitgate.client.routing import Policy, Router
 from logitgate.client.targets import LOCAL_SETTINGS, Target
@@ -146,21 +144,12 @@ class Client(_BaseClient):
     def stream(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Outcome]:
         """Yields what `decide_many` returns, in constant memory however many rows there are."""
         ready: dict[int, Outcome] = {}
-        place = 0
-        for outcomes in self._each(calls.plan(self._router, rows)):
+        place, work = 0, calls.plan(self._router, rows)
+        for outcomes in concurrently(run, work, self._router.policy.concurrency):
             ready |= outcomes
             while place in ready:
                 yield ready.pop(place)
                 place += 1
-
-    def _each(self, work: Iterable[Steps[T]]) -> Iterator[T]:
-        """Runs up to the policy's `concurrency` pieces at once, and yields results in order."""
-        running: deque[Future[T]] = deque()
-        for steps in work:
-            running.append(in_background(run, steps))
-            if len(running) == self._router.policy.concurrency:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
 
     def __enter__(self) -> Self:
         return self

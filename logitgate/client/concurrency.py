@@ -9,13 +9,18 @@ import contextvars
 import os
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+
+_AHEAD = 4
+"""How many results may wait behind a slow one, for each call that may run at once."""
 
 LOCK = threading.RLock()
 """Guards the state of all clients. A fork waits for it, so no child inherits it locked."""
@@ -90,6 +95,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
     )
+
+
+def concurrently(function: Callable[[Item], T], items: Iterable[Item], limit: int) -> Iterator[T]:
+    """Calls a function on up to `limit` items at once, and yields the results in order."""
+    started: deque[futures.Future[T]] = deque()
+    for item in items:
+        started.append(in_background(function, item))
+        while True:
+            while started and (started[0].done() or len(started) >= _AHEAD * limit):
+                yield started.popleft().result()
+            if len(running := [it for it in started if not it.done()]) < limit:
+                break
+            futures.wait(running, return_when=futures.FIRST_COMPLETED)
+    yield from (future.result() for future in started)
 
 
 class PerProcess(Generic[T]):

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from logitgate.client import patient_policy
-from logitgate.client.concurrency import run
+from logitgate.client.concurrency import Steps, run
 from logitgate.client.routing import Router
 from logitgate.client.transports import Reply, Transport
 from logitgate.errors import InputError, LogitgateError
@@ -23,8 +23,14 @@ def ask_features(
     transport: Transport, rows: Sequence[Mapping[str, Any]] = (_SAMPLE,)
 ) -> dict[str, Any]:
     """Returns the whole reply, with `features` for each row, `model`, and `learned` decisions."""
+    return run(request_features(transport, rows))
+
+
+def request_features(
+    transport: Transport, rows: Sequence[Mapping[str, Any]]
+) -> Steps[dict[str, Any]]:
     router = Router(transport, None, patient_policy())
-    reply, _ = run(router.exchange({"features": list(rows)}, partial(_checked, rows)))
+    reply, _ = yield from router.exchange({"features": list(rows)}, partial(_checked, rows))
     return reply
 
 

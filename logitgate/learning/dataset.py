@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from logitgate.cases.case import Case
 from logitgate.cases.profile import MIN_GROUPS
-from logitgate.scoring.cache import RowFeatures
+from logitgate.scoring.features import RowFeatures
 from logitgate.statistics.metrics import fit_temperature
 from logitgate.statistics.regression import MIN_CASES_PER_OPTION, DesignMatrix, Labels, learnable
 from logitgate_adapter.contract.decisions import NamedDecision

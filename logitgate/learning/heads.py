@@ -15,15 +15,14 @@ from logitgate.evidence.store import read_evidence
 from logitgate.learning.dataset import TrainingSet, disguised
 from logitgate.learning.train import teaching_hash, train_head
 from logitgate.manifest import Decision
+from logitgate.scoring.cache import RowScore
 from logitgate.scoring.features import FeatureReader
-from logitgate.scoring.journal import JournalEntry
 from logitgate.scoring.score import collect
 from logitgate.statistics.regression import one_blas_thread
 from logitgate_adapter.contract.decisions import NamedDecision
 from logitgate_adapter.contract.head_file import unpack
 from logitgate_adapter.contract.wire import parse_row
 from logitgate_adapter.engine.head import Head
-from logitgate_build.progress import Progress
 
 
 def committed_head(
@@ -44,7 +43,6 @@ def current_head(
     name: str,
     decision: Decision,
     teaching: Sequence[Case],
-    progress: Progress,
 ) -> tuple[Head, bytes | None]:
     """Returns the committed head if these cases taught it, and otherwise a new one and its file."""
     named = decision.named(name)
@@ -54,7 +52,7 @@ def current_head(
         if head and head.info.teaching == wanted and not _is_altered(folder, name, head):
             return head, None
     training = training_set(reader, named, teaching)
-    progress("Learning", 0, len(training.cases))
+    reader.connection.progress("Learning", 0, len(training.cases))
     with one_blas_thread():
         file = train_head(training, reader.origin, wanted)
     return Head(unpack(file)), file
@@ -107,7 +105,7 @@ def score_with_head(
     probes = [Case(row=row, hash="", label="") for row in rows]
     answers = []
     for case, row_features in zip([*probes, *cases], reader.read([*probes, *cases]), strict=True):
-        answer = reader.asked.get(reader.key(case.row), JournalEntry())
+        answer = reader.asked.get(reader.key(case.row), RowScore())
         if row_features:
             logits, familiarity = head.read(row_features.features, row_features.letters)
             answer = replace(
@@ -125,6 +123,4 @@ def score_with_head(
         head=head.sha256,
     )
     timed = list(reader.asked.values())
-    return collect(
-        header, cases, answers[len(rows) :], timed, reader.machines, concurrency=reader.concurrency
-    )
+    return collect(reader.connection, header, cases, answers[len(rows) :], timed)

@@ -1,15 +1,20 @@
 """Finds in seconds what would fail a deploy after half an hour."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from logitgate.aws.account import AccountError, Aws, AwsError
+from logitgate.aws.instances import monthly_fleet
 from logitgate.aws.live import LiveEndpoint, scaling_limits
-from logitgate.manifest import Manifest
+from logitgate.manifest import Manifest, load_manifest
+from logitgate.manifest.load import known_environment
 from logitgate.operations.checks import build_network, capacity, inputs, network, references, stacks
 from logitgate.operations.checks.deploy import Deploy, QuotaDemand
+from logitgate.operations.costs import MonthlyCosts, monthly_costs
 from logitgate.operations.findings import Check, CheckResult, CheckStatus, Finding, ok, run_checks
-from logitgate.operations.selection import connect
+from logitgate.operations.selection import connect, in_manifest, select_by_name
 
 TIME_LIMIT_SECONDS = 60
 PATIENT_SECONDS = 300
@@ -36,6 +41,22 @@ _BY_KEY = {
     "hub_token_secret": references.check_hub_token_secret,
     "tags": references.check_tags,
 }
+
+
+def examine(folder: Path, name: str) -> tuple[list[Finding], MonthlyCosts]:
+    """Examines an environment, or an endpoint by its SageMaker name, and says what it costs."""
+    if in_manifest(folder, name):
+        manifest = load_manifest(folder)
+        costs = monthly_costs(manifest, known_environment(manifest, name))
+        return doctor(manifest, name), costs
+    aws, live = select_by_name(folder, name)
+    shadows = {name: monthly_fleet(live.shadow.instances, 1, 1)} if live.shadow else {}
+    costs = MonthlyCosts()
+    with suppress(AwsError):  # The quota check reports the same error.
+        costs = MonthlyCosts(
+            {name: monthly_fleet(live.instances, *fleet_limits(aws, live))}, shadows
+        )
+    return doctor_endpoint(aws, live), costs
 
 
 def doctor(

@@ -11,6 +11,7 @@ from logitgate.errors import InputError, nearest_name, suggest
 from logitgate.manifest import Environment, Manifest, load_manifest
 from logitgate.manifest.discovery import yaml_files
 from logitgate.manifest.load import known_endpoint, known_environment
+from logitgate.manifest.pipeline import Pipeline
 from logitgate.releases import release_of, shadow_release_of
 
 
@@ -114,3 +115,12 @@ def shadow_difference(live: ShadowVariant | None, planned: ShadowVariant | None)
     if live == planned:
         return None
     return f"it runs {live or 'no shadow'}, and the manifest has {planned or 'none'}"
+
+
+def connect_to_certifying(manifest: Manifest, pipeline: Pipeline | None) -> tuple[Aws, str | None]:
+    """Connects to the account in which CI certifies, and returns that environment's KMS key too."""
+    if not (host := (pipeline or Pipeline(version=1)).certifying(manifest)):
+        return Aws(), None
+    environment = manifest.environments[host]
+    region = environment.region or (pipeline and pipeline.region)
+    return connect(host, environment.model_copy(update={"region": region})), environment.kms_key

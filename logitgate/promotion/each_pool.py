@@ -3,49 +3,30 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from logitgate.cases.sets import decision_cases
-from logitgate.certification.certify import Certification, certify, recertify, scored_evidence
-from logitgate.certification.compare import Comparison, compare
+from logitgate.certification.certify import certify
+from logitgate.certification.compare import compare
+from logitgate.certification.pools import PoolResult, from_evidence, scored_evidence
 from logitgate.client.sagemaker import SageMakerTransport
-from logitgate.errors import InputError, LogitgateError
+from logitgate.errors import InputError, LogitgateError, suggest
 from logitgate.evidence.heads import HEADS_FOLDER, UnreadableHeadError, read_head
 from logitgate.evidence.runs import Run
 from logitgate.evidence.store import Evidence
-from logitgate.evidence.verdict import Conclusion
-from logitgate.manifest import Decision, Manifest
+from logitgate.manifest import Manifest
 from logitgate.manifest.lineage import downstream_of
 from logitgate.manifest.load import known_environment
+from logitgate.operations.instances import InstanceInfo
 from logitgate.operations.selection import connect
 from logitgate.promotion import candidates
 from logitgate.releases import release_without_decisions
 from logitgate.releases.candidate import Candidate
 from logitgate.releases.placement import needing_evidence
-from logitgate.scoring.score import InstanceInfo
+from logitgate.scoring.score import Connection
 from logitgate.terminal import Say, printable
 from logitgate_build.progress import Progress, silent
-
-
-@dataclass(frozen=True, kw_only=True)
-class PoolResult:
-    """The result of certifying one decision on one instance type."""
-
-    decision: str
-    model: str
-    instance_type: str
-    certification: Certification | None = None
-    path: Path | None = None
-    comparison: Comparison | None = None
-    """The comparison with the first instance type that ran the same model."""
-    untested: str | None = None
-    """Why the instance type could not be tested, if it could not."""
-
-    @property
-    def verdict(self) -> Conclusion:
-        return self.certification.verdict if self.certification else Conclusion.INCONCLUSIVE
 
 
 def plan_candidates(
@@ -79,6 +60,23 @@ def plan_candidates(
     if not found:
         raise InputError(f"{', '.join(environments) or host} has no decision endpoint", "add one")
     return list(found.values())
+
+
+def pools_serving(
+    manifest: Manifest, name: str | None, host: str, environments: Sequence[str]
+) -> tuple[list[str], list[Candidate]]:
+    """Returns the named decision, or else every one, and the candidates that serve any of them."""
+    if not (decisions := [name] if name else list(manifest.decisions)):
+        raise InputError("there are no decisions yet", "make one with logitgate new")
+    if decisions[0] not in manifest.decisions:
+        raise InputError("there is no such decision", suggest(name or "", manifest.decisions))
+    pools = [it for it in plan_candidates(manifest, host, environments) if it.serving(decisions)]
+    if not pools:
+        raise InputError(
+            f"no endpoint of those environments serves {name or 'a decision'}",
+            "list it under an endpoint's decisions",
+        )
+    return decisions, pools
 
 
 def certify_each_pool(
@@ -133,16 +131,13 @@ def certify_each_pool(
 
     def score(pool: Candidate, model: str, name: str) -> PoolResult:
         with closing(SageMakerTransport(pool.name, aws.region)) as transport:
-            certification = certify(
-                transport,
-                folder,
-                name,
+            instances = InstanceInfo(instance_type=pool.instance_type)
+            connection, decision = (
+                Connection(transport, instances, concurrency, progress),
                 manifest.decisions[name],
-                machines=InstanceInfo(instance_type=pool.instance_type),
-                concurrency=concurrency,
-                cases=cases[name],
-                progress=progress,
-                rescore=rescore,
+            )
+            certification = certify(
+                connection, folder, name, decision, cases=cases[name], rescore=rescore
             )
         return PoolResult(
             decision=name,
@@ -176,18 +171,6 @@ def certify_each_pool(
             result = partial(PoolResult, model=model, instance_type=pool.instance_type)
             results = [result(decision=name, untested=str(error)) for name in due]
         yield from results
-
-
-def from_evidence(folder: Path, name: str, decision: Decision, evidence: Evidence) -> PoolResult:
-    """Certifies a decision with its present bounds from earlier evidence, and saves the result."""
-    certification = recertify(folder, name, decision, evidence)
-    return PoolResult(
-        decision=name,
-        model=evidence.origin.model or "",
-        instance_type=evidence.origin.instance_type or "local",
-        certification=certification,
-        path=certification.save(folder),
-    )
 
 
 def _headless(manifest: Manifest, pool: Candidate, names: Sequence[str]) -> Iterator[str]:

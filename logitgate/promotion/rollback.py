@@ -1,10 +1,14 @@
 """Rolls back by deploying an archived template. It needs no manifest, no CDK and no build."""
 
+import re
+from pathlib import Path
+
 from logitgate.aws import names
 from logitgate.aws.account import Aws
 from logitgate.aws.cloudformation import TRIES, Stack, UpdateError
 from logitgate.aws.s3 import Bucket
 from logitgate.errors import InputError, LogitgateError
+from logitgate.files.text import decode
 from logitgate.promotion.fleets import description_fault, stop_update, wait_until_updatable
 from logitgate.promotion.history import History, HistoryEntry, Pending, holds_for
 from logitgate.promotion.lock import Lock
@@ -158,3 +162,17 @@ def _named(history: History, start: str) -> HistoryEntry:
             f"take {_SHORTEST_ID} or more characters of an id from logitgate history",
         )
     return found.popitem()[1]
+
+
+def connect_to(environment: str, region: str | None, manifests: Path) -> Aws:
+    """Connects to `region`, or else to the one in the environment's file.
+
+    It searches the file for that one line, so the rest of the file may be broken.
+    """
+    if not re.fullmatch("[a-z0-9-]+", environment):
+        raise InputError(f'"{environment}" is not an environment\'s name', "write one such as prod")
+    for path in manifests.glob(f"environments/{environment}.[yY]*[lL]"):
+        text = decode(path.read_bytes(), str(path), errors="replace")
+        if stated := re.search(r"(?m)^region: *['\"]?([a-zA-Z]+(?:-[a-zA-Z]+)+-\d+)", text):
+            region = region or stated[1].lower()
+    return Aws(region)

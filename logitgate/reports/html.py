@@ -14,7 +14,7 @@ from logitgate.certification.choose import Choice
 from logitgate.evidence.runs import Scored
 from logitgate.evidence.verdict import percent
 from logitgate.reports import choice as choice_figures
-from logitgate.reports import text as figures
+from logitgate.reports import text
 from logitgate.reports.findings import Report, Side
 from logitgate.statistics.metrics import Curve
 from logitgate.statistics.threshold import NEVER
@@ -179,13 +179,13 @@ class Mistake:
 def render(findings: Report) -> str:
     template = _template("report.html")
     sides, judged = findings.sides, findings.sides[-1]
-    options = figures.common_options(judged)
+    options = text.common_options(judged)
     columns, confusion = _confusion(judged, options)
     return template.render(
         findings=findings,
         judged=judged,
-        figures=figures.figure_rows(sides, findings.advice),
-        every_option=figures.weakest_first(judged),
+        figures=text.figure_rows(sides, findings.advice),
+        every_option=text.weakest_first(judged),
         reliability=reliability_chart(sides),
         risk=risk_chart(sides),
         options=options,
@@ -212,7 +212,7 @@ def _template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"share": figures.share, "answer": figures.answer, "show": format}
+    environment.filters |= {"share": text.share, "answer": text.answer, "show": format}
     return environment.get_template(name)
 
 

@@ -1,7 +1,10 @@
-"""Keeps features on this machine, so that a state is read once for each fingerprint and hardware.
+"""Keeps a model's scores and features on this machine, so that no row is sent twice.
 
-Features can be turned back into text, so only the user can read the file.
-A row that fails its checksum is absent, and a file that SQLite cannot read is started afresh.
+A scorer's file lasts, and holds what its evidence does not: features, and the scores of private
+cases or of choosing a model. An unfinished run has a file of its own until it is finished.
+
+No text is saved, but features can be turned back into it, so only the user can read a file. A row
+that fails its checksum is absent, and a file that SQLite cannot read is started afresh.
 """
 
 import hashlib
@@ -9,15 +12,13 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from pathlib import Path
-from typing import NamedTuple, TypeVar
-
-import numpy as np
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from logitgate.errors import LogitgateError
-from logitgate_adapter.prompts.readout import Features
+from logitgate.models.local import cache_folder
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _TABLE = "CREATE TABLE IF NOT EXISTS rows (key TEXT PRIMARY KEY, record BLOB)"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "PERM", "NOMEM", "INTERRUPT")
@@ -25,49 +26,60 @@ _NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "PERM", "NOMEM", "
 _T = TypeVar("_T")
 
 
-class RowFeatures(NamedTuple):
-    """What the model made of one row."""
+@dataclass(frozen=True, kw_only=True)
+class RowScore:
+    """The target's answer to one row, or the code of the error that it gave."""
 
-    features: Features
-    letters: tuple[float, ...]
-    """The logits of the options' letters. An embedding model has none."""
-    unknown_share: float
+    logits: tuple[float, ...] = ()
+    features: bytes = field(default=b"", repr=False)
+    letter_mass: float = 1
+    unknown_share: float = 0
+    familiarity: float | None = None
+    seconds: float | None = None
+    fingerprint: str | None = None
+    hardware: str | None = None
+    error: str | None = None
+    final: bool = True
+    """False if the row failed in a way that another try might cure."""
+    elapsed: float = 0
+    """Seconds since the previous answer. Their sum is the run's time without interruptions."""
 
 
-class FeatureCache:
-    def __init__(self, folder: Path, name: str) -> None:
-        self._path = folder / f"{name}.v{FORMAT_VERSION}.sqlite"
+class ScoreCache:
+    def __init__(self, name: str) -> None:
+        self._path = cache_folder() / "scores" / f"{name}.v{FORMAT_VERSION}.sqlite"
 
-    def get(self, keys: Iterable[str]) -> dict[str, RowFeatures]:
+    def get(self, keys: Iterable[str]) -> dict[str, RowScore]:
         if not self._path.exists():
             return {}
         wanted, query = list(keys), "SELECT CAST(record AS BLOB) FROM rows WHERE key = ?"
 
-        def read(rows: sqlite3.Connection) -> dict[str, RowFeatures]:
+        def read(rows: sqlite3.Connection) -> dict[str, RowScore]:
             found = ((key, rows.execute(query, [key]).fetchone()) for key in wanted)
             return {key: it for key, row in found if row and (it := self._unpack(key, row[0]))}
 
         return self._using(read)
 
-    def put(self, row_features: Mapping[str, RowFeatures]) -> None:
-        if not row_features:
-            return
-        values = [(key, self._pack(key, item)) for key, item in row_features.items()]
-        query = "INSERT OR REPLACE INTO rows (key, record) VALUES (?, ?)"
-        self._using(lambda rows: rows.executemany(query, values))
+    def put(self, scores: Mapping[str, RowScore]) -> None:
+        if values := [(key, self._pack(key, item)) for key, item in scores.items()]:
+            query = "INSERT OR REPLACE INTO rows (key, record) VALUES (?, ?)"
+            self._using(lambda rows: rows.executemany(query, values))
 
-    def _pack(self, key: str, item: RowFeatures) -> bytes:
-        head = json.dumps([item.letters, item.unknown_share]).encode()
-        body = head + b"\n" + item.features.tobytes()
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def _pack(self, key: str, item: RowScore) -> bytes:
+        fields = {name: value for name, value in vars(item).items() if name != "features"}
+        body = json.dumps(fields).encode() + b"\n" + item.features
         return self._checksum(key, body) + body
 
-    def _unpack(self, key: str, record: bytes | None) -> RowFeatures | None:
+    def _unpack(self, key: str, record: bytes | None) -> RowScore | None:
         body = (record or b"")[_CHECKSUM_BYTES:]
         if record != self._checksum(key, body) + body:
             return None
-        head, _, features = body.partition(b"\n")
-        letters, unknown_share = json.loads(head)
-        return RowFeatures(np.frombuffer(features, "<i2"), tuple(letters), unknown_share)
+        line, _, features = body.partition(b"\n")
+        fields = json.loads(line)
+        return RowScore(**fields | {"logits": tuple(fields["logits"]), "features": features})
 
     def _checksum(self, key: str, body: bytes) -> bytes:
         """Covers the file's name and the key too, so that no record passes for another."""
@@ -85,7 +97,7 @@ class FeatureCache:
                 self._path.unlink(missing_ok=True)
                 return self._transact(work)
         except (sqlite3.Error, OSError) as error:
-            cause = f"cannot use the cache of features in {self._path} ({error})"
+            cause = f"cannot use the cache of scores in {self._path} ({error})"
             raise LogitgateError(cause, "check the disk's space, or delete that file") from None
 
     def _transact(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
@@ -93,5 +105,7 @@ class FeatureCache:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._path.touch(0o600)
         with closing(sqlite3.connect(self._path, timeout=60)) as rows, rows:
+            # Waiting for the disk would slow a timed run, and the checksums catch a power cut.
+            rows.execute("PRAGMA synchronous = OFF")
             rows.execute(_TABLE)
             return work(rows)

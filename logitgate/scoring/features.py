@@ -2,60 +2,61 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from logitgate.cases.case import Case
 from logitgate.client import BadRequestError
-from logitgate.client.bodies import NumberedRows, groups, halves
+from logitgate.client.bodies import NumberedRows, groups
+from logitgate.client.calls import send_group
+from logitgate.client.concurrency import Steps, run
 from logitgate.client.errors import caused_by_input
-from logitgate.client.features import ask_features
-from logitgate.client.transports import Transport
+from logitgate.client.features import ask_features, request_features
 from logitgate.errors import InputError, LogitgateError
-from logitgate.models.local import cache_folder
-from logitgate.scoring import score
-from logitgate.scoring.cache import FeatureCache, RowFeatures
-from logitgate.scoring.journal import JournalEntry
+from logitgate.scoring.cache import RowScore, ScoreCache
+from logitgate.scoring.score import Connection, origin_of, row_content
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
 from logitgate_adapter.contract.wire import MAX_ROWS, Row
-from logitgate_adapter.prompts.readout import from_base64
-from logitgate_build.progress import Progress, silent
+from logitgate_adapter.prompts.readout import Features, from_base64
 
-_Answers = Iterator[tuple[str, RowFeatures | None, JournalEntry]]
+_CACHED = "features/"
+"""What sets a row's features apart from its scores, in the cache."""
+
+
+class RowFeatures(NamedTuple):
+    """What the model made of one row."""
+
+    features: Features
+    letters: tuple[float, ...]
+    """The logits of the options' letters. An embedding model has none."""
+    unknown_share: float
 
 
 class FeatureReader:
     """A target that is asked for features. It remembers every answer, and each row's error."""
 
     def __init__(
-        self,
-        transport: Transport,
-        machines: score.InstanceInfo,
-        *,
-        concurrency: int = 1,
-        fresh: bool = False,
-        one_by_one: bool = False,
-        progress: Progress = silent,
+        self, connection: Connection, *, fresh: bool = False, one_by_one: bool = False
     ) -> None:
         """With `fresh` it reads nothing from the cache. `one_by_one` gives each row a latency."""
-        self._transport, self._progress, self._fresh = transport, progress, fresh
-        self.machines, self.concurrency = machines, concurrency
+        self.connection, self._fresh = connection, fresh
         try:
-            reply = ask_features(transport)
+            reply = ask_features(connection.transport)
         except BadRequestError as error:
             raise InputError(
                 f"this target gives no features, which a learned decision needs ({error})",
                 "use a model on this machine, or an endpoint that this logitgate has deployed",
             ) from None
-        self.origin = score.origin_of(reply, machines)
+        self.origin = origin_of(reply, connection)
         self._embeds = self.origin.prompt == EMBEDDING_PROMPT
         self._group_rows = MAX_ROWS if self._embeds and not one_by_one else 1
-        self._cache = FeatureCache(cache_folder() / "features", self.origin.key)
-        self._found: dict[str, RowFeatures] = {}
-        self.asked: dict[str, JournalEntry] = {}
-        """The time, the hardware or the error of each row that was sent, by its key."""
+        self._cache = ScoreCache(self.origin.key)
+        self._found: dict[str, RowScore] = {}
+        self.asked: dict[str, RowScore] = {}
+        """The answer to each row that was sent, with its time and hardware, by its key."""
         self.reused = 0
         """How many cases' features came from the cache."""
 
@@ -65,67 +66,63 @@ class FeatureReader:
 
     def read(self, cases: Sequence[Case]) -> list[RowFeatures | None]:
         """Returns each case's features, or None if the target refuses its row."""
-        keys = [self.key(case.row) for case in cases]
+        keyed = [(self.key(case.row), case) for case in cases]
         if not self._fresh:
-            self._found |= (cached := self._cache.get(set(keys) - self._found.keys()))
-            self.reused += sum(k in cached for k, it in zip(keys, cases, strict=True) if it.label)
-        missing = {
-            key: case
-            for key, case in zip(keys, cases, strict=True)
-            if key not in self._found and key not in self.asked
-        }
-        if missing:
+            cached = self._cache.get({_CACHED + key for key, _ in keyed if key not in self._found})
+            self._found |= {key.removeprefix(_CACHED): it for key, it in cached.items()}
+            self.reused += sum(_CACHED + key in cached for key, case in keyed if case.label)
+        if missing := {key: case for key, case in keyed if key not in self._found}:
             self._ask_for(missing)
-        return list(map(self._found.get, keys))
+        found = (self._found[key] for key, _ in keyed)
+        return [
+            RowFeatures(np.frombuffer(it.features, "<i2"), it.logits, it.unknown_share)
+            if it.features
+            else None
+            for it in found
+        ]
 
     def _fields(self, row: Row) -> dict[str, Any]:
-        return {"state": row.state} if self._embeds else score.row_content(row)
+        return {"state": row.state} if self._embeds else row_content(row)
 
-    def _ask_for(self, missing: dict[str, Case]) -> None:
+    def _ask_for(self, missing: Mapping[str, Case]) -> None:
         rows = [{"id": key, **self._fields(case.row)} for key, case in missing.items()]
-        pool, done, last = ThreadPoolExecutor(self.concurrency), 0, time.monotonic()
-        self._progress("Reading", 0, len(rows))
-        try:
-            requests = groups(dict(enumerate(rows)), self._group_rows)
-            for answers in pool.map(lambda group: list(self._ask(group)), requests):
-                elapsed, last, keep = time.monotonic() - last, time.monotonic(), {}
-                for key, row_features, entry in answers:
-                    self.asked[key] = entry.taking(elapsed / len(answers))
-                    if row_features:
-                        self._found[key] = row_features
-                        if self._is_ours(entry) and missing[key].cache:
-                            keep[key] = row_features
-                self._cache.put(keep)
-                self._progress("Reading", done := done + len(answers), len(rows))
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def _is_ours(self, entry: JournalEntry) -> bool:
-        origin = self.origin
-        return (entry.fingerprint, entry.hardware) == (origin.fingerprint, origin.hardware)
-
-    def _ask(self, group: NumberedRows) -> _Answers:
-        """Yields the answers to a group of rows, halving it until a row at fault is alone."""
-        rows, started = list(group.values()), time.monotonic()
-        try:
-            reply = ask_features(self._transport, rows)
-        except LogitgateError as error:
-            if not caused_by_input(error):
-                raise
-            if len(rows) == 1:
-                yield rows[0]["id"], None, JournalEntry(error=error.code)
-                return
-            for half in halves(group):
-                yield from self._ask(half)
-            return
-        entry = JournalEntry(
-            seconds=time.monotonic() - started if self._group_rows == 1 else None,
-            fingerprint=reply["model"].get("fingerprint"),
-            hardware=reply["model"].get("hardware"),
-        )
-        for item in reply["features"]:
-            letters = tuple(item["letter_logits"])
-            row_features = RowFeatures(
-                from_base64(item["features"]), letters, item["unknown_share"]
+        ours, done = (self.origin.fingerprint, self.origin.hardware), 0
+        self.connection.progress("Reading", 0, len(rows))
+        for answers in self.connection.send(
+            self._ask, groups(dict(enumerate(rows)), self._group_rows)
+        ):
+            self.asked |= answers
+            self._found |= answers
+            self._cache.put(
+                {
+                    _CACHED + key: it
+                    for key, it in answers.items()
+                    if it.features and (it.fingerprint, it.hardware) == ours and missing[key].cache
+                }
             )
-            yield item["id"], row_features, entry
+            self.connection.progress("Reading", done := done + len(answers), len(rows))
+
+    def _ask(self, group: NumberedRows) -> dict[str, RowScore]:
+        answers = {}
+        for place, outcome in run(send_group(self._request, group)).items():
+            if isinstance(outcome, LogitgateError):
+                if not caused_by_input(outcome):
+                    raise outcome
+                outcome = RowScore(error=outcome.code)
+            answers[group[place]["id"]] = outcome
+        return answers
+
+    def _request(self, rows: list[Mapping[str, Any]]) -> Steps[list[RowScore]]:
+        started = time.monotonic()
+        reply = yield from request_features(self.connection.transport, rows)
+        return [
+            RowScore(
+                logits=tuple(item["letter_logits"]),
+                features=from_base64(item["features"]).tobytes(),
+                unknown_share=item["unknown_share"],
+                seconds=time.monotonic() - started if self._group_rows == 1 else None,
+                fingerprint=reply["model"].get("fingerprint"),
+                hardware=reply["model"].get("hardware"),
+            )
+            for item in reply["features"]
+        ]

@@ -12,12 +12,13 @@ from logitgate.evidence.bounds import DEFAULT_MAX_RARE_MISS, promised
 from logitgate.evidence.runs import CertificationTerms, read_run
 from logitgate.evidence.store import Evidence, read_evidence
 from logitgate.evidence.verdict import Conclusion
-from logitgate.manifest import Decision
+from logitgate.files.columns import FileOptions
+from logitgate.manifest import load_decision, load_decisions
 from logitgate.statistics.drift import Shift, mix_shift, value_shift
 from logitgate.statistics.exact_tests import fewest_cases
 from logitgate.statistics.metrics import Rate
-from logitgate.traffic.log import EXPORT, Logged
-from logitgate.traffic.outcomes import option_of
+from logitgate.traffic.log import EXPORT, Logged, LogSource, logged_answers
+from logitgate.traffic.outcomes import option_of, read_outcomes
 from logitgate.traffic.spot_checks import NO_OPTION, BoundCheck, check_bounds
 from logitgate_adapter.contract.decisions import Action
 
@@ -145,12 +146,16 @@ class Audit:
 
 
 def audit(
-    folder: Path, name: str, decision: Decision, log: Iterable[Logged], outcomes: Mapping[str, str]
+    folder: Path, name: str, log: LogSource, file: Path | None, reading: FileOptions
 ) -> Audit:
-    """Tests each certificate on the answers logged under it. `outcomes` gives the labels by id."""
+    """Tests each certificate on the answers logged under it, against a `file` of outcomes."""
+    decision, outcomes = load_decision(folder, name), {}
+    if file:
+        others = load_decisions(folder).keys() - {name}
+        outcomes = read_outcomes(file, reading, {name: decision}, others)[name]
     version, evidence = decision.named(name).version, _evidence(folder, name)
     wordings = {key[0]: it.header.option_ids for key, it in evidence.items()} | {version: ()}
-    if not (logged := _without_retries(log)):
+    if not (logged := _without_retries(logged_answers(log, name))):
         raise InputError(f"the log holds no answer of {name}", EXPORT)
     served: dict[_Key, list[Logged]] = defaultdict(list)
     for item in logged:

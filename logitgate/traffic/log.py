@@ -2,22 +2,23 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import AwareDatetime, Field, TypeAdapter
 
+from logitgate.aws.account import AbsentError, Aws, AwsError, aws_errors
 from logitgate.aws.names import endpoint_log_group
+from logitgate.client.sagemaker import locate
 from logitgate.evidence.probes import PROBES
 from logitgate.files.text import as_text, open_bytes
 from logitgate_adapter.contract.decisions import Action
 from logitgate_adapter.contract.telemetry import Variant
-
-if TYPE_CHECKING:
-    from logitgate.aws.account import Aws
 
 EXPORT = (
     "check the time span. A saved log has one JSON object on each line, as from "
@@ -44,46 +45,54 @@ class Logged(NamedTuple):
     time: AwareDatetime
 
 
+@dataclass(frozen=True, kw_only=True)
+class LogSource:
+    """Saved logs, or else the log of an endpoint in CloudWatch, from some time on."""
+
+    files: Sequence[Path]
+    endpoint: str
+    manifests: Path
+    since: datetime
+
+    def lines(self, decision: str | None = None) -> Iterator[str]:
+        """CloudWatch is asked for one decision's answers, or else for every answer and failure."""
+        if self.files:
+            return chain.from_iterable(map(_file_lines, self.files))
+        pattern = '{ $.event = "decision" || $.event = "failure" }'
+        if decision:
+            pattern = f'{{ $.event = "decision" && $.name = {json.dumps(decision)} }}'
+        address = locate(self.endpoint, self.manifests)
+        return _matching(Aws(address.region), address.name, pattern, self.since)
+
+
 def json_part(line: str) -> str:
     """Returns a line without the columns that an export puts around it, or raises `ValueError`."""
     return line[line.index("{") : line.rindex("}") + 1]
 
 
-def answers(lines: Iterable[str], name: str) -> Iterator[Logged]:
+def logged_answers(log: LogSource, name: str) -> Iterator[Logged]:
     """Yields production's answers to one decision, skipping every other line."""
     adapter = TypeAdapter(Logged)
-    for line in lines:
+    for line in log.lines(name):
         # Skip lines that do not parse, such as llama.cpp's own or one that was cut short.
         with suppress(ValueError, RecursionError):
             event = json.loads(json_part(line))
             is_served = event.get("variant", Variant.PRODUCTION) == Variant.PRODUCTION
             if is_served and (event.get("event"), event.get("name")) == ("decision", name):
                 answer = adapter.validate_python([event.get(key) for key in Logged._fields])
-                if not OWN_ID.fullmatch(answer.id):
+                if answer.time >= log.since and not OWN_ID.fullmatch(answer.id):
                     yield answer
 
 
-def file_lines(path: Path) -> Iterator[str]:
+def _file_lines(path: Path) -> Iterator[str]:
     """Streams the lines of a log, which may be plain or gzipped as CloudWatch exports it."""
     with open_bytes(path, str(path)) as data:
         text = as_text(data, errors="replace")
         yield from iter(lambda: text.readline(_MAX_LINE_CHARS), "")
 
 
-def endpoint_lines(aws: "Aws", endpoint: str, name: str, since: datetime) -> Iterator[str]:
-    """Yields the lines that an endpoint has logged in CloudWatch for one decision."""
-    pattern = f'{{ $.event = "decision" && $.name = {json.dumps(name)} }}'
-    return _matching(aws, endpoint, pattern, since)
-
-
-def request_lines(aws: "Aws", endpoint: str, since: datetime) -> Iterator[str]:
-    """Yields every answer and failure that an endpoint and its shadow have logged in CloudWatch."""
-    return _matching(aws, endpoint, '{ $.event = "decision" || $.event = "failure" }', since)
-
-
-def _matching(aws: "Aws", endpoint: str, pattern: str, since: datetime) -> Iterator[str]:
+def _matching(aws: Aws, endpoint: str, pattern: str, since: datetime) -> Iterator[str]:
     """Reads the endpoint's group, and then the one that it has if it ever scaled to zero."""
-    from logitgate.aws.account import AbsentError, AwsError, aws_errors
 
     def lines(*, component: bool) -> Iterator[str]:
         with aws_errors(f"read the log of {endpoint}"):

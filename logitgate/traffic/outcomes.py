@@ -10,7 +10,7 @@ from typing import Any
 
 from logitgate.cases.labels import cell, label_text, match_label
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, suggest
-from logitgate.files.columns import ColumnNames, fold, fold_label
+from logitgate.files.columns import ColumnNames, FileOptions, fold, fold_label
 from logitgate.files.records import problem_at, read_records
 from logitgate.files.tables import TableRow, read_bytes
 from logitgate.manifest import Decision
@@ -49,27 +49,26 @@ def listed(labels: Counter[str]) -> str:
     return ", ".join(shown + [f"and {more:,} more"] * bool(more))
 
 
-def read_outcomes_by_decision(
+def read_outcomes(
     path: Path,
+    reading: FileOptions,
     decisions: Mapping[str, Decision],
     skipped: Collection[str] = (),
-    *,
-    id_column: str | None = None,
-    label_column: str | None = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
 ) -> dict[str, dict[str, str]]:
     """Returns the labels by decision and request id, without those of the `skipped` decisions.
 
     A label is returned as it is written, and is empty for a row that has none yet.
     Decisions may share ids and options, so if there are several, each row must name its own.
     """
+    id_column, label_column = reading.columns.get("id"), reading.columns.get("label")
     labels = [label_column] if label_column else ["label", "outcome"]
     columns = {"id": [id_column or "id"], "label": labels}
     if "decision" not in (fold(id_column or ""), fold(label_column or "")):
         columns["decision"] = ["decision"]
     wanted = ColumnNames(columns, ["id", "label"])
-    records = read_records(read_bytes(path), str(path), wanted, sheet=sheet, encoding=encoding)
+    records = read_records(
+        read_bytes(path), str(path), wanted, sheet=reading.sheet, encoding=reading.encoding
+    )
     only = next(iter(decisions)) if len(decisions) == 1 else None
     # A column of that name may as well hold what the model or a person decided.
     known = {*decisions, *skipped}

@@ -6,19 +6,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from logitgate.errors import InputError, suggest
 from logitgate.evidence.verdict import Conclusion
+from logitgate.files.columns import FileOptions
 from logitgate.manifest import Decision, Manifest, Shadow
 from logitgate.manifest.load import known_endpoint
 from logitgate.releases import release_of, shadow_release_of
 from logitgate.releases.placement import served_by
 from logitgate.statistics.metrics import Rate
 from logitgate.terminal import printable
-from logitgate.traffic.outcomes import listed, option_of
+from logitgate.traffic.outcomes import listed, option_of, read_outcomes
 from logitgate.traffic.shadow_accuracy import (
     RequestKind,
     ShadowAccuracy,
@@ -153,6 +155,10 @@ class Shadowed:
         if only and only not in served:
             raise InputError(f'{reference} does not serve "{only}"', suggest(only, served))
         return cls(manifest, reference, entry.shadow, {only: served[only]} if only else served)
+
+    def outcomes(self, file: Path, reading: FileOptions) -> dict[str, dict[str, str]]:
+        others = self.manifest.decisions.keys() - self.decisions.keys()
+        return read_outcomes(file, reading, self.decisions, others)
 
 
 def compare_shadow(

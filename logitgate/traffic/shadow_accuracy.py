@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from scipy.special import bdtr
 
-from logitgate.certification.compare import conclude
+from logitgate.certification.compare import conclude, finding_of
 from logitgate.evidence.verdict import Conclusion
 from logitgate.statistics.exact_tests import p_value
 
@@ -81,12 +81,7 @@ class ShadowAccuracy:
 
     @property
     def sentence(self) -> str:
-        margin = f"{self.margin * 100:.4g} points"
-        finding = {
-            Conclusion.PASS: f"The shadow is not worse than production by {margin} or more",
-            Conclusion.FAIL: f"The shadow is worse than production by over {margin}",
-            Conclusion.INCONCLUSIVE: f"These requests cannot tell if the shadow is {margin} worse",
-        }[self.verdict]
+        finding = finding_of(self.verdict, self.margin, "the shadow", "production", "requests")
         which = "sampled requests" if self.sampled else "requests"
         counted = f"of {self.requests:,} {which} it loses {self.lost:,} and gains {self.gained:,}"
         return " ".join(filter(None, [f"{finding}: {counted}.", self._caveat()]))

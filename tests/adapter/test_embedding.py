@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from logitgate.bulk.bench import words
+from logitgate.bulk.sample_rows import words
 from logitgate.client.features import ask_features
 from logitgate.client.transports import LocalTransport
 from logitgate.models import local

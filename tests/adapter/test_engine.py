@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitgate.bulk.bench import words
+from logitgate.bulk.sample_rows import words
 from logitgate.models.local import local_binding, model_in_file
 from logitgate_adapter.contract.errors import RequestError
 from logitgate_adapter.contract.release import Device

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from logitgate.bulk.bench import words
+from logitgate.bulk.sample_rows import words
 from logitgate_adapter.contract.release import Device
 from logitgate_adapter.contract.wire import parse_row
 from logitgate_adapter.engine.engine import Task

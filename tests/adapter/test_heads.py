@@ -11,7 +11,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 import pytest
 
-from logitgate.bulk.bench import words
+from logitgate.bulk.sample_rows import words
 from logitgate.models.local import local_binding
 from logitgate_adapter.contract.decisions import DecisionPolicy, NamedDecision
 from logitgate_adapter.contract.errors import StartupError

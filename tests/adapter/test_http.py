@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from logitgate.bulk.bench import words
+from logitgate.bulk.sample_rows import words
 from logitgate_adapter.contract.wire import MAX_BODY_BYTES
 from tests.support.rows import row
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from logitgate.bulk.bench import words
+from logitgate.bulk.sample_rows import words
 from logitgate_adapter.engine import scheduler
 from logitgate_adapter.http import routes, server
 from logitgate_adapter.llama.model import Context

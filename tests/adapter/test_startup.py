@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from benchmarks.llama_build import build_llama
-from logitgate.bulk.bench import words
+from logitgate.bulk.sample_rows import words
 from logitgate.models.local import LocalModel, local_binding, model_in_file
 from logitgate_adapter.contract.errors import StartupError
 from logitgate_adapter.contract.release import Device, Release

@@ -18,8 +18,9 @@ from logitgate.certification.certify import certify
 from logitgate.ci.diff import diff_json, diff_markdown, summary_markdown
 from logitgate.manifest import Cases, load_manifest
 from logitgate.manifest.edit import apply_changes
+from logitgate.operations.instances import InstanceInfo
 from logitgate.releases.snapshot import SNAPSHOT_FILE, SNAPSHOT_FOLDER, write_snapshot
-from logitgate.scoring.score import InstanceInfo
+from logitgate.scoring.score import Connection
 from logitgate_stacks import add_environments
 from tests.support.assembly import Assembly
 from tests.support.manual import Page
@@ -63,11 +64,10 @@ def certify_on(manifests, endpoint, name, skill, scorer=ScriptedScorer):
     fingerprint = releases.release_without_decisions(manifest, entry).fingerprint("")
     target = scorer(skill, fingerprint=fingerprint, hardware=entry.runtime)
     found = certify(
-        target,
+        Connection(target, InstanceInfo(instance_type=entry.instances[0])),
         manifests,
         name,
         manifest.decisions[name],
-        machines=InstanceInfo(instance_type=entry.instances[0]),
     )
     found.save(manifests)
     return found

@@ -19,7 +19,7 @@ from logitgate.aws.account import Aws, AwsError
 from logitgate.aws.s3 import S3Location
 from logitgate.bulk.batch import archive, staging
 from logitgate.bulk.batch.job import TransformJob, plan_job
-from logitgate.bulk.bench import words
+from logitgate.bulk.sample_rows import words
 from logitgate.cli import app
 from logitgate.errors import InputError, LogitgateError
 from logitgate_adapter.contract.settings import Settings

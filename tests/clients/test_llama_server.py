@@ -6,7 +6,7 @@ import httpx
 import openai
 import pytest
 
-from logitgate.bulk.bench import words
+from logitgate.bulk.sample_rows import words
 from logitgate.chat import openai_client
 from logitgate.manifest import Chat
 from tests.support.llama_server import llama_server

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from logitgate.bulk.bench import words
+from logitgate.bulk.sample_rows import words
 from logitgate.client import Reply
 from logitgate.testing import FakeServer
 from logitgate_adapter.contract.errors import Code, RequestError

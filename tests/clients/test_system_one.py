@@ -8,7 +8,7 @@ import httpx
 import pytest
 import typesafe_sdk as sdk
 
-from logitgate.bulk.bench import words
+from logitgate.bulk.sample_rows import words
 from logitgate.client import BadRequestError, Client, LogitgateError, OverloadedError, Policy
 from logitgate.client.transports import Reply
 from logitgate.typesafe import EndpointTransport

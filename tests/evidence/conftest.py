@@ -2,14 +2,14 @@ from functools import partial
 
 import pytest
 
-from logitgate.scoring import score
+from logitgate.scoring import cache
 from tests.support.processes import logitgate_here
 from tests.support.scripted import write_decision
 
 
 @pytest.fixture(autouse=True)
-def own_journals(tmp_path, monkeypatch):
-    monkeypatch.setattr(score, "cache_folder", lambda: tmp_path / "cache")
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture

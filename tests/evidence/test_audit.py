@@ -13,6 +13,7 @@ from logitgate.evidence.runs import Run, read_run, write_run
 from logitgate.evidence.store import read_evidence
 from logitgate.manifest import load_decision
 from logitgate.manifest.edit import apply_changes
+from logitgate.scoring.score import Connection
 from logitgate.statistics.drift import count_shift, mix_shift, value_shift
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_adapter.contract.wire import NamedRow
@@ -24,7 +25,7 @@ from tests.support.scripted import OPTIONS, ScriptedScorer
 def traffic(folder):
     """Log events from the server's own rule under a certified policy, and each one's label."""
     decision = load_decision(folder, "route")
-    certification = certify(ScriptedScorer(2.2), folder, "route", decision)
+    certification = certify(Connection(ScriptedScorer(2.2)), folder, "route", decision)
     certification.save(folder)
     named = replace(decision.named("route"), policies=(certification.certificate.policy,))
     decider = Decider([named], "L4")

@@ -11,8 +11,9 @@ from logitgate.certification.gate import gate
 from logitgate.errors import FileError
 from logitgate.evidence.verdict import Conclusion
 from logitgate.manifest import load_decision, load_manifest
+from logitgate.operations.instances import InstanceInfo
 from logitgate.releases import release_of
-from logitgate.scoring.score import InstanceInfo
+from logitgate.scoring.score import Connection
 from logitgate_adapter.contract.release import Release
 from logitgate_adapter.contract.wire import NamedRow
 from logitgate_adapter.decider import Decider
@@ -38,8 +39,8 @@ class Sure(ScriptedScorer):
 
 
 def certified(folder, scorer, pool=None):
-    decision, machines = load_decision(folder, "route"), InstanceInfo(instance_type=pool)
-    (found := certify(scorer, folder, "route", decision, machines=machines)).save(folder)
+    decision, instances = load_decision(folder, "route"), InstanceInfo(instance_type=pool)
+    (found := certify(Connection(scorer, instances), folder, "route", decision)).save(folder)
     return found
 
 

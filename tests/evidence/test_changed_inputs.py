@@ -15,6 +15,7 @@ from logitgate.cli.help import TASKS
 from logitgate.evidence.store import terms_of
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.manifest.edit import apply_changes, read_or_start
+from logitgate.scoring.score import Connection
 from tests.support.processes import logitgate
 from tests.support.scripted import ScriptedScorer, served
 
@@ -28,7 +29,7 @@ def test_evidence_is_bound_to_the_cases_that_were_read(folder):
     cases, before = decision_cases(folder, "route", decision), terms_of(folder, decision)
     path = cases_file(folder)
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
-    found = certify(ScriptedScorer(), folder, "route", decision, cases=cases)
+    found = certify(Connection(ScriptedScorer()), folder, "route", decision, cases=cases)
     assert found.run.header.terms == before != terms_of(folder, decision)
 
 

@@ -14,7 +14,6 @@ from logitgate.cases.case import holds_out, state_hash
 from logitgate.certification import evaluate_model
 from logitgate.cli.targets import CommandTarget
 from logitgate.errors import LogitgateError
-from logitgate.scoring import features, kept
 from logitgate.statistics.forecast import forecast
 from logitgate_adapter.contract.errors import Code, RequestError
 from tests.support.aws_services import SageMaker
@@ -31,8 +30,6 @@ TIMES = ("latency_ms", "per_second", "cost_per_thousand")
 def small(folder, tmp_path, monkeypatch):
     write_decision(folder, CASES)
     monkeypatch.setattr(evaluate_model, "forecast", partial(forecast, draws=30))
-    for module in (kept, features):
-        monkeypatch.setattr(module, "cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
 from logitgate.evidence.runs import read_run
 from logitgate.manifest import load_decision
-from logitgate.scoring.score import InstanceInfo, identify, score
+from logitgate.scoring.score import Connection, identify, score
 from logitgate_adapter.contract.errors import Code, RequestError
 from tests.support.aws_services import SageMaker
 from tests.support.file_server import Answer
@@ -98,14 +98,14 @@ def test_an_interrupted_run_resumes_without_rescoring(folder, tmp_path, stop):
     decision = load_decision(folder, "route")
     first, second, third = ScriptedScorer(fault=fault), ScriptedScorer(), ScriptedScorer()
     with pytest.raises(stop):
-        certify(first, folder, "route", decision)
-    [journal] = (tmp_path / "cache/runs").iterdir()
-    assert "ticket" not in journal.read_text()
-    with journal.open("a") as file:
-        file.write('["cut short')
-    resumed = certify(second, folder, "route", decision).save(folder).read_bytes()
-    assert len(second.rows) == 3 + 70 and not journal.exists()
-    assert certify(third, folder, "route", decision).save(folder).read_bytes() == resumed
+        certify(Connection(first), folder, "route", decision)
+    [saved] = (tmp_path / "cache/scores").iterdir()
+    assert b"ticket" not in saved.read_bytes()
+    resumed = certify(Connection(second), folder, "route", decision).save(folder).read_bytes()
+    assert len(second.rows) == 3 + 70 and not saved.exists()
+    assert (
+        certify(Connection(third), folder, "route", decision).save(folder).read_bytes() == resumed
+    )
 
 
 def test_a_servers_passing_fault_is_retried_by_the_next_run_and_certifies_nothing(ask, folder):
@@ -144,7 +144,7 @@ def test_a_server_without_a_fingerprint_resumes_only_if_it_scores_alike(folder, 
 
     def evaluate(scorer):
         cases = decision_cases(folder, "route", load_decision(folder, "route")).cases
-        score(scorer, identify(scorer, "route", InstanceInfo()), cases, InstanceInfo())
+        score(Connection(scorer), identify(Connection(scorer), "route"), cases)
 
     with pytest.raises(LogitgateError, match="resumes from here"):
         evaluate(first := ScriptedScorer(fingerprint=None, fault=fault))

@@ -11,9 +11,10 @@ from logitgate.errors import LogitgateError
 from logitgate.evidence.probes import expected_probes
 from logitgate.evidence.runs import Run, read_run, write_run
 from logitgate.manifest import load_manifest
+from logitgate.operations.instances import InstanceInfo
 from logitgate.releases import release_of
 from logitgate.releases.gaps import gaps
-from logitgate.scoring.score import InstanceInfo
+from logitgate.scoring.score import Connection
 from tests.support.scripted import ScriptedScorer, write_decision
 
 POOLS = {"ml.g6.xlarge": "L4", "ml.g5.xlarge": "A10G"}
@@ -30,11 +31,10 @@ def certified(folder, pool="ml.g6.xlarge", skill=5, **identity):
     identity = {"fingerprint": fingerprint, "hardware": POOLS.get(pool, "M3"), **identity}
     scorer = ScriptedScorer(skill, **identity)
     return certify(
-        scorer,
+        Connection(scorer, InstanceInfo(instance_type=pool)),
         folder,
         "route",
         manifest.decisions["route"],
-        machines=InstanceInfo(instance_type=pool),
     )
 
 

@@ -10,9 +10,10 @@ from logitgate.evidence.bounds import Limit
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.verdict import DELTA, Conclusion
 from logitgate.manifest import load_decision
+from logitgate.operations.instances import InstanceInfo
 from logitgate.reports.findings import of_certification
 from logitgate.reports.text import as_json
-from logitgate.scoring.score import InstanceInfo
+from logitgate.scoring.score import Connection
 from logitgate.statistics.threshold import Search, Split
 from tests.support.scripted import DECISION, OPTIONS, ScriptedScorer, write_decision
 from tests.support.word_counter import write_rows
@@ -29,8 +30,8 @@ class Unlucky(ScriptedScorer):
 
 def certified(folder, scorer, pool=None, name="route", rescore=True, **keys):
     decision = load_decision(folder, name).model_copy(update=keys)
-    machines = InstanceInfo(instance_type=pool)
-    found = certify(scorer, folder, name, decision, machines=machines, rescore=rescore)
+    instances = InstanceInfo(instance_type=pool)
+    found = certify(Connection(scorer, instances), folder, name, decision, rescore=rescore)
     found.save(folder)
     return found
 
@@ -108,7 +109,9 @@ def test_a_hopeless_try_spends_no_look_and_shows_no_held_out_case(folder, cases,
 def test_a_later_look_needs_more_evidence(folder):
     write_decision(folder, 76)
     assert (
-        certify(ScriptedScorer(9), folder, "route", load_decision(folder, "route")).verdict
+        certify(
+            Connection(ScriptedScorer(9)), folder, "route", load_decision(folder, "route")
+        ).verdict
         == "pass"
     )
     write_decision(folder, 120)
@@ -134,7 +137,7 @@ def test_looks_follow_the_held_out_cases_to_another_name(folder):
         copy_decision(folder, name, rows)
     looks = {
         name: certify(
-            ScriptedScorer(9), folder, name, load_decision(folder, name)
+            Connection(ScriptedScorer(9)), folder, name, load_decision(folder, name)
         ).run.header.look.number
         for name in ("more", "fewer", "apart")
     }
@@ -165,7 +168,9 @@ def test_more_cases_rescore_only_the_new_ones_from_the_evidence_alone(folder):
     assert (found.reused, len(scorer.rows)) == (120, 3 + 3 + 10)  # Probes, spot checks, new cases.
     [path] = folder.glob("evidence/route/local-*")
     reused = path.read_bytes()
-    certify(scorer, folder, "route", load_decision(folder, "route"), rescore=True).save(folder)
+    certify(Connection(scorer), folder, "route", load_decision(folder, "route"), rescore=True).save(
+        folder
+    )
     assert path.read_bytes() == reused and len(scorer.rows) == 16 + 3 + 130
     assert certified(folder, ScriptedScorer(4), rescore=False).reused == 0
 

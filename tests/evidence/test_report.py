@@ -12,7 +12,7 @@ from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity
 from logitgate.manifest import load_decision
 from logitgate.reports.findings import of_certification, of_comparison, of_run
 from logitgate.reports.html import render
-from logitgate.scoring import features
+from logitgate.scoring.score import Connection
 from tests.support.scripted import ScriptedScorer, served, write_decision
 from tests.support.word_counter import WordCounter, labelled, write_learned
 
@@ -49,7 +49,9 @@ def show(browser, tmp_path):
 
 
 def certified(folder, skill):
-    return certify(ScriptedScorer(skill), folder, "route", load_decision(folder, "route"))
+    return certify(
+        Connection(ScriptedScorer(skill)), folder, "route", load_decision(folder, "route")
+    )
 
 
 def top_left(page, selector):
@@ -123,7 +125,6 @@ def test_text_can_be_left_out(run, folder, tmp_path):
 def test_a_learned_decisions_report_stays_readable_with_150_options(
     show, manifests, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(features, "cache_folder", lambda: tmp_path)
     labels = [MARKUP[:30], *(f"a_rather_long_name_for_intent_number_{n}_" for n in range(149))]
     write_learned(manifests, labelled(900, labels), labels)
     page = show(render(of_certification(WordCounter(manifests).certify(with_diagnostics=True))))

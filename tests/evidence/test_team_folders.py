@@ -5,6 +5,7 @@ import shutil
 from logitgate.certification.certify import certify
 from logitgate.evidence.store import shipped_evidence
 from logitgate.manifest import load_decision
+from logitgate.scoring.score import Connection
 from tests.support.scripted import ScriptedScorer, write_decision
 
 
@@ -12,7 +13,9 @@ def test_a_decision_keeps_its_evidence_when_it_moves_and_no_other_team_may_take_
     folder, run
 ):
     write_decision(folder, 120)
-    certify(ScriptedScorer(5), folder, "route", load_decision(folder, "route")).save(folder)
+    certify(Connection(ScriptedScorer(5)), folder, "route", load_decision(folder, "route")).save(
+        folder
+    )
     cards = shutil.move(folder / "decisions", folder / "cards")
     (folder / "decisions").mkdir()
     cards = shutil.move(cards, folder / "decisions")

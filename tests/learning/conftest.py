@@ -2,14 +2,13 @@ from functools import partial
 
 import pytest
 
-from logitgate.scoring import features, score
+from logitgate.scoring import cache
 from tests.support.processes import logitgate_here
 
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    for module in (score, features):
-        monkeypatch.setattr(module, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture

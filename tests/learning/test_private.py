@@ -35,7 +35,6 @@ ROWS = labelled(30)
 
 @pytest.fixture(autouse=True)
 def at_a_desk(tmp_path, monkeypatch):
-    monkeypatch.setattr(kept, "cache_folder", lambda: tmp_path / "cache")
 
 
 def export(rows):

@@ -6,9 +6,10 @@ from logitgate.certification.certify import certify
 from logitgate.ci.starter import Requirement, write_repository
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
+from logitgate.operations.instances import InstanceInfo
 from logitgate.releases import release_of
 from logitgate.releases.served import deployment_id, planned
-from logitgate.scoring.score import InstanceInfo
+from logitgate.scoring.score import Connection
 from tests.support.intrinsics import broken_rules
 from tests.support.processes import ROOT
 from tests.support.scripted import ScriptedScorer, write_decision
@@ -41,7 +42,10 @@ def test_only_passing_evidence_for_every_pool_lifts_the_rule(synth, manifests, s
     scorer = ScriptedScorer(skill, fingerprint=release_of(manifest, "dev", "cpu").fingerprint(""))
     decision = manifest.decisions["route"]
     certify(
-        scorer, manifests, "route", decision, machines=InstanceInfo(instance_type="ml.c6i.2xlarge")
+        Connection(scorer, InstanceInfo(instance_type="ml.c6i.2xlarge")),
+        manifests,
+        "route",
+        decision,
     ).save(manifests)
     apply_changes(manifests / "environments/dev.yaml", {"gate": "true", "endpoints": {"cpu": edit}})
     assert (not broken_rules(synth(manifests).templates["dev/Endpoints"], {})) is open_

@@ -8,8 +8,9 @@ import yaml
 
 from logitgate.certification.certify import certify
 from logitgate.manifest import load_manifest
+from logitgate.operations.instances import InstanceInfo
 from logitgate.releases import release_without_decisions
-from logitgate.scoring.score import InstanceInfo
+from logitgate.scoring.score import Connection
 from tests.support.processes import ROOT
 from tests.support.scripted import DECISION, OPTIONS, ScriptedScorer
 
@@ -49,6 +50,6 @@ def certify_crowd(folder: Path, skill=5):
     fingerprint = release_without_decisions(manifest, entry).fingerprint("")
     for name, decision in manifest.decisions.items():
         scorer = ScriptedScorer(skill, fingerprint=fingerprint, hardware="x86-avx512")
-        certify(scorer, folder, name, decision, machines=InstanceInfo(instance_type=POOL)).save(
+        certify(Connection(scorer, InstanceInfo(instance_type=POOL)), folder, name, decision).save(
             folder
         )

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from logitgate.certification.facts import with_facts
 
 from logitgate.cases.case import Case, CaseSet, holds_out
 from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.certification.certify import Certification, certification_of
-from logitgate.certification.facts import with_facts
 from logitgate.evidence.bounds import automated
 from logitgate.evidence.looks import Looks
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity
@@ -25,7 +25,7 @@ from logitgate.evidence.verdict import Conclusion
 from logitgate.learning.dataset import TrainingSet
 from logitgate.learning.train import train_head
 from logitgate.manifest import Cases, Decision, DecisionOption
-from logitgate.scoring.cache import RowFeatures
+from logitgate.scoring.features import RowFeatures
 from logitgate.statistics.regression import one_blas_thread
 from logitgate_adapter.contract.head_file import unpack
 from logitgate_adapter.engine.head import Head

@@ -11,7 +11,7 @@ from itertools import count, islice
 
 import numpy as np
 
-from logitgate.scoring.cache import RowFeatures
+from logitgate.scoring.features import RowFeatures
 from logitgate_adapter.prompts.readout import to_features
 
 OPTIONS = ("billing", "access")

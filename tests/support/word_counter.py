@@ -11,8 +11,9 @@ from logitgate.certification.certify import certify
 from logitgate.client.transports import Reply
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
+from logitgate.operations.instances import InstanceInfo
 from logitgate.releases import release_without_decisions
-from logitgate.scoring.score import InstanceInfo
+from logitgate.scoring.score import Connection
 from logitgate_adapter.contract.errors import Code, RequestError
 from logitgate_adapter.contract.wire import parse_request
 from logitgate_adapter.prompts.readout import to_base64, to_features
@@ -116,14 +117,13 @@ class WordCounter:
             "unknown_share": 0,
         }
 
-    def certify(self, pool=POOL, **options):
+    def certify(self, pool=POOL, concurrency=1, **options):
         decision = load_manifest(self.manifests).decisions["intent"]
         return certify(
-            self,
+            Connection(self, InstanceInfo(instance_type=pool), concurrency),
             self.manifests,
             "intent",
             decision,
-            machines=InstanceInfo(instance_type=pool),
             **options,
         )
 

@@ -4,8 +4,8 @@ import socket
 import pytest
 
 from logitgate import client
-from logitgate.bulk.bench import words
 from logitgate.bulk.rows import read_rows
+from logitgate.bulk.sample_rows import words
 from logitgate.client.transports import HttpTransport
 from logitgate.errors import FileError, LogitgateError
 from tests.support.datasets import jevbench

@@ -14,10 +14,11 @@ import pytest
 from logitgate.bulk.rows import BadRow, RowFile
 from logitgate.cases.labels import match_label
 from logitgate.cases.read import read_cases
+from logitgate.cli.options import OutcomeFile
 from logitgate.errors import FileError, InputError
 from logitgate.files.columns import FileOptions
 from logitgate.manifest import Cases, Decision
-from logitgate.traffic.outcomes import read_outcomes_by_decision
+from logitgate.traffic.outcomes import read_outcomes
 
 TICKETS = [("7", "My parcel is late.", "post"), ("8", "I paid twice.", "money")]
 OPTIONS = ["post", "money"]
@@ -107,7 +108,7 @@ def states(path):
 
 def outcomes(path, **columns):
     decision = Decision(version=1, question="?", options=FIELDS["options"], cases="cases.csv")
-    return read_outcomes_by_decision(path, {"route": decision}, **columns)["route"]
+    return read_outcomes(path, OutcomeFile(**columns).options(), {"route": decision})["route"]
 
 
 def cases(path, **columns):

@@ -9,10 +9,11 @@ import pytest
 
 from logitgate.bulk.rows import BadRow, RowFile
 from logitgate.cases.read import read_cases
+from logitgate.cli.options import OutcomeFile
 from logitgate.errors import FileError, InputError
 from logitgate.files import limits
 from logitgate.manifest import Cases, Decision
-from logitgate.traffic.outcomes import read_outcomes_by_decision
+from logitgate.traffic.outcomes import read_outcomes
 
 TABLE = [("id", "state", "label"), ("a", "Où, donc?", "yes"), ("b", "{braces}", "no")]
 OBJECTS = [dict(zip(TABLE[0], row, strict=True)) for row in TABLE[1:]]
@@ -42,7 +43,7 @@ FILES = {
 
 def outcomes(path, **columns):
     decision = Decision(version=1, question="?", options=FIELDS["options"], cases="cases.csv")
-    return read_outcomes_by_decision(path, {"route": decision}, **columns)["route"]
+    return read_outcomes(path, OutcomeFile(**columns).options(), {"route": decision})["route"]
 
 
 def cases(path):

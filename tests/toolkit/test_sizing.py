@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.sizing import Scenario, fewest
 from logitgate.bulk import bench, sizing
+from logitgate.operations.instances import InstanceInfo
 from tests.support.aws_services import SageMaker
 from tests.support.processes import logitgate_here
 
@@ -34,7 +35,7 @@ def test_a_simulated_fleet_of_the_advised_size_holds_the_p95(call_ms, p95_in_cal
 
 def test_only_what_was_answered_counts_as_carried():
     swamped = replace(STEP, rate=30, throughput=10)
-    assert sizing.size_fleet(80, swamped, sizing.Measured()).instances == 10
+    assert sizing.size_fleet(80, swamped, InstanceInfo()).instances == 10
 
 
 @pytest.fixture

@@ -14,7 +14,10 @@ from logitgate.aws.live import instance_types, live_component, runs_adapter
 from logitgate.aws.names import TRANSFORM_LOG_GROUP, batch_job_stem, is_batch_job
 from logitgate.aws.s3 import S3Location
 from logitgate.bulk.batch.archive import ensure_archive
+from logitgate.bulk.batch.staging import stage
+from logitgate.bulk.rows import AnyRow
 from logitgate.errors import InputError, suggest
+from logitgate.terminal import Say
 from logitgate_adapter.contract.release import RELEASE_FILE
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.http.transform import CONTENT_TYPE, EXECUTION_PARAMETERS
@@ -208,6 +211,30 @@ def remove_job_models(aws: Aws, endpoint: str) -> None:
         job = is_batch_job(name, endpoint) and _describe(aws, name)
         if job and job["TransformJobStatus"] not in _RUNNING:
             aws.find("sagemaker", "delete_model", ModelName=name)
+
+
+def start_job(
+    aws: Aws,
+    job: TransformJob,
+    source: str,
+    rows: Iterator[AnyRow],
+    decision: str | None,
+    instances: int,
+    say: Say,
+    progress: Progress,
+) -> None:
+    """Stages the rows of `source`, and starts the job on no more instances than it can use."""
+    if decision is not None:
+        job.check_decision(aws, decision)
+    say(f"Staging rows in {job.inputs}")
+    staged = stage(aws, rows, job.inputs)
+    if not staged.sound:
+        fix = str(staged.first_problem or "check the path")
+        raise InputError(f"{source} holds no usable rows", fix)
+    instances = min(instances, staged.shards, MAX_INSTANCES)
+    for text in job.start(aws, instances, progress):
+        say(f"note: {text}")
+    say(f"Started {job.name}: {staged.sound:,} rows on {instances} {job.instance_type}")
 
 
 def watch(aws: Aws, name: str) -> Iterator[Json]:
