@@ -150,7 +150,7 @@ def test_v1_keeps_its_bytes_and_its_refusals():
 
 
 def test_the_docs_give_the_counts():
-    page = (ROOT / "docs/chat-templates.md").read_text()
+    page = (ROOT / "tests/README.md").read_text()
     total = len(outcomes())
     assert f"{total} templates" in page
     counts = re.findall(r"^\| (\d+) \|", page, re.M)

@@ -26,7 +26,7 @@ DIFFERENCES = {
     "test_systemone_prompt_cache[100]": "it reads llama-server's log",
     "test_systemone_prompt_cache_child_slots": "it reads llama-server's log",
 }
-"""The tests that fail, each for a reason that docs/server.md gives."""
+"""The tests that fail, each for a reason that tests/README.md gives."""
 
 
 def message(part):

@@ -1,4 +1,4 @@
-"""The table of traps in docs/checks.md, and those of its claims that no other test holds."""
+"""The table of traps in tests/README.md, and those of its claims that no other test holds."""
 
 import re
 
@@ -9,7 +9,7 @@ STACK = "staging/Endpoints"
 
 
 def test_every_test_that_the_table_names_exists():
-    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/checks.md").read_text()))
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "tests/README.md").read_text()))
     sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     assert named and named - set(re.findall(r"^def (\w+)", sources, re.M)) == set()
 
