@@ -15,6 +15,7 @@ from tests.rehearsal.cloud.codepipeline import run_buildspec
 from tests.support.assembly import ACCOUNT
 from tests.support.aws_rules import enforce
 from tests.support.deployment import CHAIN, deployment
+from tests.support.manual import Page
 from tests.support.pipeline_role import PipelineRole
 from tests.support.processes import ROOT, logitgate_here
 from tests.support.templates import lint
@@ -190,5 +191,5 @@ def test_init_writes_nothing_for_a_faulty_pipeline(tmp_path, capsys, flags, mess
 
 
 def test_the_manuals_example_is_sound(tmp_path):
-    [example] = re.findall("```yaml\n(.*?)```", (ROOT / "docs/codepipeline.md").read_text(), re.S)
+    [example] = [it for it in Page(ROOT / "docs/ci.md").blocks("yaml") if "codepipeline:" in it]
     assert load_pipeline(deployment(tmp_path, **yaml.safe_load(example))).codepipeline

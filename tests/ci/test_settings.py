@@ -1,5 +1,3 @@
-import re
-
 import pytest
 import yaml
 
@@ -7,6 +5,7 @@ from logitgate.aws.names import pipeline_role
 from logitgate.errors import FileError
 from logitgate.manifest.pipeline import load_pipeline
 from tests.support.deployment import deployment
+from tests.support.manual import Page
 from tests.support.processes import ROOT, logitgate
 
 GITHUB = "arn:aws:iam::111111111111:oidc-provider/token.actions.githubusercontent.com"
@@ -101,8 +100,7 @@ def test_a_file_saved_on_windows_reads_the_same_and_validate_checks_it(tmp_path)
 
 
 def test_the_manuals_examples_are_sound(tmp_path):
-    page = (ROOT / "docs/pipeline.md").read_text()
-    *settings, jobs = [yaml.safe_load(it) for it in re.findall("```yaml\n(.*?)```", page, re.S)]
-    github, other = (load_pipeline(deployment(tmp_path, **keys)) for keys in settings)
+    *settings, jobs = map(yaml.safe_load, Page(ROOT / "docs/ci.md").blocks("yaml"))
+    github, _, other = (load_pipeline(deployment(tmp_path, **keys)) for keys in settings)
     assert github.repository and jobs[".aws"]["id_tokens"]["AWS_TOKEN"]["aud"] == other.audience
     assert jobs[".aws"]["variables"]["AWS_ROLE_ARN"].endswith(pipeline_role("$TARGET"))

@@ -133,7 +133,7 @@ def test_the_docs_show_the_real_summary_of_a_roll(deployed, branch, tmp_path, ca
         certify_on(branch, endpoint, "route-ticket", 2.3, TicketScorer)
     head = synth(branch, tmp_path / "head")
     lines = visible(summary_markdown(deployed.base, head))
-    [example] = Page(ROOT / "docs/pipeline.md").blocks("markdown")
+    [example] = Page(ROOT / "docs/ci.md").blocks("markdown")
     assert example.strip() == "\n".join(lines[:-2]) and len(lines) <= 20
 
     facts = json.loads(logitgate_here(capsys, "diff", deployed.base, head, "--json").stdout)

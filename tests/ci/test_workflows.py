@@ -86,7 +86,7 @@ def test_a_pull_request_gets_each_gate_and_no_credentials(tmp_path):
 
 
 def test_the_command_line_takes_every_command_of_the_workflows_and_the_manual(files):
-    manual = (ROOT / "docs/pipeline.md").read_text().rpartition("```yaml")[2]
+    manual = (ROOT / "docs/ci.md").read_text().rpartition("```yaml")[2]
     text = "\n".join([manual, *(path.read_text() for path in files)])
     lines = set(re.findall(r"(?:^ +|exec |run: |\[|, )logitgate ([^|,\]\n]+)", text, re.M))
     commands = typer.main.get_command(app).commands

@@ -1,4 +1,4 @@
-"""The story of docs/shadows.md, in a gated environment and with real containers."""
+"""The story of the shadows in docs/promote.md, in a gated environment and with real containers."""
 
 import json
 
