@@ -36,7 +36,7 @@ GROUPS = {
     "roll": ("rehearsal/test_roll.py",),
     "interruptions": ("lifecycle/test_interruptions.py",),
     "upgrade": ("rehearsal/test_upgrade.py",),
-    "shadow": ("rehearsal/test_shadow.py", "rehearsal/test_start.py"),
+    "shadow": ("rehearsal/test_shadow.py", "rehearsal/test_tutorial.py"),
     "examples": ("manual/test_examples.py",),
     "real-models": ("evidence/test_real_models.py",),
     "cdk": ("stacks/", "pipeline/", "operations/test_permissions.py"),
@@ -137,7 +137,7 @@ def manifests(tmp_path):
 @pytest.fixture
 def shared_data():
     if not DATA.is_dir():
-        pytest.skip(f"the public labelled data is not in {DATA}; see docs/performance.md")
+        pytest.skip(f"the public labelled data is not in {DATA}; see benchmarks/README.md")
     return DATA
 
 

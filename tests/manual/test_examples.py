@@ -1,7 +1,8 @@
 """Runs each page's commands and Python, in order, in a scratch copy of the checkout.
 
 Every endpoint is a real server behind a stand-in for SageMaker. What needs more of an account, a
-download, or a file of the reader's own is only parsed, by test_text.py.
+download, or a file of the reader's own is only parsed, by test_text.py. The tutorial is left to
+tests/rehearsal/test_tutorial.py.
 """
 
 import csv
@@ -16,12 +17,11 @@ from itertools import pairwise
 import pytest
 
 from tests.support.llama_server import llama_server
-from tests.support.manual import PAGES
+from tests.support.manual import DOCS_URL, MANUAL, TUTORIAL
 from tests.support.processes import LOGITGATE, ROOT, serve, server_process
 
 pytestmark = pytest.mark.rehearsal
 
-DOCS_URL = "http://127.0.0.1:8080"
 NEED_MORE = {"batch", "doctor", "history", "pin", "promote", "rollback", "smoke", "status"}
 NEED_MORE |= {"mirror", "share", "wake"}
 CASES = 12
@@ -83,9 +83,6 @@ def run(words, folder):
     if program == "logitgate" and arguments[0] == "serve":
         with server_process(*LOGITGATE, *arguments, "--port", 0):
             return
-    if program == "logitgate" and arguments[0] == "new":
-        # A head needs all the cases, and an embedding model reads them in seconds.
-        shutil.copy(ROOT / arguments[2], folder / arguments[2])
     if program == "logitgate" and arguments[0] == "bench":
         # The limit is one that any machine holds, however busy it is.
         arguments += ["--seconds", "0.5", "--rates", "2", "--p95-ms", "60000"]
@@ -101,7 +98,7 @@ def run(words, folder):
         assert json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=str)
+@pytest.mark.parametrize("page", [page for page in MANUAL if page != TUTORIAL], ids=str)
 def test_the_examples_work(page, checkout, servers, endpoints):
     ran = 0
     for words in page.commands():

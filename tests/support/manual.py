@@ -1,4 +1,4 @@
-"""Reads the README and the pages under docs/: their code, their commands and their links."""
+"""Reads the READMEs and the pages under docs/: their code, their commands and their links."""
 
 import re
 import shlex
@@ -9,6 +9,9 @@ from itertools import dropwhile, groupby
 from pathlib import Path
 
 from tests.support.processes import ROOT
+
+DOCS_URL = "http://127.0.0.1:8080"
+"""Where the pages expect `logitgate serve`."""
 
 _FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 _OPERATORS = ("&&", "||", "|", ";", ">", ">>", "<")
@@ -66,4 +69,6 @@ def _shell_lines(block: str) -> Iterator[list[str]]:
     assert not pending, f"a quote is never closed: {pending}"
 
 
-PAGES = [Page(path) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
+MANUAL = [Page(path) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
+TUTORIAL = Page(ROOT / "docs/tutorial.md")
+PAGES = [*MANUAL, Page(ROOT / "benchmarks/README.md"), Page(ROOT / "tests/README.md")]
