@@ -18,7 +18,6 @@ from logitgate.evidence.runs import read_run
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_without_decisions
-from logitgate.scoring import kept
 from logitgate.scoring.score import row_key
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_stacks import add_environments
@@ -31,10 +30,6 @@ MODEL = ("--model", "minilm-l6")
 MARKER = "qzmarker"
 HEADER = ("id", "email", "card", "Ticket ID", "Created", "text", "team")
 ROWS = labelled(30)
-
-
-@pytest.fixture(autouse=True)
-def at_a_desk(tmp_path, monkeypatch):
 
 
 def export(rows):

@@ -110,7 +110,8 @@ def test_features_of_cases_in_s3_reach_the_disk_only_on_request(
     edit_decision(manifests, cases={**pin, "cache": cache})
     counter.certify()
     assert counter.certify().reused == (360 if cache else 0)
-    assert all(path.stat().st_mode & 0o077 == 0 for path in tmp_path.glob("cache/features/*"))
+    modes = [path.stat().st_mode & 0o777 for path in tmp_path.glob("cache/scores/*")]
+    assert modes == [0o600]
 
 
 @pytest.mark.parametrize("seed", range(3))
