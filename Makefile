@@ -23,7 +23,7 @@ export CDK_DISABLE_CLI_TELEMETRY := true
 # Many container images set this. uv installs no bytecode, so every process would compile its imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test rehearse check setup setup-deploy lock schemas test-oldest gpu-check
+.PHONY: demo test rehearse check setup setup-deploy lock schemas commands-page test-oldest gpu-check
 .PHONY: $(STORIES:%=rehearse-%) rehearse-rest rehearse-long plug-ins base-system
 .PHONY: accuracy bench bench-clients bench-embedding bench-evidence bench-learning bench-synthesis
 .PHONY: bench-exports bench-sizing bench-strain
@@ -103,6 +103,9 @@ lock:
 
 schemas: setup
 	$(BIN)/python -m logitgate.manifest.json_schema manifests/schemas
+
+commands-page: setup
+	$(BIN)/python scripts/commands_page.py
 
 accuracy: MODEL = flan-t5-base
 accuracy: setup

@@ -63,7 +63,7 @@ def main() -> int:
     parser.add_argument("--most", type=int, help="draw this many cases from a larger set")
     args = parser.parse_args()
     if absent := [name for name, *_ in SETS if not (args.data / name).exists()]:
-        parser.error(f"{args.data} lacks {', '.join(absent)}; see docs/performance.md")
+        parser.error(f"{args.data} lacks {', '.join(absent)}; see benchmarks/README.md")
     layouts, met = list(Layout) if args.both_layouts else [Layout.STATE_FIRST], True
     with serve("--model", args.model) as server, closing(HttpTransport(server.url)) as transport:
         print(f"{args.model}, {server.model['threads']} threads, {server.model['hardware']}")

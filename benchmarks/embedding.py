@@ -123,7 +123,7 @@ def main() -> int:
     parser.add_argument("--release", help="of llama-cpp-python, such as 0.3.35, built as AWS's is")
     release = parser.parse_args().release
     if not DATA.is_dir():
-        parser.error(f"the public labelled data is not in {DATA}; see docs/performance.md")
+        parser.error(f"the public labelled data is not in {DATA}; see benchmarks/README.md")
     prefix = build_llama(release, plugins=bool(release))
     verdicts, threads = Verdicts(), default_threads()
     os.environ["LOGITGATE_LLAMA_CPP"] = str(prefix)

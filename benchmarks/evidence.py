@@ -129,7 +129,7 @@ def main() -> int:
     parser.add_argument("--only", choices=parts, action="append")
     chosen = parser.parse_args().only or list(parts)
     if {"banking", "jevbench"} & set(chosen) and not DATA.is_dir():
-        parser.error(f"the public labelled data is not in {DATA}; see docs/performance.md")
+        parser.error(f"the public labelled data is not in {DATA}; see benchmarks/README.md")
     missed = False
     for name in chosen:
         for line, met in parts[name]():

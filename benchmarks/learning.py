@@ -147,7 +147,7 @@ def main() -> int:
     parser.add_argument("--only", choices=parts, action="append")
     chosen, verdicts = parser.parse_args().only or list(parts), Verdicts()
     if not DATA.is_dir():
-        parser.error(f"the public labelled data is not in {DATA}; see docs/performance.md")
+        parser.error(f"the public labelled data is not in {DATA}; see benchmarks/README.md")
     with tempfile.TemporaryDirectory() as folder:
         for name in chosen:
             parts[name](verdicts, Path(folder))

@@ -4,7 +4,7 @@ info:
   version: 0.2.0
   description: |
     The server that runs in a SageMaker endpoint's container and behind `logitgate serve`. It gives
-    each option of a question a probability, and generates no text. server.md has the full rules.
+    each option of a question a probability, and generates no text. server.md says how it behaves.
 
     SageMaker's `InvokeEndpoint` reaches only `POST /invocations`, and must be signed with AWS
     credentials. It wraps every error in a 424 `ModelError`, with the status in `OriginalStatusCode`

@@ -1,4 +1,4 @@
-"""A CDK app whose Lambda function routes a queue's messages. See docs/lambda.md."""
+"""A CDK app whose Lambda function routes a queue's messages. See docs/clients.md."""
 
 import shutil
 import subprocess

@@ -67,7 +67,7 @@ def compare(
         str | None, Argument(metavar="NEW", help="The new run, which is judged.")
     ] = None,
     more: Annotated[
-        list[str] | None, Argument(metavar="[MODEL]...", help="More models to choose from.")
+        list[str] | None, Argument(metavar="MODEL", help="More models to choose from.")
     ] = None,
     *,
     flags: Flags,

@@ -14,7 +14,10 @@ def share(
     name: Annotated[str, Argument(metavar="DECISION")],
     address: Annotated[
         str | None,
-        Argument(metavar="[s3://BUCKET/PREFIX]", help="[default: a bucket that this makes]"),
+        Argument(
+            metavar="s3://BUCKET/PREFIX",
+            help="Where to put them. [default: a bucket that this makes]",
+        ),
     ] = None,
     kms_key: Annotated[
         str | None,

@@ -30,7 +30,7 @@ def smoke(
     as_json: options.Json = False,
     everything: Annotated[
         bool,
-        typer.Option("--all", help="Write a report that is safe to attach to a public bug."),
+        typer.Option("--all", help="Also write a report that is safe to attach to a public bug."),
     ] = False,
     report: Annotated[
         Path | None,

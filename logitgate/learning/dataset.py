@@ -108,6 +108,7 @@ class TrainingSet:
         squares = np.zeros((self.groups.max() + 1, axes.shape[1]), np.float32)
         np.add.at(squares, self.groups[common], np.square(inputs @ axes))
         variances = squares.sum(axis=0)
+        # A direction is dropped if one group supplies a third of its variance.
         shared = squares.max(axis=0) * MIN_CASES_PER_OPTION < variances
         shared &= variances > 1e-4 * variances.max()  # The others are rounding.
         if not shared.any():

@@ -19,6 +19,9 @@ def fleet_id(
     """Returns a hash of the settings, other than the container's, whose change needs a new fleet.
 
     `latency` says whether an alarm on latency watches the update.
+
+    SageMaker takes a change to the way in which an endpoint is updated only with a new config, so
+    the canary, the bake time and the alarm count too.
     """
     canary = update.canary_percent if update.strategy == "canary" else None
     network = [hosting.network_isolation, hosting.vpc and hosting.vpc.model_dump()]

@@ -54,6 +54,7 @@ def variant(
         model_data_download_timeout_in_seconds=PHASE_TIMEOUT_SECONDS,
         container_startup_health_check_timeout_in_seconds=PHASE_TIMEOUT_SECONDS,
         inference_ami_version=GPU_AMI if hardware is Hardware.CUDA else None,
+        # The counts of `bench --size-for` rely on this. With random routing they can be too low.
         routing_config=_Config.RoutingConfigProperty(routing_strategy="LEAST_OUTSTANDING_REQUESTS"),
     )
 

@@ -60,6 +60,9 @@ class Host(Construct):
 
         Without `storage`, it makes one in this stack, which a failed first deploy then removes.
         `nested_monitoring` moves the endpoints' alarms to nested stacks, to leave room in this one.
+
+        A retained environment needs its storage in another stack, since CloudFormation cannot undo
+        a first deploy that has filled its bucket.
         """
         super().__init__(scope, id)
         self.name = TypeAdapter(values.EnvironmentName).validate_python(name)

@@ -181,7 +181,7 @@ class Signal:
 
 
 def rollback_signals(endpoint: str, config: str, limits: Alarms) -> Iterator[Signal]:
-    """Yields the signals that roll an update back. Bad input does not count as an error.
+    """Yields the signals that roll an update back. Bad input is no error, but a full queue is.
 
     They watch only the new fleet, or the old fleet's errors would abort the update that fixes them.
     """

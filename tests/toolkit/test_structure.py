@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+from scripts import commands_page
 from tests.support.processes import ROOT
 
 
@@ -23,3 +24,14 @@ def test_help_and_the_client_load_no_heavy_library():
         program = f"import sys, {module}; print(*sys.modules)"
         loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
         assert module in loaded and not unwanted & set(loaded)
+
+
+def test_the_page_of_commands_is_the_one_that_their_help_gives():
+    """If it is not, run make commands-page."""
+    assert commands_page.PAGE.read_text() == commands_page.page()
+
+
+def test_the_page_for_contributors_names_only_files_that_exist():
+    page = (ROOT / "docs/contributing.md").read_text()
+    paths = re.findall(r"`((?:logitgate|adapter|codebuild|stacks|tests|docs)/[\w./]*)`", page)
+    assert len(paths) > 50 and [it for it in paths if not (ROOT / it).exists()] == []

@@ -77,7 +77,7 @@ models:
           sha256: 5d19985330a9123285cc583fc60616d083aa9df7435812b5d8bb3e749f435d56
           bytes: 2539
 
-  # A small chat model. docs/models.md has its accuracy.
+  # A small chat model. logitgate's benchmarks/README.md has its accuracy.
   smollm2-1.7b:
     source: hf://HuggingFaceTB/SmolLM2-1.7B-Instruct@31b70e2e869a7173562077fd711b654946d38674
     sha256: b58836a2bff305a0f4e46b52c36c6dec789ad0032c6161a35fe671aed3607553
