@@ -130,7 +130,7 @@ def rows(names):
 
 
 @pytest.mark.parametrize(
-    ("endpoints", "home"),
+    ("endpoints", "route"),
     [
         ({"x": {}, "y": {"decisions": ["a"]}}, DecisionRoute("y", None, "x")),
         ({"x": {"decisions": ["a"]}, "y": {"fallback": "x"}}, DecisionRoute("y", "x", "x")),

@@ -101,8 +101,8 @@ def test_a_question_without_options_names_the_flag(folder, run):
     assert "give two or more --option ID=TEXT" in ran.stderr
 
 
-@pytest.mark.parametrize("command", ["eval", "decide"])
-def test_a_full_disk_is_answered_with_the_path_and_the_fix(folder, tmp_path, command):
+@pytest.mark.parametrize(("command", "fix"), [("eval", "disk's space"), ("decide", "the limit")])
+def test_a_full_disk_is_answered_with_the_path_and_the_fix(folder, tmp_path, command, fix):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
@@ -113,7 +113,7 @@ def test_a_full_disk_is_answered_with_the_path_and_the_fix(folder, tmp_path, com
         target = ["--url", url, "--out", tmp_path / "out.jsonl"]
         ran = logitgate(command, *arguments, *target, cwd=folder.parent, preexec_fn=limit)
     assert ran.returncode == 1 and "Traceback" not in ran.stderr
-    assert f"error: {tmp_path}/" in ran.stderr and "File too large; raise the limit" in ran.stderr
+    assert f" {tmp_path}/" in ran.stderr and fix in ran.stderr
 
 
 def test_the_help_has_each_command_under_a_task_in_one_whole_line(run):

@@ -85,13 +85,13 @@ def test_other_sources_never_take_a_tag():
 
 def test_the_tag_follows_content_and_base_alone(tmp_path):
     copy = shutil.copytree(ADAPTER_FOLDER, tmp_path / "elsewhere")
-    wire = copy / "wire.py"
+    wire = copy / "contract/wire.py"
     wire.write_bytes(wire.read_bytes().replace(b"\n", b"\r\n"))
     for stray in (".DS_Store", "wire.py.orig", ".#wire.py"):
         (copy / stray).write_text("stray")
     assert image_tag(image_context(copy), DIGEST) == TAG
     assert image_tag(image_context(copy), "sha256:" + "e" * 64) != TAG
-    (copy / "llama_api.h").write_text("changed")
+    (copy / "llama/llama_api.h").write_text("changed")
     assert image_tag(image_context(copy), DIGEST) != TAG
 
 

@@ -178,7 +178,9 @@ def test_the_gate_allows_a_frequent_state_on_both_sides_but_no_group(manifests, 
     moved = next(
         it for it in cases.cases if not it.frequent and holds_out(it.group_id, learned=True)
     )
-    monkeypatch.setattr(certifying, "teaching_cases", lambda it: [*sets.teaching_cases(it), moved])
+    monkeypatch.setattr(
+        certifying, "teaching_cases", lambda it, **how: [*sets.teaching_cases(it, **how), moved]
+    )
     WordCounter(manifests).certify(
         cases=replace(cases, cases=[it for it in cases.cases if it != moved])
     ).save(manifests)
@@ -356,7 +358,7 @@ def test_advice_names_a_wrong_teaching_label_and_never_a_held_out_one(manifests)
     assert not any(is_held((item.case.text,)) for item in advice.suspects)
     assert ("access", "billing") in [item.options for item in advice.confusions]
     assert advice.diagnostics.curve[0].accuracy < advice.diagnostics.curve[-1].accuracy
-    assert advice.diagnostics.baseline.accuracy.share > 0.95
+    assert advice.diagnostics.tfidf.accuracy.share > 0.95
 
 
 def test_the_curves_last_point_is_what_fitting_again_would_give(manifests, monkeypatch):

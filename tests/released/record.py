@@ -227,13 +227,12 @@ def _write_bucket(folder, template):
     The first one's template is the real one, cut down to SageMaker's resources.
     """
     import boto3
-    from logitgate.aws.bucket import Bucket
-    from logitgate.promotion.holds import holds_for
 
     from logitgate.aws.account import Aws
     from logitgate.aws.cloudformation import Snapshot
+    from logitgate.aws.s3 import Bucket
     from logitgate.manifest import load_manifest
-    from logitgate.promotion.history import History, Pending
+    from logitgate.promotion.history import History, Pending, holds_for
     from logitgate.promotion.lock import Lock
     from logitgate.releases import release_of, shadow_release_of
     from logitgate.releases.served import DeployedRelease, planned

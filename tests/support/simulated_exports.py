@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from logitgate.certification.facts import with_facts
 
 from logitgate.cases.case import Case, CaseSet, holds_out
 from logitgate.cases.sets import decision_cases, teaching_cases
-from logitgate.certification.certify import Certification, certification_of
+from logitgate.certification.certify import Certification, certification_of, with_facts
 from logitgate.evidence.bounds import automated
 from logitgate.evidence.looks import Looks
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity

@@ -55,6 +55,9 @@ def check_room(
     """Checks the quota of each instance type, and the account's total, against these fleets.
 
     A quota that is not found within `seconds` is unknown, and the others are still judged.
+
+    It assumes that one pool without quota makes SageMaker refuse the whole fleet, which AWS does
+    not document.
     """
     types = dict.fromkeys(name for fleet in fleets for name in fleet.instances)
     quotas = service_quotas(
