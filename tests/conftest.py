@@ -39,7 +39,7 @@ GROUPS = {
     "shadow": ("rehearsal/test_shadow.py", "rehearsal/test_tutorial.py"),
     "examples": ("manual/test_examples.py",),
     "real-models": ("evidence/test_real_models.py",),
-    "cdk": ("stacks/", "pipeline/", "operations/test_permissions.py"),
+    "cdk": ("stacks/", "ci/", "operations/test_permissions.py"),
     "adapter": ("adapter/",),
     "clients": ("clients/",),
     "learning": ("learning/",),

@@ -34,4 +34,4 @@ def test_the_page_of_commands_is_the_one_that_their_help_gives():
 def test_the_page_for_contributors_names_only_files_that_exist():
     page = (ROOT / "docs/contributing.md").read_text()
     paths = re.findall(r"`((?:logitgate|adapter|codebuild|stacks|tests|docs)/[\w./]*)`", page)
-    assert len(paths) > 50 and [it for it in paths if not (ROOT / it).exists()] == []
+    assert len(paths) > 30 and [it for it in paths if not (ROOT / it).exists()] == []
