@@ -23,10 +23,9 @@ from logitgate_adapter.contract.wire import (
     read_request,
 )
 from logitgate_adapter.decider import Decider
-from logitgate_adapter.engine.admission import MAX_QUEUED_REQUESTS, Pace, TimeLimit
 from logitgate_adapter.engine.embedder import Embedder, ParallelScheduler
 from logitgate_adapter.engine.engine import Task
-from logitgate_adapter.engine.scheduler import Job, Scheduler
+from logitgate_adapter.engine.scheduler import MAX_QUEUED_REQUESTS, Job, Pace, Scheduler, TimeLimit
 from logitgate_adapter.engine.scorer import MAX_REQUEST_TOKENS, Scorer
 from logitgate_adapter.prompts.tokens import PROBE, Prompt
 

@@ -20,8 +20,13 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from logitgate_build.artifacts import Artifact
 from logitgate_build.errors import BuildError, report
-from logitgate_build.image import admit_prebuilt_image, build_image, copy_stock_image
-from logitgate_build.image_copy import UpstreamRepository, copy_image
+from logitgate_build.image import (
+    UpstreamRepository,
+    admit_prebuilt_image,
+    build_image,
+    copy_image,
+    copy_stock_image,
+)
 from logitgate_build.progress import LineProgress
 from logitgate_build.stage import stage
 

@@ -12,9 +12,15 @@ from logitgate.errors import FileError, InputError, Problem
 from logitgate.files import limits, tables
 from logitgate.files.columns import ColumnNames
 from logitgate.files.delimited import has_header
-from logitgate.files.json_stream import json_texts, json_value
+from logitgate.files.json_stream import (
+    PageFinder,
+    json_texts,
+    json_value,
+    paths_in,
+    value_at,
+    with_fields,
+)
 from logitgate.files.parquet import ParquetTable, is_parquet
-from logitgate.files.paths import PageFinder, paths_in, value_at, with_fields
 from logitgate.files.tables import PartialRow
 from logitgate.files.text import ByteStream, as_text, decode, open_bytes, with_plain_newlines
 from logitgate_adapter.contract.errors import RequestError

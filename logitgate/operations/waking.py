@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 
 from logitgate.aws import names
 from logitgate.aws.account import Aws, AwsError
+from logitgate.aws.cloudformation import NO_QUOTA
 from logitgate.aws.live import MISSING, POLL_SECONDS, LiveEndpoint, live_component, runs_adapter
-from logitgate.aws.stack_events import NO_QUOTA
 from logitgate.client import WAKE_SECONDS, WakingError
 from logitgate.client.bodies import encode
 from logitgate.client.sagemaker import SageMakerTransport

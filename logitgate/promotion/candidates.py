@@ -13,8 +13,7 @@ from typing import Any
 from logitgate.aws import names
 from logitgate.aws.account import Aws
 from logitgate.aws.cdk import Assembly, CdkError
-from logitgate.aws.cloudformation import Stack
-from logitgate.aws.stack_events import NO_CAPACITY, NO_QUOTA
+from logitgate.aws.cloudformation import NO_CAPACITY, NO_QUOTA, Stack
 from logitgate.errors import LogitgateError
 from logitgate.releases.candidate import CONTEXT_KEY, LIFETIME, Candidate
 from logitgate.terminal import Say
