@@ -7,8 +7,8 @@ from pathlib import Path
 
 from logitgate_build.artifacts import Pin, RemoteSource, file_name
 from logitgate_build.errors import BuildError, TransferInterruptedError
+from logitgate_build.gguf_file import wrong_content
 from logitgate_build.progress import Progress
-from logitgate_build.sniff import wrong_content
 from logitgate_build.streams import (
     OffsetPastEndError,
     RateLimitBudget,

@@ -32,8 +32,8 @@ from logitgate_build.artifacts import (
 )
 from logitgate_build.download import download, mismatch, require_space
 from logitgate_build.errors import BuildError
+from logitgate_build.gguf_file import check_gguf, wrong_content
 from logitgate_build.progress import Progress, silent
-from logitgate_build.sniff import check_gguf, wrong_content
 
 
 def fetch(artifact: Artifact, cache: Path, progress: Progress = silent) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 
 from logitgate.errors import InputError
 from logitgate.files.columns import ROW_KEYS, ColumnNames, fold
-from logitgate.files.json_stream import paths_in, value_at, with_fields
+from logitgate.files.json_rows import paths_in, value_at, with_fields
 from logitgate.files.limits import check_bytes, check_shape
 from logitgate.files.text import ByteStream
 from logitgate_adapter.contract.wire import MAX_BODY_BYTES

@@ -12,7 +12,7 @@ from logitgate.errors import FileError, InputError, Problem
 from logitgate.files import limits, tables
 from logitgate.files.columns import ColumnNames
 from logitgate.files.delimited import has_header
-from logitgate.files.json_stream import (
+from logitgate.files.json_rows import (
     PageFinder,
     json_texts,
     json_value,

@@ -10,8 +10,8 @@ from logitgate.models.local import llama_folders
 from logitgate_build.artifacts import RemoteSource, file_name
 from logitgate_build.download import RETRY_SECONDS
 from logitgate_build.errors import BuildError, TransferInterruptedError
+from logitgate_build.gguf_file import Header, checked_header
 from logitgate_build.progress import Progress
-from logitgate_build.sniff import Header, checked_header
 from logitgate_build.streams import RateLimitBudget, RateLimitedError, open_stream
 
 

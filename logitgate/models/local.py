@@ -20,8 +20,8 @@ from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_build.artifacts import Artifact, Pin
 from logitgate_build.errors import BuildError
 from logitgate_build.fetch import fetch
+from logitgate_build.gguf_file import checked_header
 from logitgate_build.progress import Progress, silent
-from logitgate_build.sniff import checked_header
 
 if TYPE_CHECKING:
     from logitgate_adapter.llama.binding import Binding

@@ -11,8 +11,8 @@ from logitgate.models import hub
 from logitgate.models.hub import HubReference, parse_hub_reference
 from logitgate.terminal import printable
 from logitgate_build.artifacts import CONVERSION_INPUTS, SHARD, LocalSource, Source, parse_source
+from logitgate_build.gguf_file import PIECE
 from logitgate_build.progress import Progress
-from logitgate_build.sniff import PIECE
 
 _COMPANION = re.compile(r"mmproj|^(mtp|eagle3|dflash|dspark)-|^(?!.*q\d).*imatrix", re.IGNORECASE)
 """The names of the GGUFs that repositories hold beside their models."""

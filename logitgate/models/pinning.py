@@ -33,8 +33,8 @@ from logitgate_build.artifacts import (
     is_laptop_only,
 )
 from logitgate_build.fetch import discover, gguf_path
+from logitgate_build.gguf_file import Header
 from logitgate_build.progress import Progress
-from logitgate_build.sniff import Header
 
 if TYPE_CHECKING:
     from logitgate.models.upload import ModelStore

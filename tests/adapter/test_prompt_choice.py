@@ -18,7 +18,7 @@ from logitgate_adapter.llama.devices import pick_devices
 from logitgate_adapter.llama.model import LoadedModel
 from logitgate_adapter.prompts.tokens import PromptBuilder
 from logitgate_build.artifacts import Pin
-from logitgate_build.sniff import MAGIC, parse_header
+from logitgate_build.gguf_file import MAGIC, parse_header
 from tests.support import chat_models, decision_models
 from tests.support.chat_models import chat, llama_cpp_templates, write_chat_model
 from tests.support.processes import logitgate_here

@@ -16,7 +16,7 @@ from logitgate.bulk.results import result_file
 from logitgate.bulk.rows import BadRow, RowFile
 from logitgate.client import Client, Policy
 from logitgate.errors import FileError, InputError, LogitgateError, Problem
-from logitgate.files import json_stream
+from logitgate.files import json_rows
 from logitgate.testing import FakeServer
 from tests.support.processes import logitgate
 
@@ -122,7 +122,7 @@ def test_rows_read_the_same_in_chunks_of_any_size(tmp_path, states, indent, chun
     data = "\n".join(texts).encode()
     (tmp_path / "rows").write_bytes(gzip.compress(data) if zipped else data)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_stream, "_CHUNK_CHARS", chunk)
+        patch.setattr(json_rows, "_CHUNK_CHARS", chunk)
         assert [row["state"] for row in RowFile(tmp_path / "rows", NAMED).rows()] == states
 
 

@@ -34,7 +34,7 @@ from logitgate_build.artifacts import (
 )
 from logitgate_build.context import check_labels
 from logitgate_build.errors import BuildError
-from logitgate_build.sniff import checked_header, wrong_content
+from logitgate_build.gguf_file import checked_header, wrong_content
 from logitgate_build.streams import hub_headers, hub_url
 
 TIMEOUT_SECONDS = 10
