@@ -1,4 +1,4 @@
-"""The keys of a decision's file. Rules that involve several keys are in `decision_rules`."""
+"""The keys of a decision's file. Rules that involve several keys are in `rules`."""
 
 import posixpath
 import re

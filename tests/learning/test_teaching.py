@@ -18,7 +18,7 @@ from logitgate.certification.gate import gate
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Run, read_run, write_run
 from logitgate.evidence.verdict import Conclusion
-from logitgate.learning import diagnostics as diagnostics
+from logitgate.learning import diagnostics
 from logitgate.learning.diagnostics import CurvePoint, LearningDiagnostics
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.manifest.edit import apply_changes
