@@ -1,7 +1,4 @@
-"""The jobs that put an image in a repository: built, prebuilt, AWS's own, or the upstream's.
-
-It uses ECR's API, because Docker may compress a layer again and so change the digest.
-"""
+"""The jobs that put an image in a repository: built, prebuilt, AWS's own, or the upstream's."""
 
 import io
 import json
@@ -211,6 +208,8 @@ def copy_image(upstream: UpstreamRepository, *, repository: str, tag: str, bucke
     """Copies an image that the upstream has served into the repository named `repository`.
 
     ECR checks each layer and the image's manifest against their digests.
+
+    It uses ECR's API, because Docker may compress a layer again and so change the digest.
     """
     digest = json.loads(_read(upstream, served_image_key(tag)))["digest"]
     source, target = boto3.client("ecr", region_name=upstream.region), boto3.client("ecr")

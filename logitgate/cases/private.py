@@ -98,10 +98,10 @@ def replace_cases(folder: Path, name: str, source: Cases) -> Path:
     entry: dict[str, Any] = {"source": path_from(path.parent, copy), "columns": given}
     entry |= dict.fromkeys(["sheet", "encoding", "cache"])
     entry |= {"sha256": hashlib.sha256(kept.data).hexdigest()}
-    shared_to = (
+    remembered = (
         {"share_to": posixpath.dirname(earlier.source)} if earlier and earlier.remote else {}
     )
-    change_files(path, {("cases",): entry}, hash_key=key.id, **shared_to)
+    change_files(path, {("cases",): entry}, hash_key=key.id, **remembered)
     return copy
 
 

@@ -167,8 +167,8 @@ class _CaseMaker:
 
     def make(self, record: dict[str, Any], number: int) -> Case | None:
         """Returns None for a row that has no state or no label."""
-        if is_task(record):
-            record = as_row(record)
+        if is_jevbench_task(record):
+            record = jevbench_row(record)
         state, label = record.get("state"), record.get("label")
         if not label_text(label):
             label = self.only
@@ -225,11 +225,11 @@ def _checked(
     return cases
 
 
-def is_task(record: Mapping[str, Any]) -> bool:
+def is_jevbench_task(record: Mapping[str, Any]) -> bool:
     return isinstance(record.get("question"), dict)
 
 
-def as_row(task: Mapping[str, Any]) -> dict[str, Any]:
+def jevbench_row(task: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a task as a row with a `label`. Raises `ValueError` for a malformed question.
 
     It follows JevBench's own SemIf adapter.

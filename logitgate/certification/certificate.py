@@ -147,11 +147,11 @@ def assess(
         step = search.best() if opened else search.on_fit(search.order[0])
     policy = replace(anything, threshold=step.threshold)
     change = late_change([*drawn, *held] if opened else drawn, policy, abstain, search.limits)
-    judge = VerdictWriter(header=header, search=search, step=step, opened=opened)
-    verdict, sentence, needed = judge.ruling(wrong, change)
+    writer = VerdictWriter(header=header, search=search, step=step, opened=opened)
+    verdict, sentence, needed = writer.verdict(wrong, change)
     return Certificate(
         verdict=verdict,
-        sentence=f"{sentence} {judge.served_worst()}".strip(),
+        sentence=f"{sentence} {writer.served_worst()}".strip(),
         policy=policy if verdict is Conclusion.PASS else replace(policy, threshold=None),
         opened=opened,
         step=step,

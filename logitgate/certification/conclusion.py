@@ -47,7 +47,9 @@ class VerdictWriter:
     """The best trial on the held-out cases, or the first on the teaching cases if not `opened`."""
     opened: bool
 
-    def ruling(self, must_pass_wrong: Sequence[Scored], change: LateChange | None) -> WordedVerdict:
+    def verdict(
+        self, must_pass_wrong: Sequence[Scored], change: LateChange | None
+    ) -> WordedVerdict:
         facts, passes = self.header.facts, self.opened and self.step.passes
         if must_pass_wrong:
             case, *more = must_pass_wrong
@@ -81,10 +83,11 @@ class VerdictWriter:
             return ""
         # The 1 keeps an option with a single case from always coming first.
         worst = max(options, key=lambda it: (missed[it] / (cases[it] + 1), -served[it] / cases[it]))
-        return (
-            f'The option "{worst}" is served worst: of its {cases[worst]:,} {self._fit} cases, '
-            f"{served[worst]:,} are automated rightly and {missed[worst]:,} as another option."
-        )
+        outcome = f"{served[worst]:,} are automated rightly and {missed[worst]:,} as another option"
+        if worst in abstain:
+            outcome = f"which should all abstain, {missed[worst]:,} are automated as another option"
+        counted = f"of its {cases[worst]:,} {self._fit} cases"
+        return f'The option "{worst}" is served worst: {counted}, {outcome}.'
 
     @property
     def _learned(self) -> bool:
@@ -175,7 +178,8 @@ class VerdictWriter:
             parts.append(f"As many rows are related, every {test.design_effect:.1f} count as one.")
         if test.design_effect >= _VERY_RELATED:
             parts.append(
-                "If they are separate tickets, name a column of their ids with --group-column."
+                "Rows are related by a ticket id or by nearly the same text, so add more varied "
+                "ones. If the ids were not found, name their column with --group-column."
             )
         return WordedVerdict(Conclusion.INCONCLUSIVE, " ".join(parts), needed)
 

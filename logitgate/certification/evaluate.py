@@ -1,6 +1,7 @@
 """Scores selected cases on a target, for `eval` and `compare`. It certifies nothing."""
 
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -9,7 +10,7 @@ from logitgate.cases.selection import SelectedCases
 from logitgate.client.targets import Target
 from logitgate.errors import InputError
 from logitgate.evidence.private import under_one_key
-from logitgate.evidence.runs import Run, read_run
+from logitgate.evidence.runs import Run
 from logitgate.learning.heads import committed_head, score_with_head, untaught
 from logitgate.scoring.features import FeatureReader
 from logitgate.scoring.score import Connect, Scoring, identify, score
@@ -37,23 +38,25 @@ def evaluate(
 
 
 def paired_runs(
-    old: Path | Target,
-    new: Path | Target,
+    old: Run | Target,
+    new: Run | Target,
     folder: Path,
     connect: Connect,
     selected: SelectedCases | None,
     note: Say,
 ) -> tuple[Run, Run]:
-    """Reads each side that is a saved run, scores each that is a target, and keys them alike."""
-    runs: dict[Path | Target, Run] = {it: read_run(it) for it in (old, new) if isinstance(it, Path)}
-    keys = local_keys(folder)
-    if selected:
-        keys += filter(None, [selected.cases.key])
-        for target in dict.fromkeys(it for it in (old, new) if isinstance(it, Target)):
-            scoring = evaluate(target, connect, selected, note)
-            scoring.require_settled()
-            runs[target] = scoring.run
-    return under_one_key(runs[old], runs[new], keys)
+    """Scores the selected cases on each side that is a target, and keys the two runs alike."""
+
+    @cache
+    def scored(target: Target) -> Run:
+        assert selected
+        scoring = evaluate(target, connect, selected, note)
+        scoring.require_settled()
+        return scoring.run
+
+    first, second = (it if isinstance(it, Run) else scored(it) for it in (old, new))
+    own = [selected.cases.key] if selected and selected.cases.key else []
+    return under_one_key(first, second, [*local_keys(folder), *own])
 
 
 def _learned_run(reader: FeatureReader, folder: Path, selected: SelectedCases) -> Run | None:

@@ -11,7 +11,7 @@ from logitgate.certification.certify import Certification, certify
 from logitgate.client.targets import Target
 from logitgate.manifest import Cases
 from logitgate.scoring.score import Connect
-from logitgate.terminal import Say
+from logitgate.terminal import Say, printable
 
 
 def new_decision(
@@ -37,7 +37,10 @@ def new_decision(
         if draft.decision.private:
             keep_out_of_git(Path(source.source), folder.parent, lambda it: say(f"note: {it}"))
         cases = decision_cases(folder, decision, draft.decision)
-        say(f"Found {len(cases.cases):,} cases of {len(draft.decision.options)} options")
+        named = draft.decision.files[0].columns.named
+        state, label = (named.get(it, it) for it in ("state", "label"))
+        found = f"Found {len(cases.cases):,} cases of {len(draft.decision.options)} options"
+        say(printable(f'{found}, in the columns "{state}" and "{label}"'))
         with connect(target) as connection:
             result = certify(
                 connection, folder, decision, draft.decision, cases=cases, with_diagnostics=True

@@ -10,7 +10,7 @@ from typing import TypeVar
 from logitgate.ci.edits import DECISION, ENDPOINTS, FILE, HEAD, IMAGE, Edit
 from logitgate.ci.markdown import Names, changed, code, counted, dollars, spread
 from logitgate.ci.policies import OUTCOMES, AnswerChanges, ChangedCase, PolicyChange, Status
-from logitgate.ci.stacks import FleetChanges
+from logitgate.ci.stacks import ChangedFleets
 from logitgate.ci.summary import Break, CostChange, Summary
 from logitgate.terminal import shortened
 
@@ -46,7 +46,7 @@ class Section:
         return cls(title, overview, details) if details[1:] else cls(title, "".join(details))
 
 
-def sections(summary: Summary, fleets: FleetChanges, names: Names) -> list[Section]:
+def sections(summary: Summary, fleets: ChangedFleets, names: Names) -> list[Section]:
     return [
         _edits("Models", summary.models, lambda it: _endpoint_edit(it, names), names),
         _edits("Decisions", summary.decisions, lambda it: _decision_edit(it, names), names),
@@ -59,7 +59,7 @@ def sections(summary: Summary, fleets: FleetChanges, names: Names) -> list[Secti
     ]
 
 
-def fleet_section(fleets: FleetChanges, names: Names) -> Section:
+def fleet_section(fleets: ChangedFleets, names: Names) -> Section:
     kinds = {
         "changed in a way that scaling to zero does not allow in place, so the deploy fails "
         "unless it gets a new name": fleets.refused,

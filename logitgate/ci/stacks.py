@@ -78,7 +78,7 @@ def _body(template: Path) -> Json:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FleetChanges:
+class ChangedFleets:
     """The endpoints, as `ENV/NAME` if they are a manifest's, and otherwise by SageMaker's name."""
 
     replaced: list[str]
@@ -90,7 +90,7 @@ class FleetChanges:
     """Those with a change to scaling to zero that SageMaker cannot make in place."""
 
 
-def fleet_changes(base: Mapping[str, Json], head: Mapping[str, Json]) -> FleetChanges:
+def fleet_changes(base: Mapping[str, Json], head: Mapping[str, Json]) -> ChangedFleets:
     """Compares two apps' templates, which are keyed by the stack's name, such as dev/Endpoints."""
     old, new = _fleets(base), _fleets(head)
     left = _fleets({stack: base[stack] for stack in base.keys() - head.keys()})
@@ -99,7 +99,7 @@ def fleet_changes(base: Mapping[str, Json], head: Mapping[str, Json]) -> FleetCh
     def having(effect: Effect) -> list[str]:
         return [name for name, it in effects.items() if it is effect]
 
-    return FleetChanges(
+    return ChangedFleets(
         replaced=having(Effect.REPLACED),
         refused=having(Effect.REFUSED),
         created=having(Effect.CREATED),

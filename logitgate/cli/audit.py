@@ -24,7 +24,7 @@ def audit(
     ] = None,
     log: options.Log = None,
     since: options.Since = None,
-    reading: options.OutcomeFile,
+    reading: options.OutcomeFileFlags,
     manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:

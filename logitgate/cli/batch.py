@@ -32,8 +32,8 @@ def batch(
     job: Annotated[
         str | None, Option(metavar="NAME", help="Fetch an earlier job's results instead.")
     ] = None,
-    wording: options.Wording,
-    reading: options.RowFile,
+    wording: options.WordingFlags,
+    reading: options.RowFileFlags,
     manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,
 ) -> None:

@@ -71,14 +71,15 @@ def compare(
     ] = None,
     *,
     flags: Flags,
-    reading: options.CaseFile,
-    pricing: options.Pricing,
+    reading: options.CaseFileFlags,
+    pricing: options.PricingFlags,
     output: Output,
 ) -> None:
     """Choose a model for a decision, or test whether one run is worse than another.
 
     With --decision NAME and any number of targets, it names the cheapest that is forecast to meet
     the decision's terms, and uses no held-out case. A target is a model's name, ENV/NAME or a URL.
+    --instance-type and --hourly-price price the targets that are no endpoint.
 
     With OLD and NEW, it tests whether NEW is worse by a margin, on the same cases. With --cases,
     either may be a target.
@@ -105,8 +106,8 @@ def _models(
     name: str,
     words: Sequence[str],
     flags: Flags,
-    reading: options.CaseFile,
-    pricing: options.Pricing,
+    reading: options.CaseFileFlags,
+    pricing: options.PricingFlags,
     output: Output,
 ) -> int:
     if flags.margin or flags.shared:
@@ -132,24 +133,23 @@ def _models(
     return choice.verdict.exit_status
 
 
-def _runs(old: str, new: str, flags: Flags, reading: options.CaseFile, output: Output) -> int:
+def _runs(old: str, new: str, flags: Flags, reading: options.CaseFileFlags, output: Output) -> int:
     from logitgate.cases.selection import select_cases
     from logitgate.certification.compare import DEFAULT_MARGIN, compare
     from logitgate.certification.evaluate import paired_runs
     from logitgate.cli.targets import connector
+    from logitgate.evidence.runs import read_run
     from logitgate.reports.findings import of_comparison
 
     margin, selected = _parse_margin(flags.margin) or DEFAULT_MARGIN, None
-    sides = [
-        _target(it, flags) if flags.cases and not _is_file(it) else Path(it) for it in (old, new)
-    ]
-    saved = [it for it in sides if isinstance(it, Path)]
-    if saved == sides and (
+    saved = {it: Path(it) for it in (old, new) if _is_file(it) or not flags.cases}
+    if saved.keys() == {old, new} and (
         flags.cases or flags.decision or flags.threads or options.given(reading)
     ):
         fix = "leave out --cases, and the flags that go with it"
         raise InputError("saved runs have their cases already", fix)
-    output.check([*saved, Path(flags.cases or "")])
+    sides = [read_run(saved[it]) if it in saved else _target(it, flags) for it in (old, new)]
+    output.check([*saved.values(), Path(flags.cases or "")])
     if flags.cases:
         selected = select_cases(
             flags.cases,
@@ -171,8 +171,8 @@ def _shadow(
     reference: str,
     words: Sequence[str],
     flags: Flags,
-    reading: options.CaseFile,
-    pricing: options.Pricing,
+    reading: options.CaseFileFlags,
+    pricing: options.PricingFlags,
     output: Output,
 ) -> int:
     of_runs = {
@@ -195,10 +195,8 @@ def _shadow(
     from logitgate.traffic.log import LogSource
     from logitgate.traffic.shadow import Shadowed, compare_shadow
 
-    start, margin = (
-        options.log_start(flags.since, saved=bool(flags.log)),
-        _parse_margin(flags.margin),
-    )
+    start = options.log_start(flags.since, saved=bool(flags.log))
+    margin = _parse_margin(flags.margin)
     log = LogSource(
         files=flags.log or (), endpoint=reference, manifests=flags.manifests, since=start
     )

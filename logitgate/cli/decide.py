@@ -34,9 +34,9 @@ def decide(
     keep_going: Annotated[
         bool, Option("--keep-going", help="Report a malformed row in its place, and go on.")
     ] = False,
-    wording: options.Wording,
-    target: options.Target,
-    reading: options.RowFile,
+    wording: options.WordingFlags,
+    target: options.TargetFlags,
+    reading: options.RowFileFlags,
     concurrency: options.Concurrency = 1,
     manifests: options.Manifests = DEFAULT_MANIFESTS,
     as_json: options.Json = False,

@@ -35,7 +35,7 @@ def new(
         bool, Option("--commit-cases", help="Keep the cases in git. This is for public data.")
     ] = False,
     question: options.Question = None,
-    reading: options.DatedCaseFile,
+    reading: options.DatedCaseFileFlags,
     threads: options.Threads = None,
     output: Output,
     manifests: options.Manifests = DEFAULT_MANIFESTS,

@@ -40,7 +40,7 @@ def _flag(section: str, metavar: str, help: str, *names: str, **limits: Any) -> 
 
 
 def _column(what: str) -> Any:
-    return _flag(READING, "NAME", f"The column that holds {what}.")
+    return _flag(READING, "NAME", f"The column, or a path such as a.0.b, that holds {what}.")
 
 
 Manifests = Annotated[Path, _flag(COMMON, "DIR", "The manifest folder.")]
@@ -80,7 +80,7 @@ ShowText = Annotated[
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
+class TargetFlags:
     model: Model = None
     gguf: Gguf = None
     prompt: Prompt = None
@@ -95,7 +95,7 @@ class Target:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wording:
+class WordingFlags:
     decision: Decision = None
     question: Question = None
     option: Annotated[list[str] | None, _flag(WORDING, "ID=TEXT", "An option; give 2 to 255.")] = (
@@ -120,7 +120,7 @@ class Wording:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _File:
+class _FileFlags:
     sheet: Annotated[str | None, _flag(READING, "NAME", "The sheet of a workbook.")] = None
     encoding: Annotated[
         str | None,
@@ -136,10 +136,8 @@ class _File:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RowFile(_File):
-    state_column: Annotated[
-        str | None, _column("the state. In JSON, it may be a path such as a.0.b")
-    ] = None
+class RowFileFlags(_FileFlags):
+    state_column: Annotated[str | None, _column("the state")] = None
 
     def options_of(self, file: object) -> FileOptions:
         if not file and given(self):
@@ -150,24 +148,24 @@ class RowFile(_File):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OutcomeFile(_File):
+class OutcomeFileFlags(_FileFlags):
     label_column: Annotated[str | None, _column("the right option")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaseFile(OutcomeFile, RowFile):
+class CaseFileFlags(OutcomeFileFlags, RowFileFlags):
     group_column: Annotated[
         str | None, _column("what relates rows, such as a customer; or none")
     ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class DatedCaseFile(CaseFile):
+class DatedCaseFileFlags(CaseFileFlags):
     time_column: Annotated[str | None, _column("each row's date; or none")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pricing:
+class PricingFlags:
     instance_type: Annotated[
         str | None, _flag(COST, "TYPE", "The target's instance type. An endpoint reports its own.")
     ] = None

@@ -56,21 +56,19 @@ def smoke(
 
     if sys.stderr.isatty():
         say(f"Sending requests, then waiting up to {wait} s for CloudWatch")
-    written = {}
+    report = report or DEFAULT_REPORT
     if everything:
-        found, report = (
-            smoke_all(manifests, target, wait_seconds=wait, say=say),
-            report or DEFAULT_REPORT,
-        )
-        write_whole(report, found.markdown().encode())
-        say(f"Wrote {report}. Attach that to a bug, and not this output, which names your account.")
-        findings, written = found.findings, {"report": str(report)}
+        found = smoke_all(manifests, target, wait_seconds=wait, say=say)
+        findings = found.findings
     else:
         findings = smoke(*select(manifests, target or ""), wait_seconds=wait, say=say)
     if as_json:
-        print(findings_json(findings, **written))
+        print(findings_json(findings, **{"report": str(report)} if everything else {}))
     elif findings:
         show_findings(findings)
     else:
         print("No environment has an endpoint.")
+    if everything:
+        write_whole(report, found.markdown().encode())
+        say(f"Wrote {report}. Attach that to a bug, and not this output, which names your account.")
     raise typer.Exit(exit_status(findings))

@@ -55,11 +55,8 @@ def plan(router: Sender, rows: Iterable[Mapping[str, Any]]) -> Iterator[Steps[di
 
     Each piece returns the outcomes of some rows, keyed by their positions in `rows`.
     """
-    numbered, send, divide = (
-        enumerate(rows),
-        partial(_answer, router),
-        partial(_by_endpoint, router),
-    )
+    numbered = enumerate(rows)
+    send, divide = partial(_answer, router), partial(_by_endpoint, router)
     while window := list(islice(numbered, WINDOW_ROWS)):
         sound: dict[int, Mapping[str, Any]] = {}
         refused: dict[int, Outcome] = {}

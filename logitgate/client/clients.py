@@ -145,7 +145,7 @@ class Client(_BaseClient):
         """Yields what `decide_many` returns, in constant memory however many rows there are."""
         ready: dict[int, Outcome] = {}
         place, work = 0, calls.plan(self._router, rows)
-        for outcomes in concurrently(run, work, self._router.policy.concurrency):
+        for outcomes in concurrently(run, work, self._router.policy.concurrency, in_order=True):
             ready |= outcomes
             while place in ready:
                 yield ready.pop(place)

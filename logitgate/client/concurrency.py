@@ -9,7 +9,6 @@ import contextvars
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from contextlib import closing
@@ -18,9 +17,6 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 Item = TypeVar("Item")
-
-_AHEAD = 4
-"""How many results may wait behind a slow one, for each call that may run at once."""
 
 LOCK = threading.RLock()
 """Guards the state of all clients. A fork waits for it, so no child inherits it locked."""
@@ -97,18 +93,26 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def concurrently(function: Callable[[Item], T], items: Iterable[Item], limit: int) -> Iterator[T]:
-    """Calls a function on up to `limit` items at once, and yields the results in order."""
-    started: deque[futures.Future[T]] = deque()
+def concurrently(
+    function: Callable[[Item], T], items: Iterable[Item], limit: int, *, in_order: bool = False
+) -> Iterator[T]:
+    """Calls a function on up to `limit` items at once, and yields each result as it comes.
+
+    With `in_order`, a slow call holds back the later ones, so that no results pile up behind it.
+    """
+    running: list[futures.Future[T]] = []
+
+    def take() -> T:
+        done, _ = futures.wait(running[:1] if in_order else running, None, futures.FIRST_COMPLETED)
+        running.remove(first := min(done, key=lambda it: it.exception() is not None))
+        return first.result()
+
     for item in items:
-        started.append(in_background(function, item))
-        while True:
-            while started and (started[0].done() or len(started) >= _AHEAD * limit):
-                yield started.popleft().result()
-            if len(running := [it for it in started if not it.done()]) < limit:
-                break
-            futures.wait(running, return_when=futures.FIRST_COMPLETED)
-    yield from (future.result() for future in started)
+        finished = [take()] if len(running) == limit else []
+        running.append(in_background(function, item))  # It runs while the caller has a result.
+        yield from finished
+    while running:
+        yield take()
 
 
 class PerProcess(Generic[T]):

@@ -166,7 +166,7 @@ def _attempt(
     if 1000 * seconds < Settings.time_limit_ms:
         document = {**document, "deadline_ms": math.ceil(1000 * seconds)}
     cancellation = Cancellation()
-    future = in_background(cancellation.attend, route.transport.send, encode(document))
+    future = in_background(cancellation.send_with, route.transport.send, encode(document))
     try:
         yield Wait(seconds, until=future)
     finally:

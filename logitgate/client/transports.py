@@ -7,14 +7,18 @@ import asyncio
 import json
 import os
 import re
+import socket
 import ssl
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 import httpx
 
-from logitgate.client.cancellation import Cancellation, Connections
+from logitgate.client.cancellation import Cancellation
 from logitgate.client.concurrency import PerProcess
 from logitgate.errors import InputError, LogitgateError
 from logitgate_adapter.contract.errors import RequestError
@@ -25,6 +29,10 @@ if TYPE_CHECKING:
 TIMEOUT_SECONDS = 70
 """The read timeout. It is longer than SageMaker's 60 s, so that SageMaker's error arrives first."""
 CONNECT_SECONDS = 5
+
+
+MAX_IDLE = 20
+"""The most connections that a transport keeps open for its next requests."""
 
 
 class UnreachableError(LogitgateError):
@@ -159,3 +167,56 @@ class LocalTransport:
             partial(work.get_loop().call_soon_threadsafe, work.cancel)
         ):
             return await work
+
+
+class Connections:
+    """A pool for one process. httpx's own does not say which socket a request has got."""
+
+    def __init__(self, make_client: Callable[[], httpx.Client]) -> None:
+        self._make_client, self._closed = make_client, False
+        self._idle = deque([_Connection(make_client())])
+
+    def post(self, url: str, body: bytes) -> httpx.Response:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = _Connection(self._make_client())
+        reusable = False
+        try:
+            response = connection.post(url, body, cancellation := Cancellation.current())
+            reusable = not (cancellation.cancelled or self._closed)
+            return response
+        finally:
+            if reusable and len(self._idle) < MAX_IDLE:
+                self._idle.append(connection)
+            else:
+                connection.client.close()
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().client.close()
+
+
+class _Connection:
+    """A client that sends one request at a time, and so has one socket."""
+
+    def __init__(self, client: httpx.Client) -> None:
+        self.client = client
+        self._socket: socket.socket | None = None
+
+    def post(self, url: str, body: bytes, cancellation: Cancellation) -> httpx.Response:
+        def trace(event: str, details: dict[str, Any]) -> None:
+            if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+                self._socket = details["return_value"].get_extra_info("socket")
+                if cancellation.cancelled:
+                    self._hang_up()
+
+        with cancellation.on_cancel(self._hang_up):
+            return self.client.post(url, content=body, extensions={"trace": trace})
+
+    def _hang_up(self) -> None:
+        if self._socket:
+            with suppress(OSError):  # TLS's own shutdown is not safe beside a thread that reads.
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)

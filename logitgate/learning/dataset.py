@@ -1,20 +1,14 @@
 """The teaching cases as the matrices that a head is fitted on."""
 
 import math
-import random
-import re
-import string
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from logitgate.cases.case import Case
-from logitgate.cases.profile import MIN_GROUPS
 from logitgate.scoring.features import RowFeatures
 from logitgate.statistics.metrics import fit_temperature
 from logitgate.statistics.regression import MIN_CASES_PER_OPTION, DesignMatrix, Labels, learnable
@@ -25,9 +19,6 @@ from logitgate_adapter.prompts.readout import UNIT
 MIN_CASES_FOR_PAIRS = 500
 DIRECTIONS = 64
 """The most directions that the pair terms use. There is a term for each two of them."""
-
-_IDENTIFIER = re.compile(r"(?<![\w.+-])[\w.+-]++(?=@\w)|\d{4,}")
-"""The name in an e-mail address, or a long number."""
 
 
 def group_numbers(cases: Sequence[Case]) -> NDArray[np.intp]:
@@ -126,42 +117,3 @@ class TrainingSet:
             for row, item in zip(terms, self.row_features, strict=True):
                 row[:] = self.pairs.of(item.features)
         return terms
-
-
-def disguised(cases: Sequence[Case]) -> list[Case]:
-    """Returns the cases as a head may see them. Held-out cases are always scored as they are.
-
-    Identifiers in private cases are replaced with made-up ones of the same form. A head is a sum
-    over its cases' features. Where those differ only in a number, as in "my PIN is 1234", the
-    numbers could be solved for. What so few tickets have teaches nothing anyway.
-    """
-    groups = defaultdict(set)
-    for case in cases:
-        for found in _IDENTIFIER.findall(case.text) if case.key else ():
-            groups[found].add(case.group_id)
-    rare = {found for found, having in groups.items() if len(having) < MIN_GROUPS}
-    forms = Counter[str]()
-
-    def disguise(case: Case) -> Case:
-        if rare.isdisjoint(_IDENTIFIER.findall(case.text)):
-            return case
-        # The seed owes nothing to the identifiers, and stays the same as other cases come.
-        forms[form := _IDENTIFIER.sub("", case.text)] += 1
-        draw = random.Random(f"{forms[form]} {form}".encode(errors="replace"))
-
-        def made_up(match: re.Match[str]) -> str:
-            letters = string.digits[1:] if match[0].isdigit() else string.ascii_lowercase
-            return "".join(draw.choices(letters, k=len(match[0]))) if match[0] in rare else match[0]
-
-        state = _mapped(case.row.state, lambda text: _IDENTIFIER.sub(made_up, text))
-        return replace(case, row=replace(case.row, state=state))
-
-    return list(map(disguise, cases)) if rare else list(cases)
-
-
-def _mapped(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _mapped(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_mapped(item, change) for item in value]
-    return type(value)(change(str(value))) if type(value) in (str, int) else value

@@ -12,7 +12,8 @@ from logitgate.evidence.heads import UnreadableHeadError, hash_key_of, head_path
 from logitgate.evidence.probes import PROBES
 from logitgate.evidence.runs import Run, RunHeader, ScorerIdentity
 from logitgate.evidence.store import read_evidence
-from logitgate.learning.dataset import TrainingSet, disguised
+from logitgate.learning.dataset import TrainingSet
+from logitgate.learning.disguise import disguised
 from logitgate.learning.train import teaching_hash, train_head
 from logitgate.manifest import Decision
 from logitgate.scoring.cache import RowScore

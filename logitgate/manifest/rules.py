@@ -1,4 +1,4 @@
-"""The rules that involve several keys or files.
+"""The rules that involve several keys or files, and the short forms of a decision's keys.
 
 They run after the schema check, which replaces each faulty value with None. That way, one fault
 neither hides another nor causes a second message.

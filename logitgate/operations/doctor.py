@@ -10,7 +10,7 @@ from logitgate.aws.instances import monthly_fleet
 from logitgate.aws.live import LiveEndpoint, scaling_limits
 from logitgate.manifest import Manifest, load_manifest
 from logitgate.manifest.load import known_environment
-from logitgate.operations.checks import capacity, inputs, network, references, stacks
+from logitgate.operations.checks import build_network, capacity, inputs, network, references, stacks
 from logitgate.operations.checks.deploy import Deploy, QuotaDemand
 from logitgate.operations.costs import MonthlyCosts, monthly_costs
 from logitgate.operations.findings import Check, CheckResult, CheckStatus, Finding, ok, run_checks
@@ -77,9 +77,9 @@ def doctor(
         key: partial(check, deploy) for key, check in (_ALWAYS | chosen).items()
     }
     checks["quota"] = partial(capacity.check_instance_quotas, deploy, _QUOTA_SHARE * seconds)
-    checks["build host"] = partial(network.list_hosts, deploy)
+    checks["build host"] = partial(build_network.list_hosts, deploy)
     if deploy.environment.builds.vpc:
-        checks["builds.vpc"] = partial(network.check_build_vpc, deploy)
+        checks["builds.vpc"] = partial(build_network.check_build_vpc, deploy)
     for mirror, secret in deploy.environment.builds.secrets.items():
         checks[f"{mirror}_secret"] = partial(references.check_secret, deploy, secret)
     built = deploy.built_here().values()

@@ -1,4 +1,4 @@
-"""Finds the endpoints that ENV, ENV/NAME or a SageMaker name means, with or without a manifest."""
+"""Connects to an environment, and sets its live endpoints beside what the manifest expects."""
 
 import re
 from dataclasses import dataclass

@@ -132,10 +132,8 @@ def certify_each_pool(
     def score(pool: Candidate, model: str, name: str) -> PoolResult:
         with closing(SageMakerTransport(pool.name, aws.region)) as transport:
             instances = InstanceInfo(instance_type=pool.instance_type)
-            connection, decision = (
-                Connection(transport, instances, concurrency, progress),
-                manifest.decisions[name],
-            )
+            connection = Connection(transport, instances, concurrency, progress)
+            decision = manifest.decisions[name]
             certification = certify(
                 connection, folder, name, decision, cases=cases[name], rescore=rescore
             )

@@ -22,7 +22,7 @@ from logitgate.promotion.history import History, HistoryEntry, Pending
 from logitgate.promotion.lock import Lock
 from logitgate.promotion.preconditions import Override
 from logitgate.promotion.verify import probing, verify
-from logitgate.releases.changes import Change, release_changes, stack_changes
+from logitgate.releases.changes import Change, release_changes, resource_changes
 from logitgate.releases.gaps import requirements
 from logitgate.releases.served import deployment_id, planned
 from logitgate.terminal import Say
@@ -121,7 +121,7 @@ class Promotion:
         changes = list(release_changes(live, self._wanted))
         for path, stack in self._stacks.items():
             deployed = snapshot.template if (snapshot := stack.snapshot()) else None
-            changes += stack_changes(path, deployed, assembly.template(path), live, self._wanted)
+            changes += resource_changes(path, deployed, assembly.template(path), live, self._wanted)
         return changes
 
     def _release(self, assembly: Assembly, override: Override | None, lock: Lock) -> HistoryEntry:

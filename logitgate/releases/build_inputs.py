@@ -1,4 +1,4 @@
-"""Where a build reads each of its inputs, once an environment's mirrors are applied.
+"""What a build reads: the address of each input once mirrors are applied, and the image's context.
 
 The stacks, `doctor` and `logitgate mirror` all take these addresses from here.
 """

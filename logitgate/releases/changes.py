@@ -57,14 +57,6 @@ class FleetChange(NamedTuple):
     sentence: str
 
 
-@dataclass(frozen=True)
-class Change:
-    kind: str
-    where: str
-    """The name of the endpoint or stack that changes."""
-    what: str
-
-
 def fleet_change(name: str, before: Fleet | None, after: Fleet | None) -> FleetChange:
     """Says what a deploy does to an endpoint's instances. None stands for no endpoint."""
     if not before:
@@ -89,6 +81,14 @@ def fleet_change(name: str, before: Fleet | None, after: Fleet | None) -> FleetC
     return FleetChange(Effect.REPLACED, f"{name} gets a new fleet")
 
 
+@dataclass(frozen=True)
+class Change:
+    kind: str
+    where: str
+    """The name of the endpoint or stack that changes."""
+    what: str
+
+
 def release_changes(live: Endpoints, wanted: Endpoints) -> Iterator[Change]:
     """Yields the endpoints that are removed, and each change of model, image or policy."""
     for name in sorted(live.keys() - wanted.keys()):
@@ -102,7 +102,7 @@ def release_changes(live: Endpoints, wanted: Endpoints) -> Iterator[Change]:
             yield Change("policy", name, "its decisions, their heads or their thresholds")
 
 
-def stack_changes(
+def resource_changes(
     stack: str, deployed: Json | None, template: Json, live: Endpoints, wanted: Endpoints
 ) -> Iterator[Change]:
     """Yields the changes to a stack's resources, other than those that any new release causes."""

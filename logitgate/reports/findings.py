@@ -156,7 +156,9 @@ def of_certification(certification: Certification) -> Report:
         *_notes(run),
     ]
     if certification.reused:
-        notes.append(f"Scored earlier, and so not sent again: {certification.reused:,} cases.")
+        notes.append(
+            f"Scored earlier, and so read from evidence or a cache: {certification.reused:,} cases."
+        )
     if (look := run.header.look) and look.number > 1:
         notes.append(
             f"This is look {look.number} at the held-out cases since the last pass, under any "

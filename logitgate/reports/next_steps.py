@@ -29,6 +29,8 @@ def next_steps(manifests: Path, name: str, model: str, report: Path, *, passed: 
     local = manifest.decisions[name].private and not manifest.decisions[name].files[0].remote
     steps = [command_line(manifests, "share", name)] if local else []
     steps += [command_line(manifests, "certify", name, "--each-pool", "--in", first)]
+    if not any((it / ".git").exists() for it in manifests.resolve().parents):
+        steps += ["git init"]
     steps += [f"git add -A && git commit -m {shlex.quote(f'Add {name}')}"]
     steps += [command_line(manifests, "promote", it) for it in serving or [first]]
     commands = "".join(f"\n  {it}" for it in steps)

@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import threading
 from contextlib import redirect_stdout
 
 import pytest
@@ -309,3 +310,26 @@ def test_a_private_run_stays_private_and_linked_when_it_is_written_again(run, tm
 def test_each_pool_refuses_a_flag_that_it_would_ignore(run, flag):
     ran = run("certify", "route", "--each-pool", "--in", "live", *flag)
     assert ran.returncode == 2 and "drop the rest" in ran.stderr
+
+
+def test_a_slow_row_holds_back_neither_the_others_nor_their_saving(folder):
+    """The first row fails only once 100 others have been sent, as after a long outage."""
+    others_sent, slow = threading.Event(), []
+
+    def fault(row):
+        if row["id"].startswith("probe"):
+            return
+        if len(first.rows) >= 3 + 100:
+            others_sent.set()
+        slow.append(row["id"])
+        if row["id"] == slow[0]:
+            assert others_sent.wait(30)
+        if others_sent.is_set():
+            raise KeyboardInterrupt
+
+    place = folder, "route", load_decision(folder, "route")
+    first, second = ScriptedScorer(fault=fault), ScriptedScorer()
+    with pytest.raises(KeyboardInterrupt):
+        certify(Connection(first, concurrency=2), *place)
+    certify(Connection(second), *place)
+    assert len(second.rows) <= 3 + 22

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from logitgate.aws.account import Aws
 from logitgate.cli import app
 from logitgate.errors import LogitgateError
-from logitgate.operations.smoke_report import redact
+from logitgate.operations.redaction import redact
 from logitgate.promotion import candidates
 from tests.lifecycle.site import CANDIDATE, TYPE
 from tests.support.aws_rules import table

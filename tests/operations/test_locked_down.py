@@ -8,8 +8,8 @@ from botocore.config import Config
 
 from logitgate.aws.account import Aws
 from logitgate.operations.checks import inputs, network
+from logitgate.operations.checks.build_network import build_hosts
 from logitgate.operations.checks.deploy import Deploy
-from logitgate.operations.checks.network import build_hosts
 from logitgate.operations.doctor import doctor
 from logitgate.releases import runtime_image_tag
 from tests.stacks.settings import BUILDS

@@ -9,7 +9,7 @@ import pytest
 
 from logitgate.bulk.rows import BadRow, RowFile
 from logitgate.cases.read import read_cases
-from logitgate.cli.options import OutcomeFile
+from logitgate.cli.options import OutcomeFileFlags
 from logitgate.errors import FileError, InputError
 from logitgate.files import limits
 from logitgate.manifest import Cases, Decision
@@ -43,7 +43,7 @@ FILES = {
 
 def outcomes(path, **columns):
     decision = Decision(version=1, question="?", options=FIELDS["options"], cases="cases.csv")
-    return read_outcomes(path, OutcomeFile(**columns).options(), {"route": decision})["route"]
+    return read_outcomes(path, OutcomeFileFlags(**columns).options(), {"route": decision})["route"]
 
 
 def cases(path):

@@ -97,4 +97,4 @@ PROMPT_VERSIONS = {
     EMBEDDING_PROMPT: PromptVersion(write=_state_alone, system=None, letter_prefix=""),
 }
 PROMPT_NAMES = (*PROMPT_VERSIONS, NATIVE_PROMPT)
-"""Every version. The text of `native-v1` depends on the model, and is in `native_prompts`."""
+"""Every version. The text of `native-v1` depends on the model, and is in `decision_models`."""
