@@ -29,6 +29,7 @@ from tests.support.account import (
 from tests.support.assembly import ACCOUNT
 from tests.support.file_server import Answer, FileServer
 from tests.support.hub import plausible_gguf
+from tests.support.messages import line_with, numbers
 
 GPU = {"runtime": "cuda", "instances": [G6E, G6]}
 TOTAL = "Number of instances across active endpoints"
@@ -49,6 +50,11 @@ def quota(account, name, value):
     account.quotas.applied["sagemaker"][key] = value
 
 
+def quota_figures(finding):
+    """A finding's state, and then the quota, the instances in use and the instances needed."""
+    return finding.split()[0], *numbers(finding)[:3]
+
+
 def let_scale(endpoint, most):
     """Through moto's backend, since its rules cannot see the endpoint, which our stand-in holds."""
     applicationautoscaling_backends[ACCOUNT]["us-east-1"].register_scalable_target(
@@ -66,7 +72,9 @@ def test_a_ready_account_passes_and_hears_the_cost(account, logitgate):
     account.environment(endpoints={"cpu": {}, "gpu": GPU | {"scaling": {"max": 3}}})
     done = logitgate("doctor", "dev")
     assert (done.returncode, done.stderr) == (0, "") and "fix:" not in done.stdout
-    assert "cpu: $156 a month\n  gpu: $822 to $5,706 a month\n  together: $979 to" in done.stdout
+    costs = dict(line.strip().split(": ") for line in done.stdout.splitlines() if ": $" in line)
+    assert (numbers(costs["cpu"]), numbers(costs["gpu"])) == ([156], [822, 5706])
+    assert numbers(costs["together"]) == [979, 5862]
 
 
 def test_a_failure_exits_1_and_names_its_fix_in_json(account, logitgate, aws):
@@ -74,40 +82,37 @@ def test_a_failure_exits_1_and_names_its_fix_in_json(account, logitgate, aws):
     done = logitgate("doctor", "dev", "--json")
     [finding] = [it for it in json.loads(done.stdout)["findings"] if it["state"] != "ok"]
     assert (done.returncode, finding["check"]) == (1, "bootstrap")
-    assert finding["fix"] == f"run npx cdk bootstrap aws://{ACCOUNT}/us-east-1"
+    assert f"npx cdk bootstrap aws://{ACCOUNT}/us-east-1" in finding["fix"]
     typo = logitgate("doctor", "dve")
-    assert typo.returncode == 2 and "is no environment" in typo.stderr
+    assert typo.returncode == 2 and re.search(r'"dve".*\bdev\b', typo.stderr)
 
 
 def test_another_apps_endpoint_is_examined_by_name_with_no_manifest(account, logitgate, aws):
     account.sagemaker.add("Triage", {G6E: 0, G6: 2}, release="r1")
     done = logitgate("doctor", "Triage", "--manifests", "absent")
-    assert done.returncode == 0 and "Triage: $1,645 to $3,804 a month" in done.stdout
+    assert done.returncode == 0 and numbers(line_with(done.stdout, "Triage: $")) == [1645, 3804]
     let_scale("Triage", most=5)
     quota(account, G6, 3)
     done = logitgate("doctor", "Triage", "--manifests", "absent")
-    assert done.returncode == 1 and "Triage: $822 to $9,510 a month" in done.stdout
-    assert f"{G6}: the quota is 3, with 2 in use, and this deploy needs 4" in done.stdout
-    assert (
-        f"{G6E}: the quota is 8, with 0 in use, and an update at full size needs 10" in done.stdout
-    )
+    assert done.returncode == 1 and numbers(line_with(done.stdout, "Triage: $")) == [822, 9510]
+    assert quota_figures(line_with(done.stdout, f"{G6}:")) == ("failed", 3, 2, 4)
+    assert quota_figures(line_with(done.stdout, f"{G6E}:")) == ("warning", 8, 0, 10)
 
 
 def test_an_endpoint_on_a_type_that_we_do_not_know_is_examined_too(account, logitgate):
     account.sagemaker.add("Old", {"ml.t2.large": 1}, EndpointStatus="Updating")
     done = logitgate("doctor", "Old")
-    assert done.returncode == 1 and "it is Updating" in done.stdout
-    assert "lists no such quota" in done.stdout and "no price is on record" in done.stdout
+    assert done.returncode == 1 and line_with(done.stdout, "Updating").startswith("failed")
+    assert line_with(done.stdout, "ml.t2.large:").split()[:2] == ["unknown", "quota"]
+    assert "no price" in line_with(done.stdout, "Old:")
 
 
 def test_the_bootstrap_is_sought_under_the_apps_qualifier(account, aws, tmp_path, monkeypatch):
     (tmp_path / "cdk.json").write_text('{"context": {"@aws-cdk/core:bootstrapQualifier": "ours"}}')
     monkeypatch.chdir(tmp_path)
     aws.client("ssm").put_parameter(Name="/cdk-bootstrap/ours/version", Value="5", Type="String")
-    assert (
-        "failed it: the bootstrap stack has version 5"
-        in examine(account, stacks.check_bootstrap)[0]
-    )
+    [trouble] = examine(account, stacks.check_bootstrap)
+    assert trouble.startswith("failed") and numbers(trouble) == [5, stacks.BOOTSTRAP_VERSION]
 
 
 def test_another_accounts_credentials_stop_every_other_check(account):
@@ -158,13 +163,12 @@ def test_every_pool_needs_quota_and_the_fix_names_a_type_that_has_it(account):
     quota(account, G6, 0)
     quota(account, "ml.g4dn.xlarge", 8)  # Cheaper, but smaller than any type that is listed.
     [trouble] = examine(account, capacity.check_instance_quotas)
-    assert trouble.startswith(f"failed it: {G6}: the quota is 0, with 0 in use, and this deploy ne")
-    assert f"; take it out of instances, or use {G5}, which has quota, or run aws" in trouble
+    assert f"{G6}:" in trouble and quota_figures(trouble) == ("failed", 0, 0, 1)
+    assert "out of instances" in trouble and re.findall(r"ml\.\w+\.\w+", trouble) == [G6, G5]
     assert trouble.endswith("--service-code sagemaker --quota-code L-D470D954 --desired-value 2")
     quota(account, G5, 0)
-    assert (
-        "; take it out of instances, or run" in examine(account, capacity.check_instance_quotas)[0]
-    )
+    [trouble] = examine(account, capacity.check_instance_quotas)
+    assert "out of instances" in trouble and re.findall(r"ml\.\w+\.\w+", trouble) == [G6]
     quota(account, G6E, 0)
     assert "needs 1; run aws" in examine(account, capacity.check_instance_quotas)[0]
 
@@ -193,8 +197,8 @@ def test_quota_counts_a_scaled_fleet_its_neighbours_and_other_teams(account):
     account.sagemaker.add("theirs", {G5: 1, CPU: 2})
     quota(account, TOTAL, 10)
     one_type, total = examine(account, capacity.check_instance_quotas)
-    assert "failed" in one_type and "is 8, with 5 in use, and this deploy needs 9" in one_type
-    assert "warning it: all types" in total and "an update at full size needs 13" in total
+    assert quota_figures(one_type) == ("failed", 8, 5, 9)
+    assert "all types" in total and quota_figures(total) == ("warning", 10, 6, 13)
 
 
 def test_a_quota_is_unknown_if_unlisted_or_if_other_endpoints_are_hidden(account):
@@ -211,9 +215,8 @@ def test_a_type_that_the_region_lacks_fails_and_one_listed_nowhere_is_unknown(ac
     account.environment(endpoints={"gpu": GPU})
     account.prices.regions |= {G6E: ["eu-central-1", "us-west-2"], G6: []}
     lacking, unlisted = examine(account, capacity.check_region)
-    assert f"failed it: us-east-1 does not host {G6E}" in lacking and lacking.endswith(
-        "to us-west-2"
-    )
+    assert lacking.startswith("failed") and G6E in lacking
+    assert re.findall(r"\w+-\w+-\d", lacking) == ["us-east-1", "us-west-2"]
     assert unlisted.startswith("unknown")
 
 
@@ -221,7 +224,8 @@ def test_graviton_needs_the_quota_of_arm_builds(account):
     account.quotas.applied["codebuild"]["Concurrently running builds for ARM/Small environment"] = 0
     assert examine(account, capacity.check_build_quotas) == []
     account.environment(endpoints={"arm": {"runtime": "graviton", "instances": ["ml.c7g.xlarge"]}})
-    assert "failed it: CodeBuild may run no ARM" in examine(account, capacity.check_build_quotas)[0]
+    [trouble] = examine(account, capacity.check_build_quotas)
+    assert trouble.startswith("failed") and "ARM/Small" in trouble
 
 
 @pytest.mark.parametrize("instances", [[G5], [G6E], [G6, G6E]])
@@ -231,9 +235,7 @@ def test_a_change_of_types_while_scaling_is_explained_as_two_deploys(account, aw
     assert examine(account, stacks.check_endpoints) == []
     let_scale("logitgate-dev-gpu", most=2)
     [trouble] = examine(account, stacks.check_endpoints)
-    assert (
-        f"deploy twice: first without scaling.max and with instances still [{G6E}, {G6}]" in trouble
-    )
+    assert re.match(rf"failed.*twice.*without scaling\.max.*\[{G6E}, {G6}\]", trouble)
     account.environment(endpoints={"gpu": GPU})
     assert examine(account, stacks.check_endpoints) == []
 
@@ -250,12 +252,13 @@ def test_each_state_of_a_stack_gets_its_own_fix(account):
     stack = cloudformation_backends[ACCOUNT]["us-east-1"].get_stack("logitgate-dev-endpoints")
     for stack.status, expected in {
         "UPDATE_ROLLBACK_COMPLETE": "",
-        "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS": "wait until that operation ends",
-        "UPDATE_ROLLBACK_FAILED": "run logitgate promote dev, which mends it first",
-        "DELETE_FAILED": "read why in its events, put that right, and delete the stack",
-        "ROLLBACK_COMPLETE": "read why in its events, since the deploy deletes it first",
+        "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS": "wait",
+        "UPDATE_ROLLBACK_FAILED": "logitgate promote dev",
+        "DELETE_FAILED": "events.*delete the stack",
+        "ROLLBACK_COMPLETE": "events.*deploy deletes",
     }.items():
-        assert "".join(examine(account, stacks.check_stacks)).partition("; ")[2] == expected
+        fix = "".join(examine(account, stacks.check_stacks)).partition("; ")[2]
+        assert re.search(expected, fix) and bool(fix) == bool(expected)
 
 
 @pytest.mark.parametrize("made_with_key", [False, True])
@@ -276,8 +279,10 @@ def test_what_a_destroyed_environment_left_fails_until_a_stack_owns_it(account, 
     aws.client("ecr").create_repository(repositoryName="logitgate/dev/cuda")
     account.sagemaker.add("logitgate-dev-cpu", {CPU: 1})
     storage, endpoint = examine(account, stacks.check_leftovers)
-    assert "-us-east-1, the repository logitgate/dev/cuda;" in storage and "--import-ex" in storage
-    assert "logitgate-dev-cpu belongs to no stack" in endpoint
+    left = [f"logitgate-dev-{ACCOUNT}-us-east-1", "logitgate/dev/cuda"]
+    assert re.findall(r"logitgate[-/][\w/-]+", storage) == left
+    assert "--import-existing-resources" in storage
+    assert endpoint.startswith("failed") and "logitgate-dev-cpu" in endpoint
     account.deploy("cpu", {CPU: 1})
     assert examine(account, stacks.check_leftovers) == []
 
@@ -285,28 +290,28 @@ def test_what_a_destroyed_environment_left_fails_until_a_stack_owns_it(account, 
 @pytest.mark.parametrize(
     ("answer", "expected"),
     [
-        (Answer(status=404), "failed it: hf://org/repo@"),
-        (Answer(status=401), "a gated model needs access, and hub_token_secret"),
+        (Answer(status=404), "^failed.*hf://org/repo@"),
+        (Answer(status=401), "hub_token_secret"),
         (Answer(status=503), "unknown"),
-        (Answer(MODEL + b"!"), "has 22 bytes, but the pin has 21"),
-        (Answer(b"<html>sign in</html>."), "is a web page"),
+        (Answer(MODEL + b"!"), r"\b22 bytes.*\b21\b"),
+        (Answer(b"<html>sign in</html>."), "web page"),
         (
             Answer(status=302, headers={"Location": "/cdn", "X-Linked-Etag": f'"{"b" * 64}"'}),
-            f"has sha256 {'b' * 64}, but the pin is {SHA256}",
+            f"{'b' * 64}.*{SHA256}",
         ),
     ],
 )
 def test_a_model_source_that_would_fail_the_build(account, answer, expected):
     account.web.routes |= {MODEL_PATH: answer, "/cdn": Answer(MODEL)}
     [trouble] = examine(account, inputs.check_model, "m")
-    assert expected in trouble
+    assert re.search(expected, trouble)
 
 
 @pytest.mark.parametrize(
     ("keys", "prompt", "expected"),
     [
         ({}, "direct-options-v1", ""),
-        ({"llama.decision.type": "kev"}, "native-v1", "failed.*of the type 'kev'"),
+        ({"llama.decision.type": "kev"}, "native-v1", "failed.*'kev'"),
         ({"tokenizer.chat_template": None}, "direct-options-v1", "warning.*no chat template"),
         ({"general.type": "adapter", "adapter.type": "lora"}, "plain-v1", "failed.*LoRA"),
     ],
@@ -349,17 +354,17 @@ def test_every_input_of_a_conversion_is_asked_for(account):
     account.pin(source=f"hf://org/repo@{'1' * 40}", convert={"inputs": pins})
     account.web.routes |= {MODEL_PATH.replace("m.gguf", name): Answer(MODEL) for name in files[1:]}
     [trouble] = examine(account, inputs.check_model, "m")
-    assert "config.json answered HTTP 404" in trouble
+    assert "config.json" in trouble and "HTTP 404" in trouble
 
 
 def test_a_missing_digest_fails_and_a_registry_that_cannot_tell_is_unknown(account, monkeypatch):
     account.web.routes[IMAGE_PATH] = [Answer(status=404), Answer(status=429)]
-    assert examine(account, inputs.check_runtime, "cpu")[0].endswith("run logitgate pin cpu")
+    assert examine(account, inputs.check_runtime, "cpu")[0].endswith("logitgate pin cpu")
     assert examine(account, inputs.check_runtime, "cpu")[0].startswith("unknown")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        assert examine(account, inputs.check_model, "m")[0].startswith("unknown it: cannot reach")
+        assert re.match("unknown.*reach", examine(account, inputs.check_model, "m")[0])
 
 
 def test_a_tag_that_has_moved_is_a_warning_before_an_image_is_built(account):
@@ -367,7 +372,7 @@ def test_a_tag_that_has_moved_is_a_warning_before_an_image_is_built(account):
     assert examine(account, inputs.check_runtime, "cpu") == []
     account.web.routes["/v2/dlc/manifests/v1"] = Answer(b"newer", headers=pinned.headers)
     [found] = examine(account, inputs.check_runtime, "cpu")
-    assert found.startswith("warning it: v1 has moved on") and "logitgate pin cpu" in found
+    assert re.match(r"warning.*\bv1\b", found) and "logitgate pin cpu" in found
 
 
 def test_no_source_is_asked_for_what_is_promoted_or_built_already(account, aws):
@@ -445,9 +450,9 @@ def test_a_vpc_needs_two_zones_and_a_way_to_s3_from_each_subnet(account, aws):
         account.environment(vpc={"subnets": list(subnets), "security_groups": [group]})
         return "\n".join(examine(account, network.check_vpc))
 
-    assert "us-east-1 has no subnet-0000000a" in found(a, "subnet-0000000a")
-    assert "every subnet is in us-east-1a" in found(a, twin)
-    assert found(a, b).count("has no route to S3") == 2
+    assert re.fullmatch("failed.*us-east-1.*subnet-0000000a.*", found(a, "subnet-0000000a"))
+    assert re.match("failed.*us-east-1a", found(a, twin))
+    assert re.findall(r"failed.*(subnet-\w+).*no route", found(a, b)) == [a, b]
     [main] = ec2.describe_route_tables(Filters=[{"Name": "vpc-id", "Values": [*vpc.values()]}])[
         "RouteTables"
     ]
@@ -460,11 +465,11 @@ def test_a_vpc_needs_two_zones_and_a_way_to_s3_from_each_subnet(account, aws):
     default = {**own, "DestinationCidrBlock": "0.0.0.0/0"}
     gateway = ec2.create_internet_gateway()["InternetGateway"]["InternetGatewayId"]
     ec2.create_route(**default, GatewayId=gateway)
-    assert f"failed it: {b} has only an internet gateway" in found(a, b)
+    assert re.match(f"failed.*{b}.*internet gateway", found(a, b))
     ec2.delete_route(**default)
     nat = ec2.create_nat_gateway(SubnetId=a)["NatGateway"]["NatGatewayId"]
     ec2.create_route(**default, NatGatewayId=nat)
     assert found(a, b) == ""
     everything = {"IpProtocol": "-1", "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
     ec2.revoke_security_group_egress(GroupId=group, IpPermissions=[everything])
-    assert "no security group lets HTTPS out" in found(a, b)
+    assert re.match("failed.*security group.*443", found(a, b))

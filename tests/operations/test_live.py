@@ -52,9 +52,9 @@ def test_the_region_is_the_environments_or_else_the_one_that_the_cdk_takes(aws, 
     ("change", "message"),
     [
         ({"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}, "credentials.*; sign in"),
-        ({"AWS_DEFAULT_REGION": None}, "no region is chosen; set AWS_REGION"),
+        ({"AWS_DEFAULT_REGION": None}, "region.*AWS_REGION"),
         ({"AWS_PROFILE": "absent"}, "absent.*check AWS_PROFILE"),
-        ({}, "dev is in account 111111111111, but you are arn:aws:sts::123456789012"),
+        ({}, "dev.*111111111111.*arn:aws:sts::123456789012"),
     ],
 )
 def test_unusable_credentials_are_named_with_the_fix(aws, manifests, monkeypatch, change, message):

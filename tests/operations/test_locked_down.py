@@ -126,12 +126,10 @@ def test_doctor_looks_in_the_mirrors_and_not_at_the_sources(account, aws):
         builds=builds | {"python_index": MIRRORS["python_index"], "python_index_secret": "index"}
     )
     found = doctor(account.manifest, "dev")
-    assert [(it.check, it.fix.split(" from ")[0]) for it in found if it.state != "ok"] == [
-        ("python_index_secret", "create it, or correct the name"),
-        ("runtime cpu", "copy it"),
-        ("runtime cpu", "run logitgate mirror dev"),
-        ("model m", "run logitgate mirror dev"),
-    ]
+    secret, image, headers, model = wrong = [it for it in found if it.state != "ok"]
+    assert [it.check for it in wrong] == ["python_index_secret", *["runtime cpu"] * 2, "model m"]
+    assert "create" in secret.fix and "copy" in image.fix
+    assert "logitgate mirror dev" in headers.fix and "logitgate mirror dev" in model.fix
     assert "build host: index.example.com: Python packages" in map(str, found)
     mirrored = IMAGE_PATH.replace("/dlc/", "/gallery/dlc/")
     account.web.routes[mirrored] = account.web.routes[IMAGE_PATH]

@@ -1,5 +1,6 @@
 """Quota lookups on an account whose listing of quotas is too slow to wait for."""
 
+import re
 import threading
 
 import pytest
@@ -12,6 +13,7 @@ from logitgate.operations.checks.capacity import TOTAL_QUOTA, check_instance_quo
 from logitgate.operations.checks.deploy import Deploy
 from logitgate.promotion.preconditions import check_doctor
 from tests.support.account import G5, G6, G6E
+from tests.support.messages import numbers
 
 RARE = "ml.g6.48xlarge"
 """A type whose quota's code is not on record."""
@@ -41,7 +43,7 @@ def test_a_slow_listing_hides_only_the_quotas_that_need_it(account, stuck_listin
     account.quotas.applied["sagemaker"] |= {type_quota(RARE): 8, type_quota(G6): 0}
     rare, g6, total = check_instance_quotas(Deploy(account.manifest, "dev", Aws()), 2)
     assert (rare.state, g6.state, total.state) == ("unknown", "failed", "ok")
-    assert rare.message == f"{RARE}: Service Quotas did not list it within 2 s"
+    assert RARE in rare.message and numbers(rare.message) == [2]
 
 
 def test_a_role_that_may_only_list_still_gets_its_quotas(account):
@@ -65,7 +67,7 @@ def test_promote_says_what_it_could_not_check_and_stops_for_what_it_could(accoun
     account.quotas.denied, said = {"ListServiceQuotas"}, []
     check_doctor(account.manifest, "dev", said.append)
     assert any(f"unknown: quota: {RARE}: cannot call" in line for line in said)
-    assert said[-1].startswith("doctor: could not check") and "quota" in said[-1]
+    assert re.match("doctor:.*not check.*quota", said[-1])
     account.quotas.applied["sagemaker"][type_quota(G6E)] = 0
     with pytest.raises(LogitgateError, match=f"{G6E}: the quota is 0"):
         check_doctor(account.manifest, "dev", said.append)

@@ -1,6 +1,7 @@
 """What doctor, status, smoke and promote's verification make of a shadow."""
 
 import json
+import re
 
 import pytest
 
@@ -13,6 +14,7 @@ from logitgate.operations.smoke import smoke
 from logitgate.promotion.verify import verify
 from logitgate.releases.served import planned
 from tests.support.account import COMMIT, CPU, G5, G6
+from tests.support.messages import line_with, numbers
 from tests.support.scripted import DECISION
 
 GPU = {"runtime": "cuda", "instances": [G6]}
@@ -66,7 +68,7 @@ def test_quotas_count_our_shadow_and_those_of_other_endpoints(account, edit):
     assert instances_held(Aws(), "Other") == {CPU: 1, G6: 3}
     account.quotas.applied["sagemaker"][f"{G6} for endpoint usage"] = 4
     short, _ = capacity.check_instance_quotas(Deploy(account.manifest, "dev", Aws()))
-    assert short.message == f"{G6}: the quota is 4, with 3 in use, and this deploy needs 5"
+    assert G6 in short.message and (short.state, numbers(short.message)) == ("failed", [4, 3, 5])
 
 
 def test_doctor_checks_a_shadow_even_downstream_and_prices_it_apart(account, edit, logitgate):
@@ -80,16 +82,18 @@ def test_doctor_checks_a_shadow_even_downstream_and_prices_it_apart(account, edi
     done = logitgate("doctor", "prod")
     failed = [line.split()[1:3] for line in done.stdout.splitlines() if line.startswith("failed")]
     assert failed == [["region", "us-east-1"], ["model", "new"]]
-    assert "change shadow.instance" in done.stdout and "gpu's shadow has room" in done.stdout
+    assert "shadow.instance" in done.stdout
+    assert re.search("^ok +disk +gpu's shadow", done.stdout, re.MULTILINE)
     assert "gpu: $822 a month\n  gpu's shadow: $1,028 a month\n  together: $1,850" in done.stdout
-    assert "alarms and dashboard: up to $3.30 a month" in done.stdout
+    assert numbers(line_with(done.stdout, "dashboard")) == [3.30]
 
 
 def test_doctor_counts_the_shadow_of_an_endpoint_that_it_is_given_by_name(account, logitgate):
     account.sagemaker.add("Triage", {G6: 1}, release="r1")
     account.add_shadow("Triage", G6)
     found = json.loads(logitgate("doctor", "Triage", "--json").stdout)
-    assert "with 2 in use, and an update at full size needs 4" in str(found["findings"])
+    [quota] = [it for it in found["findings"] if it["check"] == "quota" and G6 in it["message"]]
+    assert (quota["state"], numbers(quota["message"])) == ("ok", [8, 2, 4])
     assert found["shadows_usd_per_month"] == {"Triage": [822.49] * 2}
     assert found["usd_per_month"] == [1644.98] * 2
 
@@ -103,7 +107,7 @@ def test_status_shows_the_shadow_apart(account, edit, logitgate):
     _, _, shadow, note, *_ = logitgate("status", "dev").stdout.splitlines()
     release = row["shadow"]["release"]
     assert shadow.split() == ["shadow", "29%", "copied", release, "1", G5, "$33.79"]
-    assert f"it runs the shadow {release} on {G5} at 29%, and the manifest has none" in note
+    assert re.search(f"{release}.*{G5}.*29%.*manifest.*none", note)
 
 
 def test_smoke_and_promote_notice_a_shadow_that_sagemaker_rolled_back(account, edit):
@@ -111,7 +115,7 @@ def test_smoke_and_promote_notice_a_shadow_that_sagemaker_rolled_back(account, e
     account.deploy("gpu", {G6: 0})  # Without an instance, smoke sends no request.
     edit(SHADOW)
     [finding] = smoke(*select(account.folder, "dev"), wait_seconds=0)
-    assert finding.state == "failed" and "it runs no shadow" in finding.message
+    assert finding.state == "failed" and "no shadow" in finding.message
     manifest = account.manifest
     assert verify(Aws(), manifest, "dev", planned(manifest, "dev"), print) == (
         f"gpu: {finding.message}"

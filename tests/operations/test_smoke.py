@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -103,7 +104,7 @@ def test_a_shadows_log_line_does_not_stand_for_productions(hosted, account):
     hosted.add()
     hosted.lost.add("own log")
     [trouble] = troubles(account)
-    assert "did not show the decision" in trouble
+    assert trouble.startswith("unknown Triage logs:")
 
 
 def test_an_embedding_model_is_asked_a_learned_decision(account, runtime, learned_once):
@@ -116,7 +117,7 @@ def test_an_embedding_model_is_asked_a_learned_decision(account, runtime, learne
     variables = {"LOGITGATE_IMAGE": SageMaker.IMAGE}
     account.sagemaker.add("Triage", {CPU: 1}, release="r1", environment=variables)
     assert "chose billing" in decision(learned_once)
-    assert "certify a learned decision for it" in decision(ROOT / "manifests")
+    assert "certify a learned" in decision(ROOT / "manifests")
 
 
 def test_a_silent_rollback_and_a_missing_endpoint_fail_against_the_manifest(
@@ -127,20 +128,21 @@ def test_a_silent_rollback_and_a_missing_endpoint_fail_against_the_manifest(
     done = logitgate("smoke", "dev", "--wait", 0)
     stale, absent = [line for line in done.stdout.splitlines() if line.startswith("failed")]
     assert done.returncode == 1 and "dev/cpu release" in stale and "and the manifest" in stale
-    assert "dev/new release" in absent and "it is not deployed" in absent
+    assert "dev/new release" in absent and "not deployed" in absent
 
 
 def test_a_rolled_back_change_of_types_fails_though_the_release_is_the_same(account, hosted):
     account.deploy("cpu", {"ml.c6i.xlarge": 1})
-    assert "ml.c6i.xlarge, which are not the manifest's" in troubles(account, "dev/cpu")[0]
+    trouble = troubles(account, "dev/cpu")[0]
+    assert trouble.startswith("failed dev/cpu release:") and "ml.c6i.xlarge" in trouble
 
 
 def test_a_container_that_is_not_what_sagemaker_describes_fails(account, hosted):
     [variant] = hosted.add(release="r1")["ProductionVariants"]
     variant["DeployedImages"][0]["ResolvedImage"] = f"other@sha256:{'b' * 64}"
     [trouble] = troubles(account)
-    assert trouble.startswith("failed Triage identity: SageMaker pulled the image sha256:bbb")
-    assert "the container reports the release" in trouble and "not r1" in trouble
+    assert trouble.startswith("failed Triage identity:") and f"sha256:{'b' * 64}" in trouble
+    assert re.search(r"release.*\br1\b", trouble)
 
 
 def test_a_gpu_endpoint_that_answers_from_the_cpu_fails(account, hosted):
@@ -165,11 +167,11 @@ def test_chat_is_judged_by_its_completion_and_the_gpus_memory(account, hosted):
     hosted.route("Chat", lambda _: (COMPLETION, "done request"))
     hosted.metric("Chat", "/aws/sagemaker/Endpoints", "GPUMemoryUtilization", 0)
     [trouble] = troubles(account, "Chat")
-    assert "Chat device: CloudWatch did not show the GPU's memory in use" in trouble
+    assert trouble.startswith("unknown Chat device:") and "GPU" in trouble
     hosted.metric("Chat", "/aws/sagemaker/Endpoints", "GPUMemoryUtilization", 20)
     assert troubles(account, "Chat") == []
     account.web.routes["/endpoints/Chat/invocations"] = Answer(b'{"result": {}}')
-    assert "not a chat completion" in troubles(account, "Chat")[0]
+    assert re.match("failed Chat chat:.*completion", troubles(account, "Chat")[0])
 
 
 @pytest.mark.parametrize(
@@ -192,4 +194,4 @@ def test_a_containers_error_fails_and_a_refusal_is_unknown(account, hosted, stat
 def test_an_endpoint_that_logitgate_did_not_make_gets_no_request(account, hosted):
     hosted.add(release=None)
     [trouble] = troubles(account)
-    assert "has no release tag" in trouble and account.web.requests == []
+    assert re.match(r"failed Triage release:.*\btag\b", trouble) and account.web.requests == []

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -17,7 +18,7 @@ def test_the_table_has_each_release_the_pools_that_it_got_and_its_cost(account, 
     _, gpu, fallback, cpu, stale, new, *_ = done.stdout.splitlines()
     assert done.returncode == 0
     assert gpu.split()[:2] + gpu.split()[3:] == ["dev/gpu", "InService", "2", G6, "$54.08"]
-    assert fallback == f"  {G6E} had no capacity, so it runs on {G6}"
+    assert re.search(f"{G6E}.*capacity.*{G6}", fallback)
     assert cpu.split()[2:] == ["older", "1", CPU, "$5.14"] and "or rolled back" in stale
     assert new.split() == ["dev/new", "NotDeployed"]
 

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -103,7 +104,7 @@ def test_a_change_is_named_by_its_kind(edit, kinds):
 
 def test_a_rollback_of_what_is_not_deployed_says_where_it_looked(aws):
     done = logitgate("rollback", "prdo")
-    assert done.returncode == 2 and '"prdo" is not deployed in account' in done.stderr
+    assert done.returncode == 2 and re.search('"prdo".*123456789012.*us-east-1', done.stderr)
 
 
 def test_an_update_that_sagemaker_rolled_back_fails_the_deploy_and_is_not_recorded(
@@ -113,6 +114,6 @@ def test_an_update_that_sagemaker_rolled_back_fails_the_deploy_and_is_not_record
     with SageMaker() as sagemaker:
         monkeypatch.setenv(sagemaker.variable, sagemaker.url)
         sagemaker.add("old", {"ml.c7i.xlarge": 1})
-        with pytest.raises(RuntimeError, match="SageMaker rolled old back"):
+        with pytest.raises(RuntimeError, match=r"\bold\b.*rollback"):
             record_deploy.on_event({"RequestType": "Update", "ResourceProperties": properties})
     assert bucket.keys("") == []

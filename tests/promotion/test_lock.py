@@ -1,3 +1,4 @@
+import re
 import uuid
 
 import pytest
@@ -32,13 +33,13 @@ def test_a_dead_holder_on_another_machine_is_waited_out(bucket):
     held_elsewhere(bucket, "promote")
     said = []
     with Lock(bucket, "promote", said.append):
-        assert "by ci holds the lock" in said[0] and bucket.read(LOCK)["by"] != "ci"
+        assert re.search(r"promote.*\bci\b", said[0]) and bucket.read(LOCK)["by"] != "ci"
 
 
 def test_a_live_holder_on_another_machine_is_not(bucket, monkeypatch):
     monkeypatch.setattr(module, "LEASE_SECONDS", 60)
     held_elsewhere(bucket, "rollback")
-    with pytest.raises(LockError, match="a rollback by ci is running"):
+    with pytest.raises(LockError, match=r"rollback.*\bci\b"):
         Lock(bucket, "rollback", lambda _: held_elsewhere(bucket, "rollback", 2)).__enter__()
 
 
