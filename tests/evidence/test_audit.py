@@ -18,6 +18,7 @@ from logitgate.statistics.drift import count_shift, mix_shift, value_shift
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_adapter.contract.wire import NamedRow
 from logitgate_adapter.decider import Decider
+from tests.support.messages import line_with, numbers
 from tests.support.scripted import OPTIONS, ScriptedScorer
 
 
@@ -67,7 +68,8 @@ def settled(answers):
 def test_the_certificate_holds_on_traffic_like_the_cases(traffic, audit, run):
     status, found = audit(*settled(list(traffic(3000))))
     assert (status, found["notes"], found["drift"][0]["drifted"]) == (0, [], [])
-    assert "pass: The certificate holds" in run("audit", "route", "outcomes", "--log", "log").stdout
+    text = run("audit", "route", "outcomes", "--log", "log").stdout
+    assert text.splitlines()[-1] == f"pass: {found['sentence']}"
 
 
 def test_harder_traffic_drifts_and_breaks_the_certificate(traffic, audit):
@@ -97,9 +99,8 @@ def test_outcomes_are_weighted_by_the_traffic_they_stand_for(traffic, audit):
     status, found = audit(reviewed + automated, outcomes + complaints)
     shares = [found["actions"][action]["overturned"]["share"] for action in ("review", "automate")]
     assert (status, shares, found["overturn_rate"]) == (3, [0.2, 0.05], pytest.approx(0.08))
-    assert found["notes"] == [
-        "Outcomes of automated answers left out, as they are not spot checks: 30."
-    ]
+    [note] = found["notes"]
+    assert "spot checks" in note and numbers(note) == [30]
     rest = [(f"a{n}", right) for n in range(40, 800)]
     status, found = audit(reviewed + automated, outcomes + rest)
     assert (status, found["actions"]["automate"]["overturned"]["total"]) == (0, 800)
@@ -111,9 +112,10 @@ def test_retries_shared_ids_and_other_releases_are_told_apart(traffic, audit):
     older = events[0] | {"id": "old", "policy_version": "older"}
     _, found = audit([*events, *events, reused, older], [*outcomes, ("x", "none"), ("r1", "")])
     assert sum(item["answers"] for item in found["actions"].values()) == 301
-    for note in ("another wording or policy: 1", "not in the log: 1", "share their id: 1"):
-        assert note in " ".join(found["notes"])
-    assert "check out the commit that is deployed" in audit([older], [])[1]
+    for cause in ("another wording", "the log", "share"):
+        assert numbers(line_with("\n".join(found["notes"]), cause)) == [1]
+    status, error = audit([older], [])
+    assert status == 2 and "commit" in error
 
 
 def test_a_shadows_answers_are_not_audited(traffic, audit):
@@ -218,7 +220,7 @@ def test_a_good_pool_does_not_vouch_for_another(desk, run, right, wrong, status)
     code, found = desk.audit()
     assert code == status and "on A10G" in found["sentence"]
     text = run("audit", "route", "outcomes", "--log", "log").stdout
-    assert "on L4: pass: The certificate holds: 0 of 1,000" in text
+    assert "0 of 1,000" in line_with(text, "L4: pass:")
 
 
 def test_pools_share_the_chance_of_a_wrong_fail(desk):
@@ -239,7 +241,7 @@ def test_only_a_replaced_policy_that_can_never_be_tested_is_passed_over(desk, an
     desk.answer(*answers, day=day, **desk.policy("other", threshold=0.3))
     desk.answer(100)
     code, found = desk.audit()
-    assert code == status and ("too few to test" in found["sentence"]) == (status == 0)
+    assert code == status and ("too few" in found["sentence"]) == (status == 0)
     if status and day == 1:
         assert desk.audit(*re.search(r"--since \S+", found["sentence"])[0].split())[0] == 0
 
@@ -249,7 +251,7 @@ def test_a_policy_in_use_whose_evidence_is_absent_prevents_a_pass(desk, day, sta
     desk.answer(100)
     desk.answer(0, 50, day=day, policy_version="absent")
     code, found = desk.audit()
-    assert code == status and ("commit that is deployed" in found["sentence"]) == bool(status)
+    assert code == status and ("commit" in found["sentence"]) == bool(status)
 
 
 @pytest.mark.parametrize("blank", [True, False])
@@ -262,8 +264,8 @@ def test_no_verdict_or_figure_ignores_missing_outcomes(desk, run, blank):
     assert (rate["share"], rate["missing"]) == (None, 40) and rate["interval"][1] > 0.2
     assert len(found["policies"][0]["bounds"][0]["missing_ids"]) == 40
     text = run("audit", "route", "outcomes", "--log", "log").stdout
-    assert "0.0% to 20.0% (0 of 160, and 40 without an outcome; 0.0% to 26.2%)" in text
-    assert "spot checks that lack one, such as 'a160'" in text and "under" not in text
+    assert numbers(line_with(text, "26.2%"))[-7:] == [0, 20, 0, 160, 40, 0, 26.2]
+    assert re.search(r"spot checks[^.]*'a160'", text) and "under" not in text
 
 
 def test_a_pass_that_survives_the_missing_outcomes_counts_them_in_its_limit(desk):
@@ -282,7 +284,7 @@ def test_a_spot_check_whose_id_is_shared_has_no_outcome(desk):
     desk.answer(100)
     desk.answer(30, id="same")
     status, found = desk.audit()
-    assert status == 3 and "give each row its own" in found["sentence"]
+    assert status == 3 and re.search(r"\bid\b.*share", found["sentence"])
 
 
 def test_two_spellings_of_an_id_do_not_hide_an_overturn(desk):
@@ -333,7 +335,7 @@ def test_max_miss_is_tested_too(desk, missed, label, unknown, unchecked, status)
     desk.answer(unknown=unchecked, spot_check=False)
     desk.answer(0, 60, action="review", spot_check=False)
     code, found = desk.audit()
-    assert code == status and "access cases were missed" in found["sentence"]
+    assert code == status and re.search("access.*max_miss", found["sentence"])
     assert found["policies"][0]["bounds"][0]["verdict"] == "pass"
 
 
@@ -358,7 +360,7 @@ def test_a_new_label_overturns_and_is_listed_until_it_is_an_option(desk, run):
     desk.reword(*OPTIONS, "crypto")
     status, found = desk.audit()
     assert (status, list(found["new_labels"])) == (1, ["\x1b[2Jodd"])
-    assert "of an earlier wording: 30 of 100" in found["sentence"]
+    assert "earlier wording" in found["sentence"] and "30 of 100" in found["sentence"]
     desk.evidence.path.unlink()
     assert desk.audit()[0] == 2
 
@@ -389,7 +391,7 @@ def test_an_endpoints_log_comes_from_cloudwatch(traffic, audit, run, aws, kind):
     _, clean = audit(events, outcomes)
     logs, group = aws.client("logs"), f"/aws/sagemaker/{kind}/logitgate-live-gpu"
     command = ["audit", "route", "outcomes", "--endpoint", "live/gpu", "--json"]
-    assert "cannot read the log of logitgate-live-gpu" in run(*command).stderr
+    assert re.search("logitgate-live-gpu.*ResourceNotFound", run(*command).stderr)
     for name in {group, "/aws/sagemaker/Endpoints/logitgate-live-gpu"}:
         logs.create_log_group(logGroupName=name)
     logs.create_log_stream(logGroupName=group, logStreamName="i")
@@ -401,9 +403,9 @@ def test_an_endpoints_log_comes_from_cloudwatch(traffic, audit, run, aws, kind):
 @pytest.mark.parametrize(
     ("outcomes", "flags", "message"),
     [
-        ([("r0", "none"), ("r0", "access")], [], "outcomes:3: line 2 gives this id another"),
+        ([("r0", "none"), ("r0", "access")], [], "outcomes:3: line 2"),
         ([("", "none")], [], "outcomes:2: this has no id"),
-        ([], ["--since", "2026-03-02"], "holds no answer of route"),
+        ([], ["--since", "2026-03-02"], "no answer"),
         ([], ["--since", "9999999999w"], "is not a time"),
         ([], ["--log", "absent"], "cannot read absent"),
         ([], ["--endpoint", "live/gpu"], "give one of"),

@@ -1,6 +1,7 @@
 """What stops a prompted decision's certificate: rare options, late changes, untested ground."""
 
 import json
+import re
 from dataclasses import replace
 from datetime import date, timedelta
 
@@ -112,9 +113,7 @@ def test_a_rare_options_own_sample_counts_toward_its_max_miss_alone(
     assert (found.verdict, len(found.run.sample)) == (verdict, 150) and sentence in found.sentence
     assert json.loads(run("certify", "route", "--json").stdout)["pools"][0]["verdict"] == verdict
     write_rows(folder / "decisions/rare.csv", [("hello", "allow")])
-    with pytest.raises(
-        FileError, match=r"rare\.csv:2: this is labelled allow, in a sample of deny"
-    ):
+    with pytest.raises(FileError, match=r"rare\.csv:2: .*allow.*sample.*deny"):
         certified(folder, ScriptedScorer(9))
 
 
@@ -149,7 +148,9 @@ def test_a_late_change_stops_the_certificate_and_the_gate_sees_it_without_the_da
     assert judged(folder, dated(0), header=header).verdict is Conclusion.PASS
     found = judged(folder, dated(16), header=header)
     assert found.verdict is Conclusion.FAIL and found.certificate.step.passes
-    assert "from 2026-12-01 on" in found.sentence and "deny is taken for allow" in found.sentence
+    assert "from 2026-12-01 on" in found.sentence and re.search(
+        r"\bdeny\b[^.]*\ballow \(16\)", found.sentence
+    )
     fingerprint = release_of(load_manifest(folder), "live", "gpu").fingerprint("")
     path = certified(folder, Sure(fingerprint=fingerprint), "ml.g6.xlarge").save(folder)
     (_, result), _ = gate(load_manifest(folder), "live").rows
@@ -183,7 +184,8 @@ def test_an_option_that_is_added_needs_a_sample_that_has_it(folder):
     added = DECISION.replace("cases:", "  - {id: crypto, description: Coins}\ncases:")
     (folder / "decisions/route.yaml").write_text(added)
     for _ in range(2):
-        assert "no case is labelled crypto" in certified(folder, ScriptedScorer(9)).sentence
+        found = certified(folder, ScriptedScorer(9))
+        assert found.verdict is Conclusion.INCONCLUSIVE and "labelled crypto" in found.sentence
     cases = rows(*((it, it, 60) for it in ("billing", "access", "crypto")))
     assert judged(folder, cases, added).verdict is Conclusion.PASS
 

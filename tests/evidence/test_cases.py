@@ -61,7 +61,7 @@ def test_columns_and_the_encoding_can_be_named(read):
     content = CLEAN.replace("state,label", "Ticket text,Team").encode("cp1252")
     columns = {"state": "ticket_text", "label": "team"}
     assert rows(read(content, columns=columns, encoding="cp1252")) == ROWS
-    with pytest.raises(InputError, match="cases:2: this is not UTF-8"):
+    with pytest.raises(InputError, match=r"cases:2: .*UTF-8"):
         read(content, columns=columns)
 
 
@@ -76,7 +76,7 @@ def test_a_workbook_gives_its_one_sheet_of_cases(read, tmp_path):
     book.copy_worksheet(sheet)
     book.save(tmp_path / "cases")
     assert rows(read(None, sheet="may")) == ROWS
-    with pytest.raises(InputError, match="in sheets May and May Copy"):
+    with pytest.raises(InputError, match=r"May\b.*May Copy.*--sheet"):
         read(None)
 
 
@@ -85,17 +85,17 @@ def test_a_workbook_gives_its_one_sheet_of_cases(read, tmp_path):
     [
         (
             CLEAN + "d,y,biling\n",
-            "cases:6: the label 'biling' is not an option; the nearest is 'bi",
+            "cases:6: .*'biling'.*'billing'",
         ),
         ("state,label\nx,\n,1\n", "holds no cases"),
-        (CLEAN + "d,Hello, you,1\n", "cases:6: this has 4 cells"),
-        (CLEAN + 'd,"open,1\ne,z,1\n', "cases:6: a quote is not closed"),
-        ("text,label\nx,1\n", "no column \"state\" .the header has 'text', 'label'"),
+        (CLEAN + "d,Hello, you,1\n", "cases:6: .*4 cells"),
+        (CLEAN + 'd,"open,1\ne,z,1\n', "cases:6: .*quote.*not closed"),
+        ("text,label\nx,1\n", "no column \"state\".*'text', 'label'"),
         ("state,label,Label\nx,1,1\n", "two columns are named"),
-        ('# May\n{"state": "x", "label": "1"}', "cases:1: this is not JSON"),
+        ('# May\n{"state": "x", "label": "1"}', "cases:1: .*not JSON"),
         ("state,label\n", "holds no cases"),
         ("", 'no column "state"'),
-        ('{"state": "x", "label": "1"}\n{"state": ', "cases:2: this is not JSON"),
+        ('{"state": "x", "label": "1"}\n{"state": ', "cases:2: .*not JSON"),
         ("state,label\n" + "x" * (2 << 20) + ",1\n", "over 1 MiB"),
         (b"PK\x03\x04 cut short", "no xlsx workbook"),
         (b"\xd0\xcf\x11\xe0", "old or encrypted workbook"),
@@ -150,5 +150,5 @@ def test_cases_in_s3_must_match_their_pin(aws):
     s3.put_object(Bucket="private", Key="cases.csv", Body=CLEAN.encode())
     pin = hashlib.sha256(CLEAN.encode()).hexdigest()
     assert rows(read_cases(Cases(source="s3://private/cases.csv", sha256=pin), FIELDS)) == ROWS
-    with pytest.raises(InputError, match=f"has sha256 {pin}, but the decision pins"):
+    with pytest.raises(InputError, match=f"{pin}.*{'0' * 64}"):
         read_cases(Cases(source="s3://private/cases.csv", sha256="0" * 64), FIELDS)

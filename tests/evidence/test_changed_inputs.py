@@ -41,7 +41,12 @@ def test_a_decision_in_a_subfolder_loads_and_its_evidence_stays_current(folder, 
     assert terms_of(folder, load_manifest(folder).decisions["route"]) == terms
     assert run("gate", "live").returncode != 0
     shutil.copytree(place, folder / "decisions/other")
-    assert "describes this decision too" in run("validate").stderr
+    ran = run("validate")
+    assert (
+        ran.returncode == 2
+        and "cards/route.yaml" in ran.stderr
+        and "other/route.yaml" in ran.stderr
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,7 +80,7 @@ def test_certify_keeps_its_column_flags_in_the_decision_if_they_work(folder, run
         assert run("certify", "route", "--url", url, "--state-column", "no").returncode == 2
         assert definition.read_text() == written
         ran = run("certify", "route", "--url", url, "--state-column", "Ticket text")
-    assert ran.returncode == 0 and "now says how its cases are read" in ran.stderr
+    assert ran.returncode == 0 and "decisions/route.yaml" in ran.stderr
     assert "stale" not in (checked := run("validate")).stderr and checked.returncode == 0
 
 
@@ -98,7 +103,9 @@ def test_a_decimal_comma_is_answered_with_the_same_number(folder, run, written, 
 def test_a_question_without_options_names_the_flag(folder, run):
     shutil.copy(cases_file(folder), "cases.csv")
     ran = run("eval", "cases.csv", "--question", "Which?", "--url", "http://127.0.0.1:1")
-    assert "give two or more --option ID=TEXT" in ran.stderr
+    assert (
+        ran.returncode == 2 and "--option ID=TEXT" in ran.stderr and "--question" not in ran.stderr
+    )
 
 
 @pytest.mark.parametrize(("command", "fix"), [("eval", "disk's space"), ("decide", "the limit")])

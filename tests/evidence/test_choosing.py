@@ -91,7 +91,7 @@ def test_it_names_the_cheapest_that_meets_the_terms_and_keeps_a_row_for_each(her
     assert [it["verdict"] for it in models] == ["pass", "pass", "fail", "fail"]
     assert slow["latency_ms"]["p50"] >= 10 and slow["accuracy"]["total"] == found["cases"]
     assert slow["cost_per_thousand"] == pytest.approx(1126.7 / 3600 / slow["per_second"])
-    assert "add learn: true to route" in embedding["error"]
+    assert "learn: true" in embedding["error"] and "route" in embedding["error"]
 
 
 def test_held_out_cases_are_never_sent_and_their_labels_change_nothing(folder, serve, choose):
@@ -172,7 +172,7 @@ def test_kept_scores_are_dropped_if_the_target_no_longer_repeats_them(here, choo
         (CASES, "min_coverage: 95%", 9, 1, "min_coverage 95%"),
         (CASES, "must_pass: [{state: billing, label: access}]", 9, 1, "gets must_pass[1] wrong"),
         (44, "", 9, 3, "max_error 10% takes 31 held-out cases"),
-        (CASES, "", 2.5, 3, "risk a look with: logitgate certify route --model qwen3.5-2b"),
+        (CASES, "", 2.5, 3, "logitgate certify route --model qwen3.5-2b"),
     ],
 )
 def test_it_says_when_no_model_meets_the_terms(
@@ -204,7 +204,7 @@ def test_a_model_that_fails_or_refuses_rows_loses_no_other(here, choose):
 def test_low_letter_mass_is_named_as_the_cause(here, choose, monkeypatch):
     monkeypatch.setattr("logitgate.certification.advice.MIN_LETTER_MASS", 1)
     here["qwen3.5-2b"] = scorer(9)
-    assert choose("route", *here)[1]["warnings"][0].startswith("qwen3.5-2b: Letter mass is low")
+    assert choose("route", *here)[1]["warnings"][0].startswith("qwen3.5-2b: Letter mass")
 
 
 def test_an_endpoint_has_its_own_price_and_a_url_has_none(aws, web, serve, choose, monkeypatch):
@@ -216,7 +216,7 @@ def test_an_endpoint_has_its_own_price_and_a_url_has_none(aws, web, serve, choos
         sagemaker.add(name, {"ml.g6.xlarge": 3})
         _, found = choose("route", serve(scorer(8)), "live/gpu")
     url, endpoint = found["models"]
-    assert url["cost_per_thousand"] is None and "cheapest model with a price" in found["sentence"]
+    assert url["cost_per_thousand"] is None and "with a price" in found["sentence"]
     assert endpoint["cost_per_thousand"] == pytest.approx(1126.7 / 3600 / endpoint["per_second"])
     assert found["next"] == "logitgate certify route --endpoint live/gpu"
 

@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 import threading
 from contextlib import redirect_stdout
 
@@ -18,6 +19,7 @@ from logitgate.scoring.score import Connection, identify, score
 from logitgate_adapter.contract.errors import Code, RequestError
 from tests.support.aws_services import SageMaker
 from tests.support.file_server import Answer
+from tests.support.messages import line_with, numbers
 from tests.support.scripted import ScriptedScorer, served, write_decision
 
 
@@ -115,7 +117,7 @@ def test_a_servers_passing_fault_is_retried_by_the_next_run_and_certifies_nothin
             raise RequestError(Code.ENGINE_FAILED, "scoring failed")
 
     ran = ask(ScriptedScorer(9, fault=fault), "certify", "route")
-    assert ran.returncode == 1 and "1 of the rows got no answer" in ran.stderr
+    assert ran.returncode == 1 and numbers(line_with(ran.stderr, "no answer")) == [1]
     assert not (folder / "evidence").exists()
     assert ask(cured := ScriptedScorer(9), "certify", "route").returncode == 0
     assert [row["state"] for row in cured.rows[3:]] == ["billing ticket 4"]
@@ -215,7 +217,7 @@ def test_compare_pairs_a_run_with_evidence_on_shared_cases_only_if_asked(ask, ru
     ask(ScriptedScorer(5), "eval", "route", "--out", "more", "--flip-cases", 0, "--no-text")
     assert "ticket" not in (folder.parent / "more").read_text()
     ran = run("compare", evidence(folder), "more")
-    assert ran.returncode == 2 and "10 cases, such as t120, are in only one" in ran.stderr
+    assert ran.returncode == 2 and re.search(r"\b10 cases.*t120.*--shared", ran.stderr)
     assert "of 120 cases it loses 0" in run("compare", evidence(folder), "more", "--shared").stdout
 
 
@@ -278,7 +280,7 @@ def test_an_endpoint_says_what_it_runs_on(run, folder, aws, web, monkeypatch):
     command = ["certify", "route", "--endpoint", "live/gpu"]
     with SageMaker() as sagemaker:
         monkeypatch.setenv(sagemaker.variable, sagemaker.url)
-        assert f"there is no endpoint {name}" in run(*command).stderr
+        assert f"no endpoint {name}" in run(*command).stderr
         sagemaker.add(name, {"ml.g6.xlarge": 1, "ml.g5.xlarge": 1})
         assert "use certify --each-pool" in run(*command).stderr
         sagemaker.add(name, {"ml.g6.xlarge": 2})

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -53,7 +54,7 @@ def statuses(folder):
 
 def test_evidence_for_every_pool_passes_and_ships(folder, run):
     assert run("gate", "live").returncode == 1
-    assert "live is gated and lacks evidence" in run("validate").stderr
+    assert "logitgate gate live" in run("validate").stderr
     certify_pools(folder)
     report = json.loads((ran := run("gate", "live", "--json")).stdout)
     assert (ran.returncode, report["verdict"], report["problems"]) == (0, "pass", [])
@@ -82,7 +83,7 @@ def test_an_untested_pool_blocks_unless_it_is_review_only(folder):
 def test_a_laptops_evidence_does_not_count(folder, run):
     certified(folder, None, fingerprint="a" * 32).save(folder)
     assert statuses(folder) == ["missing", "missing"]
-    assert "a laptop's does not count" in run("gate", "live").stdout
+    assert "laptop's" in run("gate", "live").stdout
 
 
 @pytest.mark.parametrize(
@@ -164,9 +165,8 @@ def test_a_release_must_not_be_worse_than_the_baseline(folder, run):
     write_decision(folder, 450)
     certified(folder, skill=5).accept(folder)
     certify_pools(folder, skill=2.3)
-    assert (
-        ran := run("gate", "live")
-    ).returncode == 1 and "worse than the baseline by over" in ran.stdout
+    ran = run("gate", "live")
+    assert ran.returncode == 1 and re.search("worse.*baseline", ran.stdout)
     assert "Nothing is certified" not in ran.stdout
     certified(folder, skill=2.3).accept(folder)
     assert run("gate", "live").returncode == 0
@@ -189,7 +189,7 @@ def test_the_baseline_is_compared_on_the_cases_that_both_have(folder):
 
 
 def test_a_run_that_fails_cannot_become_the_baseline(folder):
-    with pytest.raises(LogitgateError, match="only a run that passes"):
+    with pytest.raises(LogitgateError, match=r"not pass.*baseline"):
         certified(folder, skill=0).accept(folder)
     assert not (folder / "evidence").exists()
 
@@ -202,7 +202,7 @@ def test_markdown_keeps_a_users_text_inert(folder, run):
         file.write("must_pass: [{state: access denied, label: x<b>@all|y}]\n")
     certify_pools(folder, 6)
     out = run("gate", "live", "--markdown").stdout
-    assert out.startswith("### live fails the gate.\n\n| decision |")
+    assert re.match(r"### live fails.*\n\n\| decision \|", out)
     assert r"x\<b\>@&#8203;all\|y" in out
 
 

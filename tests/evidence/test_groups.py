@@ -248,8 +248,8 @@ def test_dates_are_read_as_they_are_spelt(read, spelling):
 @pytest.mark.parametrize(
     ("texts", "message"),
     [
-        (["01/02/2026", "02/01/2026"], "x:2: .* whether the day or the month comes first"),
-        (["13/02/2026", "02/13/2026"], "x:2: .* whether the day or the month comes first"),
+        (["01/02/2026", "02/01/2026"], "x:2: .*day.*month"),
+        (["13/02/2026", "02/13/2026"], "x:2: .*day.*month"),
         (["2026-W01", "2026-W02"], "x:2: '2026-W01' is not a date"),
         (["2026-01-05", "2026-01-06", "3. Dezember 2026"], "x:4: '3. Dezember 2026' is not a date"),
     ],

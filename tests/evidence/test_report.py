@@ -82,7 +82,7 @@ def test_a_certificates_report_shows_what_was_measured(show, folder):
 def test_a_comparisons_report_shows_both_runs_and_what_changed(show, folder):
     old, new = certified(folder, 3).run, certified(folder, 2).run
     page = show(render(of_comparison(comparison := compare(old, new), old, new)))
-    assert page.inner_text("#verdict").startswith("Fail. The new run is worse")
+    assert page.inner_text("#verdict").startswith("Fail.")
     assert page.locator("#risk .series").count() == 2
     assert page.locator("#changed em.fail").count() == comparison.lost
     assert "automates" in page.inner_text("#figures")

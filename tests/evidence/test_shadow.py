@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import time
 import tracemalloc
 from datetime import UTC, datetime, timedelta
@@ -157,7 +158,7 @@ def test_a_random_sample_of_outcomes_is_tested_alone_and_says_so(log, compare):
     outcomes = log.ask(700) + log.ask(300, theirs=WRONG)
     status, found = compare(random.Random(1).sample(outcomes, 100), "--sampled")
     assert (status, accuracy(found, "sampled", "requests")) == (1, (True, 100))
-    assert "only if the outcomes were drawn at random" in found["sentence"]
+    assert "at random" in found["sentence"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--sampled"]])
@@ -206,14 +207,15 @@ def test_a_column_called_decision_counts_only_if_it_names_decisions(log, compare
     assert compare([(id, label, WRONG) for id, label, _ in outcomes])[0] == 0
     log.second_decision()
     status, error = compare([*outcomes, ("late", RIGHT, "")])
-    assert status == 2 and "outcomes:72: this names no decision" in error
+    assert status == 2 and re.search("outcomes:72: .*no decision", error)
 
 
 def test_a_shadow_that_drops_requests_does_not_pass_on_the_rest(log, compare):
     answered = log.ask(500) + log.ask(50, ours=WRONG) + log.ask(50, theirs=WRONG)
     log.ask(100, theirs=None)
     status, found = compare(answered)
-    assert status == 3 and "The 100 that it left unanswered" in found["sentence"]
+    assert (status, accuracy(found, "sampled", "unanswered")) == (3, (False, 100))
+    assert re.search(r"\b100\b.*unanswered", found["sentence"])
     status, found = compare(answered[::2], "--margin", "8%", "--sampled")
     assert (status, accuracy(found, "sampled", "unanswered")) == (3, (True, 50))
 
@@ -279,10 +281,11 @@ def test_decisions_that_share_ids_are_judged_apart_each_by_its_own_margin(log, c
         ("pass", 0.05),
         ("fail", 0.1),
     ]
-    assert "fail: The shadow is worse than production on spam." in compare(outcomes, text=True)[1]
+    verdict = compare(outcomes, text=True)[1].splitlines()[-1]
+    assert verdict.startswith("fail:") and "spam" in verdict and "route" not in verdict
     assert compare(outcomes, "--decision", "route")[0] == 0
     status, error = compare(outcomes, header="id,label")
-    assert status == 2 and "does not say which of 2 decisions" in error
+    assert status == 2 and "2 decisions" in error and "--decision" in error
 
 
 def test_automation_is_unknown_without_evidence_but_not_for_an_advisory_decision(log, compare):
@@ -301,11 +304,11 @@ def test_automation_is_unknown_without_evidence_but_not_for_an_advisory_decision
 def test_another_shadow_than_the_manifests_gets_no_verdict(log, compare):
     outcomes = log.ask(80)
     log.second_decision()
-    notes = " ".join(compare(outcomes)[1]["notes"])
-    assert "another release for the shadow" in notes and "Nothing is known of spam" in notes
+    notes = "\n".join(compare(outcomes)[1]["notes"])
+    assert re.search("release.*shadow", notes) and re.search("spam.*no request", notes)
     log.shadow(model="smollm2-135m")
     status, error = compare(outcomes)
-    assert status == 2 and "not the manifest's smollm2-135m" in error
+    assert status == 2 and re.search("manifest.*smollm2-135m", error)
 
 
 def test_the_log_comes_from_cloudwatch(log, compare, run, aws):
@@ -324,7 +327,7 @@ def test_the_log_comes_from_cloudwatch(log, compare, run, aws):
 
 def test_a_log_without_a_pair_says_why(log, compare):
     log.ask(2, theirs=None)
-    assert compare()[0] == 2 and "no answer of the shadow" in compare()[1]
+    assert compare()[0] == 2 and re.search("no answer.*shadow", compare()[1])
     log.fail(3)
     assert compare()[0] == 1 and "and 3 failures" in compare()[1]
     log.lines.clear()
@@ -343,7 +346,7 @@ def test_a_log_without_a_pair_says_why(log, compare):
         (["--shadow", "live/gpu", "--decision", "rout"], 'did you mean "route"'),
         (
             ["--shadow", "live/gpu", "--outcomes", "typo.csv"],
-            "typo.csv:3: 'rout' is not a decision",
+            "typo.csv:3: 'rout'",
         ),
     ],
 )

@@ -1,6 +1,7 @@
 """An advisory decision is served and never automated, and its team holds up no other."""
 
 import json
+import re
 import shutil
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -117,7 +118,7 @@ def test_its_team_can_certify_it_and_the_evidence_counts_once_the_key_is_gone(fo
 
 def test_certifying_all_neither_fails_on_it_nor_uses_up_its_looks(teams, run, deploys):
     ran = run(*ALL)
-    assert judged(ran) == (0, ["ready"]) and "if you name one: intent" in ran.stderr
+    assert judged(ran) == (0, ["ready"]) and re.search("Advisory.*intent", ran.stderr)
     assert not (teams / "evidence/intent").exists()
     assert statuses(run) == (0, ["advisory", "pass"])
     drop_cases(teams)
@@ -138,7 +139,7 @@ def test_a_head_that_cannot_be_learned_again_fails_no_other_team(teams, run, dep
     edit_decision(teams, question="What?")
     write_rows(teams / "decisions/intent.csv", labelled(30, [label]))
     ran = run(*ALL)
-    assert judged(ran) == (0, ["ready"]) and "the others go on without its head" in ran.stderr
+    assert judged(ran) == (0, ["ready"]) and re.search("intent.*advisory.*head", ran.stderr)
 
 
 def test_the_real_adapter_answers_it_but_does_not_automate_despite_a_certificate(learned):

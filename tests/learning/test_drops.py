@@ -1,6 +1,7 @@
 """A gated environment stops serving a decision only if its file says so."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -54,7 +55,7 @@ def test_a_drop_shuts_the_gate_until_it_is_declared(folder, drop):
     drop(folder)
     shut = report(folder)
     assert shut.verdict is Conclusion.FAIL
-    assert "intent" in shut.problems[0] and "add it to not_served in live" in shut.problems[0]
+    assert re.search("intent.*add.*not_served.*live", shut.problems[0])
     edit(folder, not_served=["intent"])
     declared = report(folder)
     assert declared.verdict is Conclusion.PASS and "intent" not in str(declared.notes)
@@ -65,15 +66,15 @@ def test_a_roll_of_the_shipped_prod_to_an_embedding_model_does_not_open_its_gate
     apply_changes(manifests / "environments/prod.yaml", {"endpoints": rolled})
     ran = run("gate", "prod", "--json")
     [problem] = json.loads(ran.stdout)["problems"]
-    assert ran.returncode == 1 and problem.startswith("nothing in prod serves route-ticket")
+    assert ran.returncode == 1 and re.search("prod.*route-ticket.*add.*not_served", problem)
     assert problem in run("gate", "prod").stdout and problem in run("validate").stderr
-    assert "nothing in prod serves route-ticket" in run("gate", "prod", "--markdown").stdout
+    assert problem.partition(";")[0] in run("gate", "prod", "--markdown").stdout
 
 
 def test_a_declaration_that_is_untrue_shuts_the_gate(folder):
     edit(folder, not_served=["intent"])
     assert report(folder).verdict is Conclusion.FAIL
-    assert "live serves intent, which is under not_served" in report(folder).problems[0]
+    assert re.search("live.*intent.*not_served.*remove", report(folder).problems[0])
 
 
 def test_a_move_to_another_endpoint_is_no_drop(folder):
@@ -95,4 +96,4 @@ def test_a_decision_that_cannot_have_passed_a_gate_is_only_noted(folder, harmles
     edit(folder, endpoints={"router": {"decisions": []}})
     harmless(folder)
     assert report(folder).verdict is Conclusion.PASS
-    assert "nothing in live serves intent" in report(folder).notes[0]
+    assert re.search("live.*intent.*add.*not_served", report(folder).notes[0])

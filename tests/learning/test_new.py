@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import re
 import shlex
 
 import pytest
@@ -40,11 +41,9 @@ def test_an_export_becomes_a_decision_with_the_lines_that_serve_it(run, manifest
     with (manifests / "environments/dev.yaml").open("a") as file:
         file.write(found["next"].split("\n\n")[1] + "\n")
     warnings = report(run("validate", "--json"))["warnings"]
-    assert [it for it in warnings if "triage" in it] == [
-        f"nothing in {name} serves triage; list it under an endpoint's decisions and certify it "
-        f"on that endpoint's model, or else add it to not_served in {name}'s file"
-        for name in ("prod", "staging")
-    ]
+    unserved = [it for it in warnings if "triage" in it]
+    for name, warning in zip(("prod", "staging"), unserved, strict=True):
+        assert re.search(f"{name}.*triage.*decisions.*certify.*not_served.*{name}", warning)
 
 
 def test_an_untidy_export_is_taken_in_one_go(run, manifests, tmp_path):
@@ -53,10 +52,7 @@ def test_an_untidy_export_is_taken_in_one_go(run, manifests, tmp_path):
     write_rows(tmp_path / "x.csv", rows, ("Message", "Team", "Ticket #", "Created at"))
     ran = run("new", "team", "x.csv", "--max-miss", "Access=20%")
     assert ran.returncode == 3
-    assert (
-        'by the column "Ticket #" and by their text, and dated by the column "Created at"'
-        in ran.stdout
-    )
+    assert re.search('grouped.*"Ticket #".*text.*dated.*"Created at"', ran.stdout)
     for line in ("is blank: 2.", "count each time: 1.", "counts as error: 1."):
         assert line in ran.stdout
     options = load_decision(manifests, "team").options
@@ -107,7 +103,8 @@ def test_labels_that_yaml_would_misread_stay_as_they_are(run, manifests, tmp_pat
     assert "source: ../../private/odd.jsonl" in (manifests / "decisions/cards/odd.yaml").read_text()
     assert "$schema=../../schemas" in (manifests / "decisions/cards/odd.yaml").read_text()
     assert "cards/odd.yaml exists" in run("new", "loans/odd", "x.jsonl.gz").stderr
-    assert "not a name for a folder" in run("new", "_old/even", "x.jsonl.gz").stderr
+    refused = run("new", "_old/even", "x.jsonl.gz")
+    assert refused.returncode == 2 and '"_old/"' in refused.stderr
     assert "please" not in ran.stdout + (tmp_path / "reports/odd.html").read_text()
 
 
@@ -123,7 +120,7 @@ def test_a_misspelt_label_is_pointed_out(run, manifests, tmp_path):
     rows = [*labelled(24, ["billing", "access"]), ("a refund", "billing."), ("a job", "hiring")]
     write_rows(tmp_path / "x.csv", rows, ("text", "label"))
     [warning] = [it for it in run("new", "team", "x.csv").stdout.splitlines() if "misspel" in it]
-    assert '"billing." has fewer than 3 cases. If it is a misspelling of "billing",' in warning
+    assert re.search(r'"billing\.".*\b3\b.*"billing"', warning)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +185,7 @@ def test_the_server_clients_and_audit_agree_with_the_evidence(run, learned, tmp_
     assert sum(it.action is Action.AUTOMATE for it in verdicts) == certified["automated"]["cases"]
     assert "unfamiliar_state" in {it.reason for it in verdicts}
     assert step["answered"] == step["calls"] > 0
-    assert "has learned no head" in prompted.stdout + prompted.stderr
+    assert "logitgate certify route-ticket --model minilm-l6" in prompted.stdout + prompted.stderr
     (tmp_path / "log").write_text("".join(log[: len(rows)]))
     write_rows(
         tmp_path / "outcomes", [(case["id"], case["label"]) for case in cases], ("id", "label")
@@ -205,7 +202,7 @@ def test_eval_and_compare_count_only_cases_that_taught_neither_side(run, learned
     assert found["accuracy"]["total"] == held < 200 and found["latency_ms"]
     with served(ScriptedScorer(0)) as url:
         assert (
-            "prompt is scored alone"
+            "scored alone"
             in run("eval", "triage", "--url", url, "--out", "plain", "--flip-cases", 0).stderr
         )
     assert f"of {held} cases it loses 0 and gains 0" in run("compare", evidence, "run").stdout
@@ -214,6 +211,6 @@ def test_eval_and_compare_count_only_cases_that_taught_neither_side(run, learned
     ).returncode == 1 and f"of {held} cases" in ran.stdout
     write_rows(tmp_path / "april.csv", labelled(4, ["billing"]))
     assert run("eval", "april.csv", "--decision", "triage", *MODEL, "--out", "april").stdout
-    assert "in only one of the runs" in run("compare", "run", "april").stderr
+    assert (ran := run("compare", "run", "april")).returncode == 2 and "only one" in ran.stderr
     next(learned.glob("heads/*/*")).unlink()
-    assert "run logitgate certify triage --model minilm-l6" in run("eval", "triage", *MODEL).stderr
+    assert "logitgate certify triage --model minilm-l6" in run("eval", "triage", *MODEL).stderr

@@ -1,6 +1,7 @@
 """Which endpoints serve a decision, and what follows from that."""
 
 import json
+import re
 
 import pytest
 
@@ -44,7 +45,7 @@ def needed(folder):
 def test_by_default_a_learned_decision_goes_where_it_has_a_head(folder, run):
     assert served(folder) == {"router": [], "guard": ["safe"]}
     assert needed(folder) == {("intent", "router"), ("intent", "guard"), ("safe", "guard")}
-    assert "nothing in live serves intent" in run("gate", "live").stdout
+    assert re.search("live.*intent.*add.*not_served", run("gate", "live").stdout)
     WordCounter(folder).certify().save(folder)
     assert served(folder) == {"router": ["intent"], "guard": ["safe"]}
     assert needed(folder) == {("intent", "router"), ("safe", "guard")}
@@ -78,17 +79,17 @@ def test_a_list_decides_the_release_the_gate_and_the_candidates(folder, run):
         "ml.g6.xlarge": (),
     }
     ran = run("gate", "live")
-    assert ran.returncode == 0 and "nothing in live serves safe" in ran.stdout
-    assert "nothing in live serves safe" in run("validate").stderr
+    assert ran.returncode == 0 and re.search("live.*safe.*add.*not_served", ran.stdout)
+    assert re.search("live.*safe.*add.*not_served", run("validate").stderr)
     ran = run("certify", "safe", "--each-pool", "--in", "live")
-    assert ran.returncode == 2 and "list it under an endpoint's decisions" in ran.stderr
+    assert ran.returncode == 2 and re.search("safe.*endpoint's decisions", ran.stderr)
 
 
 def test_validate_warns_of_a_missing_head_and_of_a_fallback_without_the_decision(folder, run):
     place(folder, router={"decisions": ["intent"], "fallback": "guard"})
     warnings = run("validate").stderr
-    assert "intent has no head for minilm-l6" in warnings
-    assert "live/router falls back on guard, which does not serve intent" in warnings
+    assert "logitgate certify intent --model minilm-l6" in warnings
+    assert re.search("live/router.*guard.*intent", warnings)
 
 
 @pytest.mark.parametrize(
@@ -96,9 +97,9 @@ def test_validate_warns_of_a_missing_head_and_of_a_fallback_without_the_decision
     [
         ({"decisions": ["intnet"]}, 'did you mean "intent"'),
         ({"decisions": ["intent", "intent"]}, "listed twice"),
-        ({"decisions": ["safe"]}, "minilm-l6 answers learned decisions only"),
+        ({"decisions": ["safe"]}, "minilm-l6.*learned"),
         ({"decisions": "intent"}, "write a list here"),
-        ({"decisions": [], "kind": "chat"}, "a chat endpoint has no use for this"),
+        ({"decisions": [], "kind": "chat"}, "chat endpoint"),
     ],
 )
 def test_a_list_that_cannot_be_served_is_refused(folder, endpoint, message):

@@ -346,7 +346,7 @@ def test_sharing_is_one_command_and_ci_then_writes_the_same_files(
 def test_a_bucket_that_is_absent_leaves_the_decision_alone(private, manifests, run, aws):
     before = (manifests / "decisions/intent.yaml").read_text()
     ran = run("share", "intent", "s3://no-such-bucket/cases")
-    assert ran.returncode == 2 and "a bucket that exists" in ran.stderr
+    assert ran.returncode == 2 and "NoSuchBucket" in ran.stderr
     assert (manifests / "decisions/intent.yaml").read_text() == before
 
 
