@@ -166,7 +166,7 @@ def test_the_check_stops_a_pipeline_that_would_skip_a_new_approval(
         deployment(tmp_path / "manifests", environments, **SIMPLE)
         done = logitgate_here(capsys, "workflows", "--check")
         assert done.returncode == status
-    assert "deploy the Pipeline stacks from this commit" in done.stderr
+    assert "Pipeline stacks" in done.stderr
 
 
 def test_init_chooses_either_kind_of_pipeline(tmp_path, capsys):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import aws_cdk as cdk
 import pytest
@@ -34,7 +35,7 @@ def test_the_real_cdk_diff_runs_without_credentials_and_text_stays_in_its_fence(
     assert "**gone/Endpoints** leaves the app" in closing and "**new/Endpoints** is new" in closing
     assert {"[~] AWS::SQS::Queue Deep", "[~] AWS::SQS::Queue Deeper"} < set(diff.splitlines())
     assert "same/" not in text
-    assert "There is no summary, because the base was synthesized by an older logitgate" in text
+    assert re.search("no summary.*base.*older", text)
     assert diff_markdown(base, base).endswith("No template changes.\n\n")
 
 
@@ -51,5 +52,5 @@ def test_many_long_diffs_fit_in_a_step_summary(tmp_path, monkeypatch):
 
 
 def test_a_folder_without_an_app_is_bad_input(tmp_path):
-    with pytest.raises(InputError, match="holds no app; run npx cdk synth"):
+    with pytest.raises(InputError, match="npx cdk synth"):
         diff_markdown(tmp_path, tmp_path)

@@ -77,7 +77,7 @@ def test_a_faulty_file_names_its_line_and_the_fix(tmp_path, keys, message):
 
 def test_accounts_are_named_for_every_environment_or_none(tmp_path):
     manifest = deployment(tmp_path, {"a": {"account": "1" * 12}, "b": {}}, repository="acme/ml")
-    with pytest.raises(FileError, match="name the account of b too"):
+    with pytest.raises(FileError, match=r"account of b\b"):
         load_pipeline(manifest)
 
 

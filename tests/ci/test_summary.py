@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import random
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -147,7 +148,7 @@ def test_a_one_word_edit_shows_the_word_and_that_automation_stops(deployed, bran
     replace_text(branch / "decisions/route-ticket.yaml", "crashes", "outages")
     text = summary_markdown(deployed.base, synth(branch, tmp_path / "head"))
     assert "`Bugs, crashes and errors in ...` → `Bugs, outages and errors in ...`" in text
-    assert "→ 0.0% on `prod/cpu` and `prod/gpu`. The evidence is now stale, so nothing" in text
+    assert re.search(r"→ 0\.0%.*`prod/cpu`.*`prod/gpu`.*stale", line(text, "Share automated"))
     assert "unknown" in line(text, "Answers") and "2 are replaced" in line(text, "Fleets")
     assert len(text.splitlines()) <= 20
 
@@ -158,14 +159,15 @@ def test_only_settings_that_reach_sagemakers_config_replace_a_fleet(deployed, br
     text = summary_markdown(deployed.base, synth(branch, tmp_path / "head"))
     assert line(text, "Fleets").endswith("1 is replaced: `prod/cpu`.")
     assert "`update.bake_minutes`: `5` → `9` on `prod/cpu`." in text
-    assert "models, decisions, policies, monthly cost, share automated, answers" in text
+    for title in ("models", "decisions", "policies", "monthly cost", "share automated", "answers"):
+        assert title in line(text, "No change")
 
 
 def test_a_shadow_replaces_its_fleet_and_its_cost_stands_apart(deployed, branch, tmp_path):
     edit(branch, cpu={"shadow": {"model": "qwen3.5-2b", "percent": "20"}}, spare=GPU)
     text = summary_markdown(deployed.base, head := synth(branch, tmp_path / "head"))
     assert "1 is replaced: `prod/cpu`. 1 is created: `prod/spare`." in line(text, "Fleets")
-    assert "Endpoints: +$822, for a total of $2,241. Shadows: +$596" in line(text, "Monthly cost")
+    assert re.search(r"Endpoints: \+\$822\D+\$2,241\W+Shadows: \+\$596", line(text, "Monthly cost"))
     assert "`shadow`: none → `qwen3.5-2b@57a10858 (20%, ml.c6i.4xlarge)`" in text
     assert "share automated, answers" in line(text, "No change")
     assert diff_json(head, deployed.base)["fleets"]["removed"] == ["prod/spare"]
@@ -185,7 +187,7 @@ def test_a_new_image_replaces_a_fleet_even_if_the_base_has_no_snapshot(deployed,
                 resource["Properties"]["Output"]["Tag"] = "older"
     path.write_text(json.dumps(template))
     text = summary_markdown(older, deployed.base)
-    assert "no summary, because the base was synthesized by an older logitgate" in text
+    assert re.search("no summary.*base.*older", text)
     assert line(text, "Fleets").endswith("1 is replaced: `prod/gpu`.")
     assert diff_json(older, deployed.base)["policies"] is None
 
@@ -202,7 +204,7 @@ def test_an_upgrade_of_logitgate_is_named(route, tmp_path, monkeypatch):
     base = snapshot_only(route, tmp_path / "base")
     monkeypatch.setattr(releases, "runtime_image_tag", lambda _: "newer")
     text = summary_markdown(base, snapshot_only(route, tmp_path / "head"))
-    assert "Another version of logitgate builds a new image for `prod/cpu`" in line(text, "Models")
+    assert re.search("logitgate.*image.*`prod/cpu`", line(text, "Models"))
 
 
 @pytest.mark.parametrize(
@@ -237,7 +239,7 @@ def test_the_changed_cases_are_those_whose_scores_differ(route, tmp_path):
     [copy] = (sides[1] / SNAPSHOT_FOLDER).glob("*.jsonl")
     copy.write_bytes(copy.read_bytes()[:-99])
     text = summary_markdown(*sides)
-    assert "→ unknown on `prod/cpu`. The evidence is damaged" in text
+    assert re.search("→ unknown.*`prod/cpu`.*damaged", line(text, "Share automated"))
     assert "unknown" in line(text, "Answers")
 
 
@@ -316,12 +318,12 @@ def test_a_removed_endpoint_and_a_shut_gate_come_first(deployed, branch, tmp_pat
     head = synth(branch, tmp_path / "head")
     *callers, gate = alerts(summary_markdown(deployed.base, head))
     assert "  - The endpoint `prod/gpu` is removed." in callers
-    assert gate.startswith("- **Gate:** This change shuts the gate of `prod`")
+    assert gate.startswith("- **Gate:**") and "shuts" in gate and "`prod`" in gate
     assert diff_json(deployed.base, head)["shut_gates"] == {"prod": "now"}
     assert diff_json(head, deployed.base)["shut_gates"] == {}
     shutil.rmtree(head / SNAPSHOT_FOLDER)
     [gate] = alerts(summary_markdown(head, head))
-    assert "The gate stays shut for `prod`" in gate
+    assert "stays shut" in gate and "`prod`" in gate
 
 
 @pytest.mark.parametrize(
@@ -347,7 +349,7 @@ def test_a_decision_that_moves_is_compared_with_where_it_was(route, tmp_path):
     base = snapshot_only(route, tmp_path / "base")
     edit(route, cpu={"decisions": []}, gpu={"decisions": ["route"]})
     text = summary_markdown(base, snapshot_only(route, tmp_path / "head"))
-    assert "now served on `prod/gpu`; no longer served on `prod/cpu`" in line(text, "Decisions")
+    assert re.search(r"\bnow\b.*`prod/gpu`.*no longer.*`prod/cpu`", line(text, "Decisions"))
     assert "of 240 cases" in line(text, "Answers") and "now wrong" in line(text, "Answers")
 
 

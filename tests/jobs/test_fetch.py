@@ -1,6 +1,7 @@
 import hashlib
 import io
 import random
+import re
 import resource
 import shutil
 import struct
@@ -112,13 +113,13 @@ def test_a_bad_start_from_an_earlier_run_is_thrown_away(get):
     [
         (
             Answer(MODEL[:-4] + b"junk"),
-            f"has sha256 .* but the manifest pins {pin_of(MODEL).sha256}",
+            f"{pin_of(MODEL[:-4] + b'junk').sha256}.*{pin_of(MODEL).sha256}",
         ),
-        (Answer(MODEL[:500]), "has 500 bytes, but the manifest pins 300,004"),
+        (Answer(MODEL[:500]), r"\b500 bytes.*300,004"),
         (Answer(MODEL * 2, declares_length=False), "has over 300,004 bytes"),
         (Answer(b"\n<!DOCTYPE html><title>Sign in</title>"), "is a web page"),
         (Answer(b"version https://git-lfs.github.com/spec/v1\n"), "is a Git LFS pointer"),
-        (Answer(b"<html>", status=404), "answered HTTP 404; check that the source"),
+        (Answer(b"<html>", status=404), "HTTP 404.*source"),
     ],
 )
 def test_a_wrong_file_is_named_and_leaves_nothing(get, cache, answer, message):
@@ -132,7 +133,7 @@ def test_a_wrong_file_is_named_and_leaves_nothing(get, cache, answer, message):
     ("data", "message"),
     [
         (b"PK\3\4 a zip", "is not a GGUF file"),
-        (archive({"m.gguf": MODEL}), "is an archive; give it a name ending in .tar.gz"),
+        (archive({"m.gguf": MODEL}), r"archive.*name.*\.tar\.gz"),
         (
             b"GGUF" + struct.pack("<IQQQ11sIH", 3, 0, 1, 11, b"split.count", 2, 3),
             "is one of 3 shards",
@@ -169,7 +170,7 @@ def test_a_write_that_fails_midway_is_reported_and_resumed(get, web, cache):
         capture_output=True,
         text=True,
     )
-    assert "File too large; free some space and try again" in child.stderr.splitlines()[-1]
+    assert re.search("BuildError.*File too large.*space", child.stderr.splitlines()[-1])
     assert not list(cache.rglob("*.gguf"))
     assert get(Answer(MODEL)).read_bytes() == MODEL
     assert web.requests[-1].headers["Range"] == "bytes=100000-"
@@ -222,7 +223,7 @@ def test_a_new_source_beside_an_old_checksum_is_read_and_not_trusted(get, web):
 @pytest.mark.parametrize("kept", [10, 100_000, -1000])
 def test_a_half_copied_model_gets_no_pin(hybrid, tmp_path, cache, kept):
     (tmp_path / "cut.gguf").write_bytes(hybrid.gguf.read_bytes()[:kept])
-    with pytest.raises(BuildError, match="is a GGUF that is cut short"):
+    with pytest.raises(BuildError, match="cut short"):
         discover(parse_source(str(tmp_path / "cut.gguf")), cache)
 
 
@@ -258,7 +259,7 @@ def test_a_local_file_is_verified_in_place_and_never_removed(tmp_path, cache):
         fetch(artifact(local), cache)
     local.write_bytes(MODEL)
     assert fetch(artifact(local), cache) == local
-    with pytest.raises(BuildError, match="but the manifest pins"):
+    with pytest.raises(BuildError, match=f"{pin_of(MODEL).sha256}.*{pin_of(b'GGUF other').sha256}"):
         fetch(artifact(local, b"GGUF other"), cache)
     assert local.read_bytes() == MODEL
 

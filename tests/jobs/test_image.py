@@ -79,7 +79,7 @@ def test_dnf_runs_on_the_systems_python_whatever_its_first_line_names(tmp_path, 
 
 
 def test_other_sources_never_take_a_tag():
-    with pytest.raises(BuildError, match=f"these sources make image {TAG}"):
+    with pytest.raises(BuildError, match=f"{TAG}.*{'0' * 32}"):
         build(tag="0" * 32)
 
 

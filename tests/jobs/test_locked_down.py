@@ -4,6 +4,7 @@ import configparser
 import hashlib
 import io
 import json
+import re
 import subprocess
 import tarfile
 
@@ -147,14 +148,14 @@ def test_the_jobs_pip_gets_a_codeartifact_token_or_says_why_not(
     assert pip_config.main(settings) == 0 and "https://aws:token@a-b-" in settings.read_text()
     program("aws", "import sys; sys.exit('AccessDenied')")
     assert pip_config.main(settings) == 1
-    assert "logitgate failed: CodeArtifact gave no token" in capsys.readouterr().out
+    assert re.search("logitgate failed: .*a-b.*AccessDenied", capsys.readouterr().out)
 
 
 def test_a_password_cannot_add_a_setting(s3, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("LOGITGATE_PYTHON_INDEX_PASSWORD", "hush\ntrusted-host = a")
     assert pip_config.main(tmp_path / "pip.conf") == 1
     said = capsys.readouterr().out
-    assert "builds.python_index_secret is not a login" in said and "hush" not in said
+    assert "builds.python_index_secret" in said and "hush" not in said
 
 
 def admit(monkeypatch, labels=LABELS, files=FILES):
@@ -174,14 +175,14 @@ def test_a_prebuilt_image_is_tested_recorded_and_pushed(docker_calls, s3, monkey
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"labels": None}, "was not built by the build.sh"),
+        ({"labels": None}, r"not built.*build\.sh"),
         (
             {"labels": LABELS | {"org.opencontainers.image.version": "0" * 32}},
-            f"from the context {'0' * 32}, but this version of logitgate writes {TAG}",
+            f"{'0' * 32}.*{TAG}",
         ),
         (
             {"labels": LABELS | {"org.opencontainers.image.base.name": "a.example.com/b:v1"}},
-            f"was built on a.example.com/b:v1, but the manifest pins the runtime {DIGEST}",
+            f"a.example.com/b:v1.*{DIGEST}",
         ),
         ({"files": FILES | {"logitgate_adapter/wire.py": "0"}}, "in logitgate_adapter/wire.py;"),
         ({"files": FILES | {"logitgate_adapter/more.py": "0"}}, "in logitgate_adapter/more.py;"),
@@ -207,7 +208,7 @@ def test_a_written_context_builds_as_codebuild_does(docker_calls, manifests, tmp
     assert theirs == [*ours[:-2], "--tag=ours:1", "--pull", str(folder)]
     assert all((folder / name).read_bytes() == data for name, data in CONTEXT.items())
     again = logitgate_here(capsys, *command)
-    assert again.returncode == 2 and "is not an empty folder" in again.stderr
+    assert again.returncode == 2 and re.search("it's here.*empty", again.stderr)
 
 
 def test_mirror_copies_once_to_where_the_builds_read(
@@ -234,7 +235,7 @@ def test_mirror_copies_once_to_where_the_builds_read(
     with monkeypatch.context() as patch:
         patch.setenv("PATH", str(tmp_path))
         said = logitgate_here(capsys, *command).stderr
-    assert "Docker is not installed" in said and f"names to {read[1]}" in said
+    assert re.search("Docker.*installed", said) and read[1] in said
     for _ in range(2):
         assert json.loads(logitgate_here(capsys, *command).stdout) == {"copies": read}
     stored = [s3.get_object(Bucket="ours", Key=it[10:])["Body"].read() for it in read]

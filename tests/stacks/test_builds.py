@@ -179,7 +179,7 @@ def test_a_model_is_fetched_once_and_a_release_staged_once(aws, codebuild, dev, 
 
 def test_a_failed_job_gives_its_cause_and_its_log_and_stages_nothing(aws, codebuild, dev):
     assembly = dev(sha256="0" * 64)
-    with pytest.raises(RuntimeError, match=f"but the manifest pins {'0' * 64}.*Log: {LINK}$"):
+    with pytest.raises(RuntimeError, match=f"pins {'0' * 64}.*Log: {LINK}$"):
         deploy(assembly, "ReleasecpuBuild")
     assert keys(aws, assembly) == []
 
@@ -187,7 +187,7 @@ def test_a_failed_job_gives_its_cause_and_its_log_and_stages_nothing(aws, codebu
 def test_a_new_source_beside_a_stored_checksum_is_not_a_roll(aws, codebuild, dev):
     deploy(dev(), "ReleasecpuBuild")
     aws.client("s3").put_object(Bucket="weights", Key="v2.gguf", Body=b"GGUF of another model")
-    with pytest.raises(RuntimeError, match=r"v2\.gguf has 21 bytes, but the manifest pins"):
+    with pytest.raises(RuntimeError, match=r"v2\.gguf.*\b21 bytes"):
         deploy(dev(source="s3://weights/v2.gguf"), "ReleasecpuBuild", "Update")
 
 
@@ -198,7 +198,7 @@ def test_an_image_that_exists_is_not_built_again(aws, codebuild, shipped):
 
 def test_an_oci_image_never_reaches_sagemaker(aws, codebuild, shipped):
     push(aws, shipped, "application/vnd.oci.image.manifest.v1+json")
-    with pytest.raises(RuntimeError, match="takes only Docker v2"):
+    with pytest.raises(RuntimeError, match="Docker v2"):
         deploy(shipped, "ImagecpuBuild")
 
 

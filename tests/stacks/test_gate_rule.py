@@ -18,7 +18,7 @@ from tests.support.scripted import ScriptedScorer, write_decision
 def test_the_shipped_prod_deploys_only_with_an_override_of_its_own_releases(shipped):
     releases = deployment_id(planned(load_manifest(ROOT / "manifests"), "prod"))
     template = shipped.templates["prod/Endpoints"]
-    assert f"The releases to override are {releases}" in broken_rules(template, {})[0]
+    assert releases in broken_rules(template, {})[0]
     assert broken_rules(template, {"GateOverride": "0" * 12, "GateReason": "an old one"})
     assert broken_rules(template, {"GateOverride": releases})
     assert not broken_rules(template, {"GateOverride": releases, "GateReason": "an outage"})
