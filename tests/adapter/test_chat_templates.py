@@ -166,8 +166,8 @@ def test_the_instruction_goes_into_the_users_turn_where_there_is_no_system_turn(
 
 def test_v1_says_which_faults_it_has():
     both = chat("<|assistant|><think>", only="m.role != 'system'")
-    assert "loses the instruction and reads the letter inside a thought" in frame(V1, both).warning
-    assert "where no answer starts" in frame(V1, chat("<|assistant|>")).warning
+    assert re.search("instruction.*thought", frame(V1, both).warning)
+    assert "no answer starts" in frame(V1, chat("<|assistant|>")).warning
     with pytest.raises(StartupError, match=r"no system role.*use prompt direct-options-v2"):
         frame(V1, chat_models.REFUSES_SYSTEM)
 

@@ -116,8 +116,9 @@ def test_a_state_past_the_limit_is_refused_and_special_tokens_stay_text(load, em
     def build(state):
         return prompts.build(Row(id="1", state=state, question="", options=()), features=True)
 
-    with pytest.raises(RequestError, match="604 input tokens exceed limit 600"):
+    with pytest.raises(RequestError, match=r"\b604\b.*\b600\b") as refused:
         build("word " * 600)
+    assert refused.value.code == "too_many_tokens"
     tokens = build("[SEP] [CLS] [MASK] [UNK]").tokens
     assert [token for token in tokens if 100 <= token <= 103] == [101, 102]
     assert build("ab ᚠᚢᚦᚨᚱᚲ").unknown_share == 0.75
@@ -149,7 +150,7 @@ def test_one_failed_window_fails_its_request_and_no_other(transport, monkeypatch
 
 
 def test_a_model_and_a_prompt_of_different_kinds_name_the_right_prompt(load, embedding, hybrid):
-    with pytest.raises(StartupError, match="or the prompt embedding-v1"):
+    with pytest.raises(StartupError, match="prompt embedding-v1"):
         load(embedding, release={"prompt": "plain-v1"})
-    with pytest.raises(StartupError, match="use the prompt direct-options-v1"):
+    with pytest.raises(StartupError, match="prompt direct-options-v1"):
         load(replace(hybrid, release=replace(hybrid.release, prompt="embedding-v1")))

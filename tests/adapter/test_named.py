@@ -1,5 +1,6 @@
 import json
 import math
+import re
 from contextlib import closing
 from dataclasses import replace
 
@@ -135,4 +136,4 @@ def test_named_and_plain_rows_share_a_request_and_the_log(hybrid):
     for key in ("name", "choice", "confidence", "action", "reason", "margin"):
         assert event[key] == first[key]
     assert (refused.status, refused.json()["code"]) == (400, "unknown_decision")
-    assert "this release has route" in refused.json()["error"]
+    assert re.search(r"'rout'.*\broute\b", refused.json()["error"])

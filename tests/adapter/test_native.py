@@ -145,8 +145,9 @@ def test_h2o_reads_composed_text_as_its_own_tokenizer_does(services):
 
 
 def test_a_long_state_is_refused_and_not_cut(service):
-    with pytest.raises(RequestError, match="input tokens exceed limit 4096"):
+    with pytest.raises(RequestError, match=r"tokens.*\b4096\b") as refused:
         ask(service, decision=ROW | {"state": LONG_STATE * 12})
+    assert refused.value.code == "too_many_tokens"
 
 
 def test_a_noul_gives_the_probability_of_true_whichever_label_it_has(services):
@@ -175,11 +176,11 @@ def test_the_real_h2o_model_gives_its_published_answers():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"type": "kev"}, "type 'kev', which logitgate cannot serve; use one of the type h2o"),
-        ({"labels": None}, "does not list two or more distinct labels"),
-        ({"labels": [" A", " A"]}, "does not list two or more distinct labels"),
-        ({"temperature.noul": 0.0}, "has 0.0 as its temperature noul"),
-        ({"score_bias.x": 1.0}, "has 1.0 as its score bias x"),
+        ({"type": "kev"}, "'kev'.*h2o"),
+        ({"labels": None}, "distinct labels"),
+        ({"labels": [" A", " A"]}, "distinct labels"),
+        ({"temperature.noul": 0.0}, r"0\.0.*temperature noul"),
+        ({"score_bias.x": 1.0}, r"1\.0.*score bias x"),
     ],
 )
 def test_a_file_that_cannot_be_served_is_refused_by_name(keys, message):

@@ -1,6 +1,7 @@
 """The prompt version that a header gets, against what a real server does with the file."""
 
 import json
+import re
 from contextlib import closing, suppress
 
 import pytest
@@ -21,6 +22,7 @@ from logitgate_build.artifacts import Pin
 from logitgate_build.gguf_file import MAGIC, parse_header
 from tests.support import chat_models, decision_models
 from tests.support.chat_models import chat, llama_cpp_templates, write_chat_model
+from tests.support.messages import line_with
 from tests.support.processes import logitgate_here
 from tests.support.rows import row, task_for
 
@@ -125,7 +127,7 @@ def test_real_models_get_the_versions_that_they_ship_with(causal, encoder_decode
 def test_a_letter_that_would_change_the_tokens_before_it_is_foreseen(causal):
     keys = {**read_metadata(causal.gguf), "tokenizer.chat_template": chat("<|assistant|>\n\n")}
     choice = choose_prompt(keys)
-    assert choice.prompt == PLAIN and "the letter A is not one token" in choice.warnings[0]
+    assert choice.prompt == PLAIN and re.search(r"letter A\b.*one token", choice.warnings[0])
 
 
 def test_a_kept_version_stays_while_the_model_starts_with_it(header):
@@ -211,8 +213,8 @@ def evaluate(capsys, tmp_path, manifests):
 def test_eval_warns_once_of_the_template_and_reports_low_letter_mass(evaluate, model):
     gguf = model(chat_models.OPENS_THOUGHT)
     shown = evaluate("--gguf", gguf, "--prompt", V1)
-    assert shown.stderr.count("warning: m: with this model's chat template") == 1
-    assert "warning: Letter mass is low: in 3 of 3 cases" in shown.stdout and V2 in shown.stdout
+    assert len(re.findall("warning: m: .*chat template", shown.stderr)) == 1
+    assert "3 of 3" in line_with(shown.stdout, "warning: Letter mass") and V2 in shown.stdout
     repaired = evaluate("--gguf", gguf, "--json")
     report = json.loads(repaired.stdout)
     assert "chat template" not in repaired.stderr

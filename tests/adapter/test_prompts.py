@@ -198,14 +198,15 @@ def test_bos_comes_as_often_as_the_model_expects(opening, adds_bos, count):
 
 
 def test_a_control_token_that_cannot_be_split_is_refused():
-    with pytest.raises(RequestError, match="cannot read as plain text"):
+    with pytest.raises(RequestError, match="control token") as refused:
         bytewise_builder("{{ messages[1].content }}").build(parse_row(row(state="2^3")))
+    assert refused.value.code == "invalid_text"
 
 
 def test_a_letter_of_two_tokens_is_never_read():
-    with pytest.raises(StartupError, match="the letter B is not one token"):
+    with pytest.raises(StartupError, match=r"letter B\b.*one token"):
         bytewise_builder("{{ messages[1].content }}", split="B")
-    with pytest.raises(RequestError, match="2-2 entries for this model"):
+    with pytest.raises(RequestError, match="2-2 entries"):
         bytewise_builder("{{ messages[1].content }}", split="C").build(parse_row(row()))
 
 

@@ -129,16 +129,16 @@ def test_a_container_that_gives_no_answer_is_reported_with_its_log(aws, web, mon
     arn = f"arn:aws:logs:us-east-1:123456789012:log-group:{group}:log-stream:{stream}"
     fields = {"OriginalStatusCode": 0} | ({"LogStreamArn": arn} if stream else {})
     web.routes["/endpoints/mine/invocations"] = aws_error(424, "ModelError", **fields)
-    with pytest.raises(UnreachableError, match="mine timed out or died") as error:
+    with pytest.raises(UnreachableError, match=r"mine.*timed out") as error:
         Client.for_endpoint("mine", policy=QUICK).decide("route-ticket", TICKET)
     where = f"the stream {stream} of " * bool(stream)
     assert error.value.fix.startswith(f"read {where}the log group {group} in us-east-1")
 
 
 def test_an_endpoint_that_is_not_there_or_not_for_decisions_is_named(runtime, with_fallback):
-    with pytest.raises(UnreachableError, match="cannot invoke absent in us-east-1"):
+    with pytest.raises(UnreachableError, match=r"invoke absent.*us-east-1"):
         Client.for_endpoint("absent", policy=QUICK).decide("route-ticket", TICKET)
-    with pytest.raises(InputError, match="dev/chat is a chat endpoint"):
+    with pytest.raises(InputError, match=r"dev/chat.*\bchat\b.*decision"):
         Client.for_endpoint("dev/chat", manifests=with_fallback)
 
 
@@ -184,7 +184,7 @@ def test_an_unsound_verdict_never_reaches_the_application(web, change):
     web.routes["/invocations"] = [Answer(Reply.of(body).body) for body in bodies]
     with Client.for_url(web.url) as client:
         assert client.decide("n", "state", id="1").action is Action.AUTOMATE
-        with pytest.raises(LogitgateError, match="is this a decision server"):
+        with pytest.raises(LogitgateError, match="decision server"):
             client.decide("n", "state", id="1")
 
 

@@ -264,7 +264,7 @@ def test_a_forked_worker_reads_the_routes_for_itself(site, connect):
 
 
 def test_a_start_that_cannot_work_says_why(site, web, tmp_path, monkeypatch):
-    with pytest.raises(InputError, match="is not an environment; choose from dev"):
+    with pytest.raises(InputError, match=r'"deb".*\bdev\b'):
         Client.for_environment("deb", manifests=site.folder)
     for environment, region in (("prod", "us-east-1"), ("dev", "eu-west-1")):
         with pytest.raises(InputError, match=f"no routes under .* in {region}; .* deployed"):
@@ -274,4 +274,4 @@ def test_a_start_that_cannot_work_says_why(site, web, tmp_path, monkeypatch):
     with pytest.raises(UnreachableError) as denied:
         Client.for_environment("dev", manifests=None)
     assert denied.value.code == "AccessDeniedException"
-    assert "ssm:GetParametersByPath on the parameter /logitgate/dev/_routes" in denied.value.fix
+    assert {"ssm:GetParametersByPath", "/logitgate/dev/_routes"} <= set(denied.value.fix.split())

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -65,7 +66,7 @@ def test_a_file_cut_anywhere_is_completed_and_no_kept_row_is_asked_again(tmp_pat
 def test_an_outage_ends_the_run_and_is_written_as_no_rows_result(tmp_path, fake):
     file, out = source(tmp_path), tmp_path / "out.jsonl"
     fake.on("n", "yes", when=lambda state: setattr(fake, "busy", state == STATES[1]))
-    with pytest.raises(LogitgateError, match="3 rows are kept; run the same command again"):
+    with pytest.raises(LogitgateError, match=r"\b3 rows.*again"):
         write(fake, file, out)
     fake.busy = False
     assert write(fake, file, out) == 3
@@ -139,14 +140,14 @@ def test_a_broken_line_spoils_only_itself(tmp_path):
 
 def test_a_broken_list_is_refused_at_its_line(tmp_path):
     (tmp_path / "rows").write_text('[\n{"state": "a"},\n{"state": "b"}\n{"state": "c"}\n]')
-    with pytest.raises(FileError, match="rows:4: this is not JSON"):
+    with pytest.raises(FileError, match=r"rows:4: .*not JSON"):
         list(RowFile(tmp_path / "rows", NAMED).rows())
 
 
 def test_one_bad_value_does_not_pass_for_a_whole_list(tmp_path):
     (tmp_path / "rows").write_text('[{"state": "a"}, {"state": [NaN]}]')
     good, bad = RowFile(tmp_path / "rows", NAMED).rows()
-    assert good["state"] == "a" and "row 2: the row is not JSON data" in bad.problem.message
+    assert good["state"] == "a" and re.search("row 2: .*not JSON", bad.problem.message)
 
 
 def test_the_other_keys_of_a_row_are_neither_sent_nor_staged(tmp_path, fake):

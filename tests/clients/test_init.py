@@ -38,7 +38,7 @@ def test_a_new_repository_is_valid_and_keeps_the_users_readme(tmp_path):
     assert {"app.py", "cdk.json", "package-lock.json", ".gitignore"} < set(report["written"])
     manifest = load_manifest(tmp_path / "manifests")
     assert not stale_workflows(manifest, tmp_path / ".github/workflows")
-    assert "names a path on this machine" in done.stderr
+    assert re.search(r"requirements\.txt.*git URL", done.stderr)
     checked = logitgate("validate", cwd=tmp_path)
     assert (checked.returncode, checked.stderr) == (0, "")
     assert logitgate("gate", "prod", cwd=tmp_path).returncode == 0

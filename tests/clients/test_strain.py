@@ -38,8 +38,9 @@ def test_each_forked_worker_gets_its_own_answers(through):
 
 def test_a_model_in_the_parent_says_that_it_does_not_survive_a_fork(encoder_decoder):
     def work():
-        with pytest.raises(LogitgateError, match="make the client in each worker"), client:
+        with pytest.raises(LogitgateError) as refused, client:
             client.ask("a", "Is it?", OPTIONS)
+        assert refused.value.code == "forked" and "Client.for_url" in refused.value.fix
 
     with Client.for_model("flan-t5-base", manifests=ROOT / "manifests") as client:
         (child := multiprocessing.get_context("fork").Process(target=work, daemon=True)).start()

@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 
 import pytest
@@ -67,7 +68,7 @@ def test_text_that_the_model_cannot_read_is_noted_and_stays_text(demo_server):
     shown = logitgate(
         "decide", *FLAGS, "--state", "\x1b[2J 你好 {}", "--url", demo_server.url
     ).stdout
-    assert "\x1b" not in shown and "the model cannot read" in shown
+    assert "\x1b" not in shown and "cannot read" in shown
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_a_port_in_use_and_a_server_that_is_down_exit_1(demo_server):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         down = logitgate("decide", *FLAGS, "--url", f"http://127.0.0.1:{closed.getsockname()[1]}")
-    assert down.returncode == 1 and "is the server running?" in down.stderr
+    assert down.returncode == 1 and re.search(r"no answer.*127\.0\.0\.1.*running", down.stderr)
 
 
 def test_an_endpoints_busy_reply_is_unwrapped_and_retried(aws, web, monkeypatch):
@@ -135,7 +136,7 @@ def test_an_endpoints_busy_reply_is_unwrapped_and_retried(aws, web, monkeypatch)
 )
 def test_an_unsound_answer_is_never_passed_on(web, change):
     web.routes["/invocations"] = reply(result=RESULT | change)
-    with pytest.raises(LogitgateError, match="is this a decision server"):
+    with pytest.raises(LogitgateError, match="decision server"):
         client.decide(HttpTransport(web.url), row())
 
 

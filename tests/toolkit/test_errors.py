@@ -40,7 +40,8 @@ def test_one_class_catches_the_failures_of_every_package():
 def test_an_error_that_wraps_another_keeps_its_fix(tmp_path):
     (path := tmp_path / "model.gguf").write_text("version https://git-lfs.github.com/spec/v1")
     error = failure(lambda: model_in_file(path, "plain-v1"))
-    assert (error.cause, error.fix[:16]) == (f"{path} is a Git LFS pointer", "run git lfs pull")
+    assert str(path) in error.cause and "LFS pointer" in error.cause
+    assert "git lfs pull" in error.fix and error.fix not in error.cause
 
 
 def test_each_kind_of_failure_has_its_code(tmp_path):
@@ -70,7 +71,8 @@ def test_a_refusal_by_sagemaker_carries_the_code_that_it_gave(aws, web, monkeypa
 def test_certify_edits_a_decision_only_once_its_flags_are_accepted(manifests):
     before = (path := manifests / "decisions/route-ticket.yaml").read_text()
     command = ["certify", "route-ticket", "--label-column", "label", "--manifests", manifests]
-    assert "takes one DECISION and no --in" in logitgate(*command, "--in", "dev").stderr
+    refused = logitgate(*command, "--in", "dev")
+    assert refused.returncode == 2 and "--in" in refused.stderr and "--each-pool" in refused.stderr
     assert path.read_text() == before
-    assert "now says how its cases are read" in logitgate(*command).stderr
+    assert str(path) in logitgate(*command).stderr
     assert "cases:\n" in path.read_text()

@@ -142,13 +142,13 @@ def test_a_missing_column_is_answered_with_the_paths_that_there_are(saved, kind,
 def test_a_page_offers_the_keys_of_its_rows_and_two_lists_that_fit_are_refused(saved):
     with pytest.raises(FileError, match=r"export:3: .*the row has 'id', 'text', 'label'"):
         cases(saved(indented({"tickets": FLAT})))
-    with pytest.raises(FileError, match="the rows could be in open or closed"):
+    with pytest.raises(FileError, match="open or closed"):
         rows(saved(indented({"open": FLAT, "closed": FLAT})), state="text")
 
 
 def test_a_lone_object_that_is_a_row_and_holds_rows_is_refused(saved):
     both = {"state": "completed", "results": [{"state": "a"}, {"state": "b"}]}
-    with pytest.raises(FileError, match="could be one row, or hold the rows in results"):
+    with pytest.raises(FileError, match=r"one row.*\bresults\b"):
         rows(saved(lines([both])))
     assert states(saved(lines([[both]]))) == ["completed"]
     assert states(saved(lines([both, both | {"state": "done"}]))) == ["completed", "done"]
@@ -182,9 +182,9 @@ def test_an_id_keeps_its_value_in_any_letter_case_and_two_spellings_are_refused(
     assert rows(saved('{"ID": "T-9", "state": "a"}'))[0]["id"] == "T-9"
     assert rows(saved('{"id": 9.0, "ID": "other", "state": "a"}'))[0]["id"] == "9"
     [bad] = rows(saved('{"ID": "T-9", "Id": "T-8", "state": "a"}'))
-    assert "could be the key 'ID' or 'Id'" in bad.problem.message
+    assert "'ID'" in bad.problem.message and "'Id'" in bad.problem.message
     [bad] = rows(saved('{"state": "a"}'), id="ticket")
-    assert 'nothing in the column "ticket"' in bad.problem.message
+    assert '"ticket"' in bad.problem.message and "--id-column" in bad.problem.message
 
 
 def test_nan_is_refused_where_it_would_be_read(saved):
@@ -237,9 +237,9 @@ def test_a_blank_state_is_an_error_row_and_later_rows_keep_their_numbers(saved):
         ('id\tstate\n1\t"Hello\n2\tb\n3\tIt is 27"\n4\td\n', "export:2: a quote here joins"),
         ('id\tstate\n1\t"a\nb"\n2\t"Big" deal\n', "export:4: a quote is not closed"),
         ('id|state|x\n1|"Hello|x\n2|It is 27"|x\n3|d\n', "export:2: a quote here joins"),
-        ("id,state,sum\n1,Yes, please,\n2,No,5\n", "export:2: this has 4 cells and the header 3"),
-        (workbook(["state"], ["a"], ['=A2&"!"'], ["c"]), "export:3: the cell A3 is a formula"),
-        (workbook(["state"], ["a"], ["#N/A"]), "export:3: the cell A3 holds the error #N/A"),
+        ("id,state,sum\n1,Yes, please,\n2,No,5\n", r"export:2: .*4 cells.*\b3\b"),
+        (workbook(["state"], ["a"], ['=A2&"!"'], ["c"]), "export:3: .*A3.*formula"),
+        (workbook(["state"], ["a"], ["#N/A"]), "export:3: .*A3.*#N/A"),
     ],
     ids=["quotes join rows", "quotes of both kinds", "bars", "a comma", "a formula", "an error"],
 )

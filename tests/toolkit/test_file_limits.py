@@ -107,7 +107,7 @@ def test_rows_that_are_held_have_a_limit_and_rows_that_stream_have_none(saved, m
     assert len(cases(path)) == len(outcomes(path)) == len(bench(path)) == 30
     path = saved(FORMATS[kind](tickets(31)))
     for read in (cases, outcomes, bench):
-        with pytest.raises(InputError, match="export has over 30 rows; take a random sample"):
+        with pytest.raises(InputError, match=r"export.*\b30 rows.*sample"):
             read(path)
     assert decide(path) == 31
 
@@ -207,7 +207,7 @@ def test_json_lines_stream_past_the_limit_on_values(saved, monkeypatch):
     monkeypatch.setattr(limits, "MAX_JSON_VALUES", 6000)
     path = saved(lines(tickets(1000)))
     assert decide(path) == 1000
-    with pytest.raises(InputError, match="over 6,000 JSON values; remove the keys"):
+    with pytest.raises(InputError, match=r"6,000 JSON values.*keys"):
         cases(path)
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 
 import botocore.session
 import jsonschema
@@ -121,8 +122,8 @@ def test_no_fault_hides_another(manifests):
     ("source", "gb", "refusal"),
     [
         (SOURCE, 50, None),
-        (SOURCE, 70, "the model has 70.0 GB, and a build has room for 50; use a smaller one"),
-        ("s3://models/model.tar.gz", 30, "room for 25 from an archive; pin the GGUF file itself"),
+        (SOURCE, 70, r"70\.0 GB.*\b50\b.*smaller"),
+        ("s3://models/model.tar.gz", 30, r"\b25\b.*archive.*GGUF"),
     ],
 )
 def test_a_model_must_fit_the_disk_of_the_build_that_stores_it(manifests, source, gb, refusal):
@@ -134,7 +135,7 @@ def test_a_model_must_fit_the_disk_of_the_build_that_stores_it(manifests, source
     edit(manifests / MODELS, "3013027808", str(gb * 10**9))
     if refusal:
         [problem] = problems(manifests)
-        assert refusal in problem.message
+        assert re.search(refusal, problem.message)
     else:
         assert load_manifest(manifests).models["qwen3.5-4b"].bytes == gb * 10**9
 
@@ -149,7 +150,8 @@ def test_a_model_must_fit_the_smallest_gpu(manifests):
 
 def test_a_local_model_serves_the_laptop_alone(manifests):
     edit(manifests / MODELS, SOURCE, "weights/mine.gguf")
-    assert all("on this machine alone" in problem.message for problem in problems(manifests))
+    found = problems(manifests)
+    assert found and all("logitgate pin qwen3.5-4b --upload" in it.message for it in found)
     assert load_model(manifests, "qwen3.5-4b").source == "weights/mine.gguf"
 
 

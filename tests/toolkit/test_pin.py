@@ -86,7 +86,7 @@ def test_a_runtime_gets_the_digest_that_its_tag_points_at(pin, manifests, web):
         manifest = load_manifest(manifests)
         assert manifest.runtimes[name].digest == "sha256:" + hashlib.sha256(IMAGE).hexdigest()
         assert manifest.hardware(name) == "graviton"
-    assert "is for graviton, not cpu" in pin("cpu", f"{web.host}/dlc/llama-cpp-arm64:v1").stderr
+    assert "graviton, not cpu" in pin("cpu", f"{web.host}/dlc/llama-cpp-arm64:v1").stderr
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import struct
 import time
 
@@ -106,8 +107,9 @@ def test_a_repository_of_several_models_lists_commands_that_work(refusal, quants
     listed = [line.strip() for line in refusal("m", "Org/M-GGUF").splitlines()[1:]]
     assert listed[:4] == [f"logitgate pin m hf://Org/M-GGUF/{it}" for it in QUANTS[:4]]
     assert listed[4:] == ["logitgate pin m 'hf://Org/M-GGUF/big/M 2-Q6_K.gguf'"]
-    assert "has no Q2_K model; choose one" in refusal("m", "Org/M-GGUF:Q2_K")
-    assert "one shard of a split model" in refusal("m", "Org/M-GGUF:Q8_0")
+    cause, *offered = refusal("m", "Org/M-GGUF:Q2_K").splitlines()
+    assert "Q2_K" in cause and [line.strip() for line in offered] == listed
+    assert "shard" in refusal("m", "Org/M-GGUF:Q8_0")
 
 
 def test_a_repository_of_one_model_needs_no_file(pin, web):
@@ -169,7 +171,7 @@ def test_a_file_at_an_address_is_refused_before_it_is_downloaded(refusal, web):
 
 def test_an_old_version_of_the_format_is_refused(refusal, web):
     publish(web, "org/repo", {"m.gguf": b"GGUF\1" + bytes(100)})
-    assert "llama.cpp does not read" in refusal("m", "org/repo")
+    assert "version 3" in refusal("m", "org/repo")
 
 
 def test_an_architecture_is_judged_by_the_llama_cpp_at_hand(pin, refusal, web, monkeypatch):
@@ -247,9 +249,9 @@ def test_a_folder_converts_as_it_does_from_the_hub(pin, run, web, folder, tmp_pa
 
 def test_a_folder_that_cannot_be_converted_says_why(refusal, folder):
     (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
-    assert "a Git LFS pointer" in refusal("m", "tuned", "--license", "mit")
+    assert "LFS pointer" in refusal("m", "tuned", "--license", "mit")
     (folder / "model.safetensors").unlink()
-    assert "model.safetensors is not a file" in refusal("m", "tuned", "--license", "mit")
+    assert re.search(r"model\.safetensors.*not a file", refusal("m", "tuned", "--license", "mit"))
     (folder / "config.json").rename(folder / "adapter_config.json")
     assert "a LoRA adapter" in refusal("m", "tuned", "--license", "mit")
 

@@ -72,7 +72,7 @@ def test_a_broken_first_line_does_not_turn_json_lines_into_a_table(tmp_path):
         f"Loading...\n{LINES.replace('donc', 'state, label, ')}"
     )
     assert [isinstance(row, BadRow) for row in rows(path)] == [True, False, False]
-    with pytest.raises(InputError, match="export:1: this is not JSON"):
+    with pytest.raises(InputError, match=r"export:1: .*not JSON"):
         cases(path)
 
 

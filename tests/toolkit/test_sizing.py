@@ -10,6 +10,7 @@ from benchmarks.sizing import Scenario, fewest
 from logitgate.bulk import bench, sizing
 from logitgate.operations.instances import InstanceInfo
 from tests.support.aws_services import SageMaker
+from tests.support.messages import line_with, numbers
 from tests.support.processes import logitgate_here
 
 G6 = "ml.g6.xlarge"
@@ -81,7 +82,7 @@ def test_several_instances_share_the_credit_and_are_the_least_that_is_advised(si
     ask = partial(size, "--endpoint", "mine", "--rates", "10,20")
     assert "run 50 ml.g6.xlarge" in ask().stdout
     few = ask(rate=1).stdout
-    assert "run 4 ml.g6.xlarge" in few and "Fewer than the 4 that were measured may do" in few
+    assert "run 4 ml.g6.xlarge" in few and numbers(line_with(few, "Fewer")) == [4]
 
 
 def test_an_endpoint_that_grows_during_the_run_is_counted_at_its_largest(size, sagemaker):
@@ -123,7 +124,7 @@ def test_a_count_comes_with_what_it_lacks(size, flags, words):
 def test_rows_that_came_from_the_cache_are_a_reason_for_doubt(size):
     assert "cache" not in size().stdout
     size.changes = {"reused_share": 0.97}
-    assert "97% of the tokens from its cache" in size().stdout
+    assert "97%" in line_with(size().stdout, "cache")
 
 
 @pytest.mark.parametrize(
