@@ -117,6 +117,7 @@ def test_a_full_disk_is_answered_with_the_path_and_the_fix(folder, tmp_path, com
     arguments = ["route"] if command == "eval" else [cases_file(folder), *question]
     with served(ScriptedScorer()) as url, pytest.MonkeyPatch.context() as patch:
         patch.setenv("LOGITGATE_CACHE", str(tmp_path))
+        patch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # The limit would leave cut bytecode behind.
         target = ["--url", url, "--out", tmp_path / "out.jsonl"]
         ran = logitgate(command, *arguments, *target, cwd=folder.parent, preexec_fn=limit)
     assert ran.returncode == 1 and "Traceback" not in ran.stderr
