@@ -16,11 +16,11 @@ import numpy as np
 from logitgate.certification.certificate import assess
 from logitgate.certification.certify import Certification
 from logitgate.certification.compare import compare
+from logitgate.evidence.conclusion import DELTA
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity
-from logitgate.evidence.verdict import DELTA
 from logitgate.reports import text
-from logitgate.reports.findings import Report, of_certification, of_comparison, of_run
 from logitgate.reports.html import render
+from logitgate.reports.report import Report, of_certification, of_comparison, of_run
 from logitgate_adapter.contract.decisions import short_hash
 from tests.support.datasets import DATA, banking77
 from tests.support.processes import ROOT, logitgate

@@ -12,7 +12,7 @@ from statistics import fmean, median
 from benchmarks.verdicts import Verdicts
 from logitgate.cases.case import Case, state_hash
 from logitgate.cases.groups import grouped
-from logitgate.evidence.verdict import Conclusion
+from logitgate.evidence.conclusion import Conclusion
 from logitgate_adapter.contract.wire import Row
 from tests.support.simulated_exports import CHANGED, UNCHANGED, WORLDS, ending, is_false
 

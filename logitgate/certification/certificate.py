@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from logitgate.cases.case import holds_out
-from logitgate.certification.conclusion import VerdictWriter, shortfalls
+from logitgate.certification.verdict import VerdictWriter, shortfalls
 from logitgate.evidence.bounds import late_change, promised
+from logitgate.evidence.conclusion import DELTA, Conclusion
 from logitgate.evidence.heads import taught
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.private import coarse
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored
-from logitgate.evidence.verdict import DELTA, Conclusion
 from logitgate.statistics.metrics import fit_temperature, is_separable
 from logitgate.statistics.threshold import (
     CANDIDATES,

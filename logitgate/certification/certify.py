@@ -13,6 +13,7 @@ from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.certification.certificate import Certificate, assess
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence import store
+from logitgate.evidence.conclusion import Conclusion, percent
 from logitgate.evidence.heads import head_path
 from logitgate.evidence.looks import Looks, held_out_states, looks_path
 from logitgate.evidence.private import blurred, keyed
@@ -26,7 +27,6 @@ from logitgate.evidence.runs import (
     read_run,
     write_run,
 )
-from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.files.writing import locked, write_whole
 from logitgate.learning.diagnostics import LearningDiagnostics, diagnose
 from logitgate.learning.heads import current_head, score_with_head, training_set

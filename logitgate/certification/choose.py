@@ -9,7 +9,7 @@ from logitgate.aws.instances import INSTANCE_TYPES, PRICE_NOTE
 from logitgate.certification.evaluate_model import ModelEvaluation, Plan, try_model
 from logitgate.client.targets import Target
 from logitgate.errors import InputError, LogitgateError, listed
-from logitgate.evidence.verdict import Conclusion, percent
+from logitgate.evidence.conclusion import Conclusion, percent
 from logitgate.operations.instances import InstanceInfo
 from logitgate.scoring.score import Connect
 from logitgate.statistics.exact_tests import Tally

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from logitgate.errors import InputError
+from logitgate.evidence.conclusion import DELTA, Conclusion
 from logitgate.evidence.runs import Run, Scored
-from logitgate.evidence.verdict import DELTA, Conclusion
 from logitgate.statistics.exact_tests import p_value
 
 DEFAULT_MARGIN = 0.05

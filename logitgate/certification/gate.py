@@ -12,11 +12,11 @@ from logitgate.certification.certificate import Certificate, assess
 from logitgate.certification.certify import look_id
 from logitgate.certification.compare import Comparison, compare
 from logitgate.errors import InputError, LogitgateError
+from logitgate.evidence.conclusion import Conclusion, percent
 from logitgate.evidence.heads import seen_by
 from logitgate.evidence.looks import Looks, looks_path, visible
 from logitgate.evidence.runs import Run, read_run
 from logitgate.evidence.store import Evidence, baseline_path, shipped_evidence
-from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.learning.heads import committed_head
 from logitgate.manifest import Decision, Manifest, load_manifest
 from logitgate.manifest.discovery import unread_files

@@ -16,10 +16,10 @@ from logitgate.certification.certify import (
 from logitgate.certification.compare import Comparison
 from logitgate.errors import InputError
 from logitgate.evidence import store
+from logitgate.evidence.conclusion import Conclusion
 from logitgate.evidence.looks import Looks, held_out_states
 from logitgate.evidence.runs import Run
 from logitgate.evidence.store import Evidence
-from logitgate.evidence.verdict import Conclusion
 from logitgate.learning.heads import committed_head
 from logitgate.learning.train import teaching_hash
 from logitgate.manifest import Decision, load_decision

@@ -163,8 +163,8 @@ def _on_each_pool(
 def _save_and_show(
     result: "Certification", folder: Path, output: Output, *, accept: bool, advisory: bool
 ) -> int:
-    from logitgate.evidence.verdict import Conclusion
-    from logitgate.reports.findings import of_certification
+    from logitgate.evidence.conclusion import Conclusion
+    from logitgate.reports.report import of_certification
 
     saved = {"evidence": result.save(folder)}
     if result.new_head:
@@ -190,7 +190,7 @@ def _show_pools(
     as_json: bool,
 ) -> int:
     from logitgate.certification.pools import accept_baselines
-    from logitgate.evidence.verdict import Conclusion
+    from logitgate.evidence.conclusion import Conclusion
     from logitgate.manifest import load_decision
     from logitgate.reports import pools
 

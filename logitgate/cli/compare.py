@@ -139,7 +139,7 @@ def _runs(old: str, new: str, flags: Flags, reading: options.CaseFileFlags, outp
     from logitgate.certification.evaluate import paired_runs
     from logitgate.cli.targets import connector
     from logitgate.evidence.runs import read_run
-    from logitgate.reports.findings import of_comparison
+    from logitgate.reports.report import of_comparison
 
     margin, selected = _parse_margin(flags.margin) or DEFAULT_MARGIN, None
     saved = {it: Path(it) for it in (old, new) if _is_file(it) or not flags.cases}

@@ -33,7 +33,7 @@ def eval(
     from logitgate.cases.selection import select_cases
     from logitgate.certification.evaluate import evaluate
     from logitgate.cli.targets import connector
-    from logitgate.reports.findings import of_run
+    from logitgate.reports.report import of_run
 
     scorer, connect = target.within(manifests), connector(concurrency, pricing.stated())
     selected = select_cases(

@@ -48,8 +48,8 @@ def new(
     from logitgate.cli.targets import CommandTarget, connector
     from logitgate.manifest import Cases, load_model
     from logitgate.manifest.load import load_models
-    from logitgate.reports.findings import of_certification
     from logitgate.reports.next_steps import next_steps
+    from logitgate.reports.report import of_certification
 
     if model == DEFAULT_MODEL and model not in load_models(manifests):
         fix = f"add it with logitgate pin {model} {_DEFAULT_SOURCE}"

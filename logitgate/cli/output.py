@@ -14,7 +14,7 @@ from logitgate.terminal import is_attended
 
 if TYPE_CHECKING:
     from logitgate.certification.choose import Choice
-    from logitgate.reports.findings import Report
+    from logitgate.reports.report import Report
 
 _WITHHELD = (
     "The cases are private, so each is shown by its file and line. --show-text adds its text."

@@ -13,8 +13,8 @@ from typing import Any
 from logitgate.client.answers import Answer, checked, typed_answer
 from logitgate.client.bodies import NumberedRows, check_row, groups
 from logitgate.client.concurrency import Steps, T
+from logitgate.client.environment import EnvironmentRouter
 from logitgate.client.errors import RefusedError, caused_by_input, refusal
-from logitgate.client.routes import EnvironmentRouter
 from logitgate.client.routing import Router
 from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError

@@ -13,7 +13,7 @@ from logitgate.client import calls
 from logitgate.client.answers import Answer, Verdict
 from logitgate.client.calls import Outcome
 from logitgate.client.concurrency import Steps, T, concurrently, run, run_async
-from logitgate.client.routes import EnvironmentRouter, routes_of
+from logitgate.client.environment import EnvironmentRouter, routes_of
 from logitgate.client.routing import Policy, Router
 from logitgate.client.targets import LOCAL_SETTINGS, Target
 from logitgate.client.transports import Transport

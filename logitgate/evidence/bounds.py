@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from logitgate.cases.case import WINDOWS
 from logitgate.errors import listed
+from logitgate.evidence.conclusion import DELTA, percent
 from logitgate.evidence.runs import CertificationTerms, RunHeader, Scored
-from logitgate.evidence.verdict import DELTA, percent
 from logitgate_adapter.contract.decisions import DecisionPolicy, Reason
 
 LOPSIDED_SHARE = 0.85

@@ -18,9 +18,9 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 from logitgate.cases.case import Case, holds_out
 from logitgate.cases.keys import local_keys
 from logitgate.errors import InputError
+from logitgate.evidence.conclusion import DELTA
 from logitgate.evidence.runs import CertificationTerms, Look, Run, UnreadableRunError, read_run
 from logitgate.evidence.store import EVIDENCE_FOLDER, read_evidence
-from logitgate.evidence.verdict import DELTA
 from logitgate.files.writing import write_whole
 
 _FIRST_SHARE = 0.8

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from logitgate.aws.instances import Range, monthly_fleet, total_range
 from logitgate.manifest import Endpoint, Manifest
-from logitgate.releases.watched import monthly_monitoring
+from logitgate.releases.monitoring import monthly_monitoring
 
 
 @dataclass(frozen=True)

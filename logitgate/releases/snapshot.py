@@ -17,8 +17,8 @@ from logitgate.evidence.store import shipped_evidence, terms_of
 from logitgate.manifest import Decision, Environment, Manifest, Model, Runtime
 from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate.releases import release_of
+from logitgate.releases.monitoring import monthly_monitoring
 from logitgate.releases.served import StoredRecord
-from logitgate.releases.watched import monthly_monitoring
 from logitgate_adapter.contract.decisions import short_hash
 
 SNAPSHOT_FOLDER = "logitgate-snapshot"

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from datetime import UTC, timedelta
 from typing import Any
 
-from logitgate.evidence.verdict import Conclusion, percent
+from logitgate.evidence.conclusion import Conclusion, percent
 from logitgate.releases.served import SHORT
 from logitgate.terminal import aligned, printable
 from logitgate.traffic.audit import Audit, Drift, Overturned, PolicyAudit

@@ -8,8 +8,8 @@ from itertools import count
 import numpy as np
 
 from logitgate.certification.choose import Choice
-from logitgate.evidence.verdict import percent
-from logitgate.reports.findings import Side
+from logitgate.evidence.conclusion import percent
+from logitgate.reports.report import Side
 from logitgate.statistics.metrics import Curve
 from logitgate.terminal import shortened
 

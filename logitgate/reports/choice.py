@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from logitgate.certification.choose import Choice, Contender
-from logitgate.evidence.verdict import Conclusion
+from logitgate.evidence.conclusion import Conclusion
 from logitgate.terminal import aligned, printable, shortened
 
 _HEADINGS = ("model", "certified", "chance", "meets terms", "accuracy", "p50", "p95", "per 1,000")

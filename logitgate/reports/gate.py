@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from logitgate.certification.gate import GateReport, GateResult
-from logitgate.evidence.verdict import Conclusion
+from logitgate.evidence.conclusion import Conclusion
 from logitgate.releases.gaps import PoolRequirement
 from logitgate.terminal import aligned, printable
 

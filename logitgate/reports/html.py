@@ -12,7 +12,7 @@ from logitgate.evidence.runs import Scored
 from logitgate.reports import choice as choice_figures
 from logitgate.reports import text
 from logitgate.reports.charts import choice_chart, reliability_chart, risk_chart
-from logitgate.reports.findings import Report, Side
+from logitgate.reports.report import Report, Side
 from logitgate.statistics.threshold import NEVER
 
 MAX_MISTAKES = 25

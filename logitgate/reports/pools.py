@@ -6,7 +6,7 @@ from typing import Any
 
 from logitgate.certification.advice import warnings
 from logitgate.certification.pools import PoolResult
-from logitgate.evidence.verdict import Conclusion
+from logitgate.evidence.conclusion import Conclusion
 from logitgate.terminal import aligned, printable
 
 _HEADINGS = ("decision", "model", "type", "verdict", "automated", "$/1,000", "changed", "hardware")

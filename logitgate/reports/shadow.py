@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from logitgate.evidence.verdict import Conclusion
+from logitgate.evidence.conclusion import Conclusion
 from logitgate.releases.served import SHORT
 from logitgate.terminal import aligned, printable, shortened
 from logitgate.traffic.shadow import MOST_LISTED, Disagreement, ShadowComparison, SideBySide

@@ -6,7 +6,7 @@ from typing import Any
 
 from logitgate.certification.advice import Advice
 from logitgate.evidence.runs import Scored
-from logitgate.reports.findings import Report, Side
+from logitgate.reports.report import Report, Side
 from logitgate.statistics.metrics import Rate, flips, latency_ms
 from logitgate.terminal import aligned, printable, shortened
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import bdtr, betainc, betaincinv, betaln, xlog1py, xlogy
 
-from logitgate.evidence.verdict import DELTA
+from logitgate.evidence.conclusion import DELTA
 
 _GRID = 201
 _TAIL_DEVIATIONS = 9

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import betaincinv, log_softmax
 
+from logitgate.evidence.conclusion import DELTA
 from logitgate.evidence.runs import Scored
-from logitgate.evidence.verdict import DELTA
 from logitgate.statistics.threshold import NEVER
 
 BINS = 10

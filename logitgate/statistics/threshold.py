@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from logitgate.evidence.bounds import Limit, design_effect
-from logitgate.evidence.verdict import DELTA
+from logitgate.evidence.conclusion import DELTA
 from logitgate.statistics.exact_tests import Tally
 
 CANDIDATES = 20

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitgate.errors import InputError, suggest
-from logitgate.evidence.verdict import Conclusion
+from logitgate.evidence.conclusion import Conclusion
 from logitgate.files.columns import FileOptions
 from logitgate.manifest import Decision, Manifest, Shadow
 from logitgate.manifest.load import known_endpoint

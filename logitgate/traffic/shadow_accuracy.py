@@ -13,7 +13,7 @@ from typing import NamedTuple
 from scipy.special import bdtr
 
 from logitgate.certification.compare import conclude, finding_of
-from logitgate.evidence.verdict import Conclusion
+from logitgate.evidence.conclusion import Conclusion
 from logitgate.statistics.exact_tests import p_value
 
 _UNLIKELY = 0.01

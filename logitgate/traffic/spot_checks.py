@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from logitgate.evidence.bounds import Limit
-from logitgate.evidence.verdict import DELTA, Conclusion
+from logitgate.evidence.conclusion import DELTA, Conclusion
 from logitgate.statistics.exact_tests import Tally
 from logitgate.traffic.log import Logged
 from logitgate_adapter.contract.decisions import Action

@@ -28,8 +28,8 @@ from logitgate.manifest import (
 from logitgate.manifest.lineage import image_upstream_of, upstream_of
 from logitgate.manifest.rules import hardware_of_image
 from logitgate.releases.limits import check_limits, nests_monitoring
+from logitgate.releases.monitoring import watched
 from logitgate.releases.placement import served_by
-from logitgate.releases.watched import watched
 from logitgate_stacks.builds import Builds
 from logitgate_stacks.endpoint import ChatEndpoint, DecisionEndpoint, HostedEndpoint, ShadowRelease
 from logitgate_stacks.gate import enforce_gate

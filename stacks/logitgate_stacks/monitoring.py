@@ -14,7 +14,7 @@ from constructs import Construct
 from logitgate.aws import names
 from logitgate.aws.instances import Hardware
 from logitgate.manifest import Hosting
-from logitgate.releases.watched import WatchedDecision
+from logitgate.releases.monitoring import WatchedDecision
 from logitgate_adapter.contract.decisions import Action
 from logitgate_adapter.decider import UNCERTIFIED
 from logitgate_stacks import signals

@@ -17,9 +17,9 @@ from logitgate.client import (
     Policy,
     Reply,
     UnreachableError,
-    routes,
 )
-from logitgate.client.routes import PublishedRoutes
+from logitgate.client import environment as routes
+from logitgate.client.environment import PublishedRoutes
 from logitgate.errors import InputError
 from logitgate.manifest import load_manifest
 from logitgate.releases.placement import decision_routes, route_pages

@@ -10,7 +10,7 @@ import pytest
 from logitgate.certification.certify import certify
 from logitgate.certification.gate import gate
 from logitgate.errors import FileError
-from logitgate.evidence.verdict import Conclusion
+from logitgate.evidence.conclusion import Conclusion
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.operations.instances import InstanceInfo
 from logitgate.releases import release_of

@@ -7,11 +7,11 @@ from logitgate.cases.case import holds_out, state_hash
 from logitgate.certification.certify import certify
 from logitgate.errors import FileError
 from logitgate.evidence.bounds import Limit
+from logitgate.evidence.conclusion import DELTA, Conclusion
 from logitgate.evidence.looks import delta_of
-from logitgate.evidence.verdict import DELTA, Conclusion
 from logitgate.manifest import load_decision
 from logitgate.operations.instances import InstanceInfo
-from logitgate.reports.findings import of_certification
+from logitgate.reports.report import of_certification
 from logitgate.reports.text import as_json
 from logitgate.scoring.score import Connection
 from logitgate.statistics.threshold import Search, Split

@@ -10,8 +10,8 @@ from logitgate.certification.certify import certify
 from logitgate.certification.compare import compare
 from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity
 from logitgate.manifest import load_decision
-from logitgate.reports.findings import of_certification, of_comparison, of_run
 from logitgate.reports.html import render
+from logitgate.reports.report import of_certification, of_comparison, of_run
 from logitgate.scoring.score import Connection
 from tests.support.scripted import ScriptedScorer, served, write_decision
 from tests.support.word_counter import WordCounter, labelled, write_learned

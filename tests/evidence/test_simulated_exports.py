@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from logitgate.evidence.verdict import Conclusion
+from logitgate.evidence.conclusion import Conclusion
 from tests.support.simulated_exports import CHANGED, UNCHANGED, WORLDS, ending, is_false
 
 pytestmark = pytest.mark.rehearsal

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from logitgate.certification.gate import gate
-from logitgate.evidence.verdict import Conclusion
+from logitgate.evidence.conclusion import Conclusion
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
 from tests.support.word_counter import POOL, WordCounter, edit_decision, labelled, write_learned

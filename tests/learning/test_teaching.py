@@ -17,13 +17,13 @@ from logitgate.certification import certify as certifying
 from logitgate.certification.advice import Advice
 from logitgate.certification.gate import gate
 from logitgate.errors import InputError
+from logitgate.evidence.conclusion import Conclusion
 from logitgate.evidence.runs import Run, read_run, write_run
-from logitgate.evidence.verdict import Conclusion
 from logitgate.learning import diagnostics
 from logitgate.learning.diagnostics import CurvePoint, LearningDiagnostics
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.manifest.edit import apply_changes
-from logitgate.reports.findings import of_certification
+from logitgate.reports.report import of_certification
 from logitgate.statistics.regression import DesignMatrix, fit
 from tests.support.word_counter import (
     LABELS,

@@ -16,7 +16,7 @@ from logitgate.bulk.rows import RowFile
 from logitgate.certification.compare import compare
 from logitgate.certification.gate import gate
 from logitgate.client import Client
-from logitgate.client.routes import PublishedRoutes
+from logitgate.client.environment import PublishedRoutes
 from logitgate.evidence.looks import Looks, looks_path
 from logitgate.evidence.runs import read_run, write_run
 from logitgate.evidence.store import baseline_path, evidence_path, read_evidence, terms_of

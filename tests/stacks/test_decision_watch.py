@@ -9,7 +9,7 @@ from aws_cdk import aws_cloudwatch as cloudwatch
 
 from logitgate.manifest import load_manifest
 from logitgate.manifest.edit import apply_changes
-from logitgate.releases.watched import monthly_monitoring, watched
+from logitgate.releases.monitoring import monthly_monitoring, watched
 from logitgate_adapter.contract.decisions import Action
 from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_adapter.decider import Decider

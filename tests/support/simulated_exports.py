@@ -18,9 +18,9 @@ from logitgate.cases.case import Case, CaseSet, holds_out
 from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.certification.certify import Certification, certification_of, with_facts
 from logitgate.evidence.bounds import automated
+from logitgate.evidence.conclusion import Conclusion
 from logitgate.evidence.looks import Looks
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity
-from logitgate.evidence.verdict import Conclusion
 from logitgate.learning.dataset import TrainingSet
 from logitgate.learning.train import train_head
 from logitgate.manifest import Cases, Decision, DecisionOption

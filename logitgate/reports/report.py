@@ -14,9 +14,9 @@ from logitgate.certification.certificate import Certificate, assess
 from logitgate.certification.certify import Certification
 from logitgate.certification.compare import Comparison, Pair
 from logitgate.errors import listed
+from logitgate.evidence.conclusion import Conclusion, percent
 from logitgate.evidence.looks import visible
 from logitgate.evidence.runs import Run, Scored
-from logitgate.evidence.verdict import Conclusion, percent
 from logitgate.statistics.metrics import (
     MAX_TEMPERATURE,
     Curve,

@@ -13,9 +13,9 @@ import numpy as np
 
 from logitgate.errors import listed
 from logitgate.evidence.bounds import LateChange, Limit
+from logitgate.evidence.conclusion import DELTA, Conclusion, percent
 from logitgate.evidence.looks import delta_of
 from logitgate.evidence.runs import RunHeader, Scored
-from logitgate.evidence.verdict import DELTA, Conclusion, percent
 from logitgate.statistics.exact_tests import Tally, fewest_cases
 from logitgate.statistics.threshold import Search, Trial, chance_to_pass
 
