@@ -2,6 +2,7 @@ import os
 import shutil
 import socket
 import threading
+from functools import cache
 
 import boto3
 import botocore.loaders
@@ -90,6 +91,15 @@ def shared_service_models():
     loader = botocore.loaders.create_loader()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(botocore.session, "create_loader", lambda _: loader)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_certificates():
+    """Each httpx client would read the certificate authorities anew, though no test uses TLS."""
+    with pytest.MonkeyPatch.context() as patch:
+        transports = httpx._transports.default
+        patch.setattr(transports, "create_ssl_context", cache(transports.create_ssl_context))
         yield
 
 

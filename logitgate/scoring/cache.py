@@ -10,8 +10,9 @@ that fails its checksum is absent, and a file that SQLite cannot read is started
 import hashlib
 import json
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -19,6 +20,7 @@ from logitgate.errors import LogitgateError
 from logitgate.models.local import cache_folder
 
 FORMAT_VERSION = 3
+_SAVE_SECONDS = 0.1
 _TABLE = "CREATE TABLE IF NOT EXISTS rows (key TEXT PRIMARY KEY, record BLOB)"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "PERM", "NOMEM", "INTERRUPT")
@@ -64,6 +66,25 @@ class ScoreCache:
         if values := [(key, self._pack(key, item)) for key, item in scores.items()]:
             query = "INSERT OR REPLACE INTO rows (key, record) VALUES (?, ?)"
             self._using(lambda rows: rows.executemany(query, values))
+
+    @contextmanager
+    def saving(self) -> Iterator[Callable[[Mapping[str, RowScore]], None]]:
+        """Yields a `put` that writes at most ten times a second, and writes the rest at the end."""
+        waiting: dict[str, RowScore] = {}
+        due = 0.0
+
+        def save(scores: Mapping[str, RowScore]) -> None:
+            nonlocal due
+            waiting.update(scores)
+            if time.monotonic() >= due:
+                self.put(waiting)
+                waiting.clear()
+                due = time.monotonic() + _SAVE_SECONDS
+
+        try:
+            yield save
+        finally:
+            self.put(waiting)
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)

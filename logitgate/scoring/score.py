@@ -129,10 +129,11 @@ def score(
         return {key: _ask(connection.transport, key, rows[key], again=key in answers)}
 
     connection.progress(step, done, len(rows))
-    for sent, answer in enumerate(connection.send(ask, missing), 1):
-        unfinished.put(answer)
-        answers |= answer
-        connection.progress(step, done + sent, len(rows))
+    with unfinished.saving() as save:
+        for sent, answer in enumerate(connection.send(ask, missing), 1):
+            save(answer)
+            answers |= answer
+            connection.progress(step, done + sent, len(rows))
     if not (unsettled := sum(not answers[key].final for key in rows)):
         unfinished.remove()
     # Rotated rows are left out of the timing, because they reuse more of the server's cache.

@@ -31,7 +31,10 @@ STATUSES = {"certify": 3, "gate": 1}
 
 @pytest.fixture(scope="module")
 def servers(encoder_decoder, causal):
-    with serve("--model", "flan-t5-base") as decisions, llama_server(causal.gguf, {}) as chat:
+    with (
+        serve("--model", "flan-t5-base", "--threads", 1) as decisions,
+        llama_server(causal.gguf, {}) as chat,
+    ):
         yield decisions.url, chat
 
 

@@ -50,7 +50,9 @@ def test_deploy_dev_certify_and_promote_to_prod(project, cloud, encoder_decoder)
     add_billing_tickets(project)
     sha256 = project.pin(encoder_decoder.gguf)
     key = create_key(cloud.client("kms", ONE))
-    project.environment("dev", ONE, kms_key=key)
+    # Other tests use the other cores, so a second thread would mostly wait. It moves no logit.
+    cpu = {"model": "decider", "runtime": "cpu", "instances": [TYPE], "server": {"threads": 1}}
+    project.environment("dev", ONE, kms_key=key, endpoints={"cpu": cpu})
     project.environment("prod", TWO, promote_from="dev", gate="true")
     project.edit("pipeline.yaml", repository="example/decisions")
     for name, place in project.places.items():
