@@ -79,6 +79,7 @@ def synthesize(manifests, out):
     return out
 
 
+@pytest.mark.rehearsal
 def test_no_marker_and_no_unkeyed_hash_reaches_git_or_a_log(run, tmp_path, monkeypatch, embedding):
     assert run("init", "team").returncode == 0
     monkeypatch.chdir(team := tmp_path / "team")

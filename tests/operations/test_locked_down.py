@@ -7,7 +7,7 @@ import pytest
 from botocore.config import Config
 
 from logitgate.aws.account import Aws
-from logitgate.operations.checks import inputs, network
+from logitgate.operations.checks import build_network, inputs
 from logitgate.operations.checks.build_network import build_hosts
 from logitgate.operations.checks.deploy import Deploy
 from logitgate.operations.doctor import doctor
@@ -90,7 +90,7 @@ def test_a_vpc_without_a_way_out_needs_every_mirror_and_endpoint(account, aws):
     def fixes(id=vpc["VpcId"], **keys):
         place = {"id": id, "subnets": [subnet], "security_groups": [group]}
         account.environment(builds={"vpc": place, **keys})
-        found = examine(account, network.check_build_vpc)
+        found = examine(account, build_network.check_build_vpc)
         return {
             (it.split()[0], it.split()[-1].removeprefix("com.amazonaws.us-east-1.")) for it in found
         }
