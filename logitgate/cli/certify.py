@@ -16,8 +16,9 @@ from logitgate.errors import InputError
 from logitgate.terminal import DEFAULT_MANIFESTS
 
 if TYPE_CHECKING:
-    from logitgate.certification.certify import Certification
     from logitgate.certification.pools import PoolResult
+    from logitgate.client.targets import Target
+    from logitgate.scoring.score import Connect
 
 _ADVISORY = "{} is advisory, so it is not automated until you remove that key from its file."
 
@@ -97,30 +98,12 @@ def certify(
     if host:
         results = _on_each_pool(manifests, name, host, environments or (), concurrency, rescore)
     elif name and (targeted or rescore):
-        from logitgate.cases.sets import case_files, decision_cases
-        from logitgate.certification.certify import certify
         from logitgate.cli.targets import connector
-        from logitgate.manifest import load_decision
 
-        decision = load_decision(manifests, name)
-        cases = decision_cases(manifests, name, decision)
-        output.check(case_files(manifests, decision))
         connect = connector(concurrency, pricing.stated(), certain=True)
-        with connect(target.within(manifests)) as connection:
-            result = certify(
-                connection,
-                manifests,
-                name,
-                decision,
-                cases=cases,
-                flip_cases=flip_cases,
-                rescore=rescore,
-                with_diagnostics=bool(output.report),
-            )
+        how = {"rescore": rescore, "accept": accepts(name)}
         raise typer.Exit(
-            _save_and_show(
-                result, manifests, output, accept=accepts(name), advisory=decision.advisory
-            )
+            _on_target(name, target.within(manifests), connect, flip_cases, output, **how)
         )
     else:
         from logitgate.certification.pools import recertify_pools
@@ -160,22 +143,45 @@ def _on_each_pool(
         )
 
 
-def _save_and_show(
-    result: "Certification", folder: Path, output: Output, *, accept: bool, advisory: bool
+def _on_target(
+    name: str,
+    target: "Target",
+    connect: "Connect",
+    flip_cases: int,
+    output: Output,
+    *,
+    rescore: bool,
+    accept: bool,
 ) -> int:
+    from logitgate.cases.sets import case_files, decision_cases
+    from logitgate.certification.certify import certify
     from logitgate.evidence.conclusion import Conclusion
+    from logitgate.manifest import load_decision
     from logitgate.reports.report import of_certification
 
+    decision = load_decision(folder := Path(target.manifests), name)
+    cases = decision_cases(folder, name, decision)
+    output.check(case_files(folder, decision))
+    with connect(target) as connection:
+        result = certify(
+            connection,
+            folder,
+            name,
+            decision,
+            cases=cases,
+            flip_cases=flip_cases,
+            rescore=rescore,
+            with_diagnostics=bool(output.report),
+        )
     saved = {"evidence": result.save(folder)}
     if result.new_head:
         saved["head"] = result.head_path(folder)
     if accept and result.verdict is Conclusion.PASS:
         saved["baseline"] = result.accept(folder)
-    findings = of_certification(result)
-    if advisory:
-        caveat = _ADVISORY.format(result.run.header.title)
-        findings = replace(findings, sentence=f"{findings.sentence} {caveat}")
-    output.write(findings, saved)
+    report = of_certification(result)
+    if decision.advisory:
+        report = replace(report, sentence=f"{report.sentence} {_ADVISORY.format(name)}")
+    output.write(report, saved)
     if accept and "baseline" not in saved:
         note("the baseline stays as it was, as this run does not pass")
     return result.verdict.exit_status
