@@ -1,6 +1,6 @@
 """Tests whether a new run is less accurate than an old run on the same cases, by over a margin.
 
-In parameter names and in JSON, the old run is `old_run` and the new run is `new_run`.
+In JSON, the old run is `baseline` and the new run is `candidate`.
 """
 
 from collections import defaultdict
@@ -119,23 +119,23 @@ def _untaught(cases: Sequence[Scored], other: Run) -> Sequence[Scored]:
     return [case for case in cases if case.hash in shared]
 
 
-def _pair(old_run: Sequence[Scored], new_run: Sequence[Scored], shared_only: bool) -> list[Pair]:
+def _pair(old: Sequence[Scored], new: Sequence[Scored], shared_only: bool) -> list[Pair]:
     pairs, relabelled = list[Pair](), list[Pair]()
     # A state may repeat, or come with several questions. Its rows pair by id and label if they can.
     for key in (attrgetter("hash", "id", "label"), attrgetter("hash", "label"), attrgetter("hash")):
         waiting = defaultdict(list)
-        for case in reversed(old_run):
+        for case in reversed(old):
             waiting[key(case)].append(case)
         alone = []
-        for case in new_run:
+        for case in new:
             if others := waiting[key(case)]:
                 before = others.pop()
                 (pairs if before.label == case.label else relabelled).append((before, case))
             else:
                 alone.append(case)
-        old_run, new_run = [case for rest in waiting.values() for case in rest], alone
+        old, new = [case for rest in waiting.values() for case in rest], alone
     fix = "score both on the same file, or pass --shared"
-    if not shared_only and (alone := [*old_run, *new_run]):
+    if not shared_only and (alone := [*old, *new]):
         counted = f"{len(alone):,} cases, such as {alone[0].name}, are in only one of the runs"
         raise InputError(counted, fix)
     if not shared_only and relabelled:

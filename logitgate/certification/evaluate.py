@@ -28,7 +28,7 @@ def evaluate(
             with suppress(InputError):  # The target gives no features.
                 reader = FeatureReader(connection, fresh=True, one_by_one=True)
             if reader and (run := _learned_run(reader, Path(target.manifests), selected)):
-                return Scoring(run, resumed=0, unsettled=0)
+                return Scoring(run, unsettled=0)
             note(f"{selected.title} has no head for this model, so its prompt is scored alone")
         header = identify(connection, selected.title)
         if not header.origin.model:

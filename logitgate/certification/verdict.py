@@ -198,8 +198,8 @@ class VerdictWriter:
         growth = min(growth, 2) if self._learned or math.isinf(growth) else growth
         needed = max(1, least, math.ceil((growth - 1) * have))
         if not limit.options:
-            train_head = ", which will also teach the head" if self._learned else ""
-            return needed, f"Try {needed:,} more labelled cases{train_head}."
+            also = ", which will also teach the head" if self._learned else ""
+            return needed, f"Try {needed:,} more labelled cases{also}."
         advice = (
             f"Draw enough further cases at random to get {needed:,} more {limit.cases}, or give "
             "such an option a max_miss and a sample of its own."

@@ -20,6 +20,10 @@ Item = TypeVar("Item")
 
 LOCK = threading.RLock()
 """Guards the state of all clients. A fork waits for it, so no child inherits it locked."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )
 
 
 @dataclass(frozen=True)
@@ -85,12 +89,6 @@ def in_background(function: Callable[..., T], *arguments: Any) -> futures.Future
 
     threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
     return future
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
-    )
 
 
 def concurrently(

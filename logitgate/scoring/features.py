@@ -86,21 +86,17 @@ class FeatureReader:
 
     def _ask_for(self, missing: Mapping[str, Case]) -> None:
         rows = [{"id": key, **self._fields(case.row)} for key, case in missing.items()]
+        requests = groups(dict(enumerate(rows)), self._group_rows)
         ours, done = (self.origin.fingerprint, self.origin.hardware), 0
         self.connection.progress("Reading", 0, len(rows))
-        for answers in self.connection.send(
-            self._ask, groups(dict(enumerate(rows)), self._group_rows)
-        ):
-            self.asked |= answers
-            self._found |= answers
-            self._cache.put(
-                {
-                    _CACHED + key: it
-                    for key, it in answers.items()
-                    if it.features and (it.fingerprint, it.hardware) == ours and missing[key].cache
-                }
-            )
-            self.connection.progress("Reading", done := done + len(answers), len(rows))
+        with self._cache.saving() as save:
+            for answers in self.connection.send(self._ask, requests):
+                self.asked |= answers
+                self._found |= answers
+                for key, it in answers.items():
+                    if it.features and (it.fingerprint, it.hardware) == ours and missing[key].cache:
+                        save({_CACHED + key: it})
+                self.connection.progress("Reading", done := done + len(answers), len(rows))
 
     def _ask(self, group: NumberedRows) -> dict[str, RowScore]:
         answers = {}

@@ -62,8 +62,6 @@ class Scoring:
     """A scored run, and how complete it is."""
 
     run: Run
-    resumed: int
-    """How many answers were taken over from an interrupted run."""
     unsettled: int
     """How many rows failed in a way that another try might cure."""
 
@@ -145,7 +143,7 @@ def score(
         else item
         for case, item in zip(cases, run.cases, strict=True)
     ]
-    return Scoring(Run(run.header, scored), done, unsettled)
+    return Scoring(Run(run.header, scored), unsettled)
 
 
 def collect(
