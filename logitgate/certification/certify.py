@@ -17,16 +17,8 @@ from logitgate.evidence.conclusion import Conclusion, percent
 from logitgate.evidence.heads import head_path
 from logitgate.evidence.looks import Looks, held_out_states, looks_path
 from logitgate.evidence.private import blurred, keyed
-from logitgate.evidence.runs import (
-    CertificationTerms,
-    Run,
-    SampleFacts,
-    Scored,
-    ScorerIdentity,
-    UnreadableRunError,
-    read_run,
-    write_run,
-)
+from logitgate.evidence.run_file import UnreadableRunError, read_run, write_run
+from logitgate.evidence.runs import CertificationTerms, Run, SampleFacts, Scored, ScorerIdentity
 from logitgate.files.writing import locked, write_whole
 from logitgate.learning.diagnostics import LearningDiagnostics, diagnose
 from logitgate.learning.heads import current_head, score_with_head, training_set

@@ -15,7 +15,8 @@ from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence.conclusion import Conclusion, percent
 from logitgate.evidence.heads import seen_by
 from logitgate.evidence.looks import Looks, looks_path, visible
-from logitgate.evidence.runs import Run, read_run
+from logitgate.evidence.run_file import read_run
+from logitgate.evidence.runs import Run
 from logitgate.evidence.store import Evidence, baseline_path, shipped_evidence
 from logitgate.learning.heads import committed_head
 from logitgate.manifest import Decision, Manifest, load_manifest

@@ -11,7 +11,8 @@ from logitgate.cases.case import Case
 from logitgate.cases.read import read_cases, row_fields
 from logitgate.ci.sides import Serving, Transition, Transitions
 from logitgate.errors import InputError
-from logitgate.evidence.runs import Scored, UnreadableRunError, read_header, read_run
+from logitgate.evidence.run_file import UnreadableRunError, read_header, read_run
+from logitgate.evidence.runs import Scored
 from logitgate.evidence.store import Evidence, predicted_shares
 from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate.releases.snapshot import ManifestSnapshot

@@ -138,7 +138,7 @@ def _runs(old: str, new: str, flags: Flags, reading: options.CaseFileFlags, outp
     from logitgate.certification.compare import DEFAULT_MARGIN, compare
     from logitgate.certification.evaluate import paired_runs
     from logitgate.cli.targets import connector
-    from logitgate.evidence.runs import read_run
+    from logitgate.evidence.run_file import read_run
     from logitgate.reports.report import of_comparison
 
     margin, selected = _parse_margin(flags.margin) or DEFAULT_MARGIN, None

@@ -55,7 +55,7 @@ class Output:
         Unless it is asked for, the text of private cases goes only to a person's terminal.
         """
         from logitgate.cases.private import keep_out_of_git
-        from logitgate.evidence.runs import write_run
+        from logitgate.evidence.run_file import write_run
         from logitgate.files.writing import write_whole
         from logitgate.reports import text
 

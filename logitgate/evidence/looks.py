@@ -19,7 +19,8 @@ from logitgate.cases.case import Case, holds_out
 from logitgate.cases.keys import local_keys
 from logitgate.errors import InputError
 from logitgate.evidence.conclusion import DELTA
-from logitgate.evidence.runs import CertificationTerms, Look, Run, UnreadableRunError, read_run
+from logitgate.evidence.run_file import UnreadableRunError, read_run
+from logitgate.evidence.runs import CertificationTerms, Look, Run
 from logitgate.evidence.store import EVIDENCE_FOLDER, read_evidence
 from logitgate.files.writing import write_whole
 

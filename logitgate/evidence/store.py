@@ -16,15 +16,8 @@ from logitgate.cases.storage import cases_checksum
 from logitgate.errors import InputError
 from logitgate.evidence.bounds import automated, design_effect, late_change, promised, rare_limit
 from logitgate.evidence.heads import HASH_DIGITS, head_checksum, head_path, read_head, taught
-from logitgate.evidence.runs import (
-    CertificationTerms,
-    RunHeader,
-    Scored,
-    ScorerIdentity,
-    UnreadableRunError,
-    read_header,
-    read_run,
-)
+from logitgate.evidence.run_file import UnreadableRunError, read_header, read_run
+from logitgate.evidence.runs import CertificationTerms, RunHeader, Scored, ScorerIdentity
 from logitgate.manifest import Cases, Decision
 from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate_adapter.contract.decisions import Action, DecisionPolicy, short_hash

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from logitgate.aws import instances
-from logitgate.evidence.runs import UnreadableRunError
+from logitgate.evidence.run_file import UnreadableRunError
 from logitgate.evidence.store import Evidence, predicted_shares, shipped_evidence
 from logitgate.manifest import Manifest
 from logitgate.releases import release_without_decisions

@@ -10,7 +10,8 @@ from pathlib import Path
 from logitgate.errors import InputError
 from logitgate.evidence.bounds import DEFAULT_MAX_RARE_MISS, promised
 from logitgate.evidence.conclusion import Conclusion
-from logitgate.evidence.runs import CertificationTerms, read_run
+from logitgate.evidence.run_file import read_run
+from logitgate.evidence.runs import CertificationTerms
 from logitgate.evidence.store import Evidence, read_evidence
 from logitgate.files.columns import FileOptions
 from logitgate.manifest import load_decision, load_decisions

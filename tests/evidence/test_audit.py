@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from logitgate.certification.certify import certify
-from logitgate.evidence.runs import Run, read_run, write_run
+from logitgate.evidence.run_file import read_run, write_run
+from logitgate.evidence.runs import Run
 from logitgate.evidence.store import read_evidence
 from logitgate.manifest import load_decision
 from logitgate.manifest.edit import apply_changes

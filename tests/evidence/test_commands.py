@@ -13,7 +13,7 @@ from logitgate.cases.sets import decision_cases
 from logitgate.certification.certify import certify
 from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
-from logitgate.evidence.runs import read_run
+from logitgate.evidence.run_file import read_run
 from logitgate.manifest import load_decision
 from logitgate.scoring.score import Connection, identify, score
 from logitgate_adapter.contract.errors import Code, RequestError

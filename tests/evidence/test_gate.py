@@ -10,7 +10,8 @@ from logitgate.certification.certify import certify
 from logitgate.certification.gate import gate
 from logitgate.errors import LogitgateError
 from logitgate.evidence.probes import expected_probes
-from logitgate.evidence.runs import Run, read_run, write_run
+from logitgate.evidence.run_file import read_run, write_run
+from logitgate.evidence.runs import Run
 from logitgate.manifest import load_manifest
 from logitgate.operations.instances import InstanceInfo
 from logitgate.releases import release_of

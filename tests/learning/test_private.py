@@ -14,7 +14,7 @@ import pytest
 
 from logitgate.cases.sets import decision_cases
 from logitgate.certification.gate import gate
-from logitgate.evidence.runs import read_run
+from logitgate.evidence.run_file import read_run
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.manifest.edit import apply_changes
 from logitgate.releases import release_without_decisions

@@ -18,7 +18,8 @@ from logitgate.certification.advice import Advice
 from logitgate.certification.gate import gate
 from logitgate.errors import InputError
 from logitgate.evidence.conclusion import Conclusion
-from logitgate.evidence.runs import Run, read_run, write_run
+from logitgate.evidence.run_file import read_run, write_run
+from logitgate.evidence.runs import Run
 from logitgate.learning import diagnostics
 from logitgate.learning.diagnostics import CurvePoint, LearningDiagnostics
 from logitgate.manifest import load_decision, load_manifest

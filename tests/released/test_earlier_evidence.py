@@ -10,7 +10,8 @@ import pytest
 
 from logitgate.cases.case import state_hash
 from logitgate.certification.gate import gate
-from logitgate.evidence.runs import Run, read_run, write_run
+from logitgate.evidence.run_file import read_run, write_run
+from logitgate.evidence.runs import Run
 from logitgate.evidence.store import read_evidence, terms_of
 from logitgate.manifest import load_decision, load_manifest
 from logitgate.releases import release_of

@@ -4,7 +4,8 @@ from dataclasses import field, make_dataclass, replace
 
 import pytest
 
-from logitgate.evidence.runs import Run, read_run, write_run
+from logitgate.evidence.run_file import read_run, write_run
+from logitgate.evidence.runs import Run
 from logitgate_adapter.contract.release import Release
 from tests.released.test_stored_files import MANIFESTS, WITH_DECISIONS, release_file
 

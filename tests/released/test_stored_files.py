@@ -18,7 +18,7 @@ from logitgate.certification.gate import gate
 from logitgate.client import Client
 from logitgate.client.environment import PublishedRoutes
 from logitgate.evidence.looks import Looks, looks_path
-from logitgate.evidence.runs import read_run, write_run
+from logitgate.evidence.run_file import read_run, write_run
 from logitgate.evidence.store import baseline_path, evidence_path, read_evidence, terms_of
 from logitgate.manifest import load_manifest
 from logitgate.manifest.pipeline import load_pipeline
