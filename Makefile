@@ -26,7 +26,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test rehearse check setup setup-deploy lock schemas commands-page test-oldest gpu-check
 .PHONY: $(STORIES:%=rehearse-%) rehearse-rest rehearse-long plug-ins base-system
 .PHONY: accuracy bench bench-clients bench-embedding bench-evidence bench-learning bench-synthesis
-.PHONY: bench-exports bench-sizing bench-strain
+.PHONY: bench-exports bench-sizing bench-strain bench-tickets
 
 demo: setup
 	@$(BIN)/python scripts/demo.py '$(MODEL)'
@@ -122,6 +122,9 @@ bench-evidence: setup
 
 bench-learning: setup
 	$(BIN)/python -m benchmarks.learning $(ARGS)
+
+bench-tickets: setup
+	$(BIN)/python -m benchmarks.tickets $(ARGS)
 
 bench-embedding: setup
 	$(BIN)/python -m benchmarks.embedding $(ARGS)

@@ -22,7 +22,7 @@ from benchmarks.llama_build import build_llama
 from logitgate.bulk.sample_rows import sample_row, words
 from logitgate.models import local
 from logitgate_adapter import service
-from logitgate_adapter.contract.prompts import DEFAULT_PROMPT, EMBEDDING_PROMPT
+from logitgate_adapter.contract.prompts import DEFAULT_PROMPT, EMBEDDING_PROMPTS
 from logitgate_adapter.contract.release import Device
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.telemetry import Telemetry
@@ -42,7 +42,7 @@ def cold_start(gguf: Path, prompt: str, short_batches: range) -> ColdStart:
     """Starts a service, and sends it one row of each length."""
     model = local.model_in_file(gguf, prompt)
     model = replace(model, release=replace(model.release, device=Device.CUDA))
-    kind = "features" if prompt == EMBEDDING_PROMPT else "decisions"
+    kind = "features" if prompt in EMBEDDING_PROMPTS else "decisions"
     local.local_binding()
     started = time.perf_counter()
     with patch.object(service, "SHORT_BATCH_TOKENS", short_batches):

@@ -173,6 +173,7 @@ components:
         - `invalid_text`: Some text is not valid UTF-8, or has over 8,192 characters in one word.
         - `unknown_decision`: The release has no decision of that name.
         - `not_learned`: The model is an embedding model, and has no head for this row.
+        - `wrong_fields`: The state does not have the fields that the decision was made for.
       content: &error
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
@@ -564,6 +565,12 @@ components:
           type: array
           description: The names of the decisions that have a head.
           items: {type: string}
+        fields:
+          type: object
+          description: >-
+            The fields of each decision's state. An empty list means one text. A decision that is
+            null or absent takes any state.
+          additionalProperties: {type: [array, "null"], items: {type: string}}
     Features:
       type: object
       required: [id, features, letter_logits, unknown_share, input_tokens]
@@ -581,7 +588,7 @@ components:
         input_tokens: {type: integer}
     PromptVersion:
       type: string
-      enum: [direct-options-v1, direct-options-v2, native-v1, plain-v1, embedding-v1]
+      enum: [direct-options-v1, direct-options-v2, native-v1, plain-v1, embedding-v1, embedding-v2]
     Share: {type: number, minimum: 0, maximum: 1}
 
     SystemOneReply:
@@ -677,6 +684,7 @@ components:
       description: Each response explains its codes.
       enum:
         [invalid_json, invalid_request, invalid_row, invalid_question, invalid_text,
-         unknown_decision, not_learned, not_found, method_not_allowed, unsupported_media_type,
+         unknown_decision, not_learned, wrong_fields, not_found,
+         method_not_allowed, unsupported_media_type,
          body_too_large, too_many_rows, too_many_tokens, too_slow, caller_left, overloaded,
          deadline_exceeded, unavailable, non_finite_logits, engine_failed]

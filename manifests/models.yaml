@@ -129,7 +129,7 @@ models:
     sha256: 982722148ad37ab7772e858a47083d99583f39018afbaa022490fd3a904646cf
     bytes: 25282112
     license: apache-2.0
-    prompt: embedding-v1
+    prompt: embedding-v2
     convert:
       quantization: q8_0
       inputs:
@@ -145,3 +145,50 @@ models:
         tokenizer_config.json:
           sha256: acb92769e8195aabd29b7b2137a9e6d6e25c476a4f15aa4355c233426c61576b
           bytes: 350
+        modules.json:
+          sha256: 84e40c8e006c9b1d6c122e02cba9b02458120b5fb0c87b746c41e0207cf642cf
+          bytes: 349
+        1_Pooling/config.json:
+          sha256: 4be450dde3b0273bb9787637cfbd28fe04a7ba6ab9d36ac48e92b11e350ffc23
+          bytes: 190
+        sentence_bert_config.json:
+          sha256: fc1993fde0a95c24ec6c022539d41cf6e2f7c9721e5415d6fb6897472a9cd4b7
+          bytes: 53
+        config_sentence_transformers.json:
+          sha256: 061ca9d39661d6c6d6de5ba27f79a1cd5770ea247f8d46412a68a498dc5ac9f3
+          bytes: 116
+
+  # It embeds about 50 languages. logitgate new takes it for cases that are not in English.
+  multilingual-minilm:
+    source: hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2@e8f8c211226b894fcb81acc59f3b34ba3efd5f42
+    sha256: 582a6549eff6d93d32c07cae5d1b43e31be2079b12b5ed2028e71a5e8a557ec2
+    bytes: 131850400
+    license: apache-2.0
+    prompt: embedding-v2
+    convert:
+      quantization: q8_0
+      inputs:
+        config.json:
+          sha256: 6300193cb75e01cf80c96decef7187dfb33094d97cc1490b7ead6ff134476e4e
+          bytes: 645
+        modules.json:
+          sha256: 8f4b264b80206c830bebbdcae377e137925650a433b689343a63bdc9b3145460
+          bytes: 229
+        1_Pooling/config.json:
+          sha256: 4be450dde3b0273bb9787637cfbd28fe04a7ba6ab9d36ac48e92b11e350ffc23
+          bytes: 190
+        sentence_bert_config.json:
+          sha256: 70f4448f31320443fe3557cacea5abf2dcc4915dda8c80646bec9f3bb0aa5a1f
+          bytes: 53
+        config_sentence_transformers.json:
+          sha256: b8c64b5cece00d8424b4896ea75b512b6008576088497609dfeb6bd63e6d36b8
+          bytes: 122
+        model.safetensors:
+          sha256: eaa086f0ffee582aeb45b36e34cdd1fe2d6de2bef61f8a559a1bbc9bd955917b
+          bytes: 470641600
+        tokenizer.json:
+          sha256: 2c3387be76557bd40970cec13153b3bbf80407865484b209e655e5e4729076b8
+          bytes: 9081518
+        tokenizer_config.json:
+          sha256: 5036ea374ffedd706e3bef33e2e0d6953cb868ef8a490e76e32ba0faa37a6b9b
+          bytes: 526

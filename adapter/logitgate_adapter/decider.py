@@ -6,8 +6,8 @@ from typing import Any
 
 from logitgate_adapter.contract.decisions import Action, NamedDecision, Reason, judge
 from logitgate_adapter.contract.errors import Code, RequestError, quoted
-from logitgate_adapter.contract.prompts import state_text
-from logitgate_adapter.contract.wire import NamedRow, Row
+from logitgate_adapter.contract.fields import in_fields, is_blank, readable_text
+from logitgate_adapter.contract.wire import NamedRow, Row, State
 from logitgate_adapter.llama.cpu import former_policy
 
 UNCERTIFIED = "uncertified"
@@ -45,9 +45,12 @@ class Decider:
             names = ", ".join(sorted(self._decisions)[:_NAMES_SHOWN]) or "none"
             cause = f"no decision is named {quoted(row.name)}"
             raise RequestError(Code.UNKNOWN_DECISION, cause, f"this release has {names}")
+        state = in_fields(row.state, decision.fields) if decision.fields else row.state
+        if decision.fields and is_blank(state):
+            raise RequestError(Code.INVALID_ROW, "every field of the state is empty")
         return Row(
             id=row.id,
-            state=row.state,
+            state=state,
             question=decision.question,
             options=decision.options,
             layout=decision.layout,
@@ -61,8 +64,8 @@ class Decider:
         """
         return action if name in self._certified else UNCERTIFIED
 
-    def judge(self, row: NamedRow, result: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the extra fields of a named row's result, such as its choice and action."""
+    def judge(self, row: NamedRow, state: State, result: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns what a named row's result adds, such as its action. `expand` gives `state`."""
         decision, policy = self._decisions[row.name], self._policies.get(row.name)
         unjudged = Reason.UNLISTED_HARDWARE if decision.policies else Reason.NO_EVIDENCE
         profile = policy.profile if policy else None
@@ -75,7 +78,7 @@ class Decider:
             unknown_share=result["unknown_share"],
             known_options=row.known_options,
             familiarity=result.get("familiarity"),
-            unlike_cases=bool(profile and not profile.admits(state_text(row.state))),
+            unlike_cases=bool(profile and not profile.admits(readable_text(state))),
             temperature=result.get("temperature", 1),
             without_policy=Reason.ADVISORY if decision.advisory else unjudged,
         )

@@ -6,6 +6,7 @@ from typing import Any
 from logitgate_adapter.contract.decisions import calibrate
 from logitgate_adapter.engine.engine import Task
 from logitgate_adapter.engine.head import Head
+from logitgate_adapter.engine.words import WordVector
 from logitgate_adapter.prompts.readout import to_base64
 
 Json = dict[str, Any]
@@ -54,17 +55,17 @@ def result(
     }
 
 
-def learned(task: Task, head: Head) -> Json:
+def learned(task: Task, head: Head, words: WordVector | None) -> Json:
     """Returns the fields of a result that a head replaces or adds."""
     assert task.scores and task.scores.features is not None
-    logits, familiarity = head.read(task.scores.features, task.scores.logits)
+    logits, familiarity = head.read(task.scores.features, task.scores.logits, words)
     return {
         "option_logits": logits,
         "probabilities": calibrate(logits, 1),
         "temperature": 1.0,
         "familiarity": familiarity,
         "head": head.sha256,
-        "readout": "a learned head over the model's features; no generated tokens",
+        "readout": "a learned head over the model's features and the words; no generated tokens",
     }
 
 

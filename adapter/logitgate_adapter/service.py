@@ -1,6 +1,7 @@
 """Turns request bodies into reply bodies, independently of HTTP."""
 
 import asyncio
+import hashlib
 import math
 import threading
 import time
@@ -11,6 +12,7 @@ from functools import partial
 
 from logitgate_adapter import replies
 from logitgate_adapter.contract.errors import Code, RequestError, StartupError, overloaded
+from logitgate_adapter.contract.prompts import state_text
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.system_one import SystemOneRequest, parse_system_one
 from logitgate_adapter.contract.telemetry import Telemetry
@@ -27,6 +29,7 @@ from logitgate_adapter.engine.embedder import Embedder, ParallelScheduler
 from logitgate_adapter.engine.engine import Task
 from logitgate_adapter.engine.scheduler import MAX_QUEUED_REQUESTS, Job, Pace, Scheduler, TimeLimit
 from logitgate_adapter.engine.scorer import MAX_REQUEST_TOKENS, Scorer
+from logitgate_adapter.engine.words import WordVector
 from logitgate_adapter.prompts.tokens import PROBE, Prompt
 
 SMALL_BODY_BYTES = 2048
@@ -42,6 +45,8 @@ class _Prepared:
     """The System One request, if the body was one."""
     tasks: list[Task]
     """One task for each row, in the caller's order."""
+    words: list[WordVector | None]
+    """The words of each row whose head reads them."""
     seconds: float
 
 
@@ -173,27 +178,34 @@ class Service:
         document = parse_document(body)
         asked = parse_system_one(document) if system_one or "questions" in document else None
         request = asked.request if asked else read_request(document)
-        tasks, tokens = [], 0
+        tasks, words, tokens = [], [], 0
         for row in request.rows:
-            tasks.append(Task(self._prompt(row, features=request.features)))
-            tokens += len(tasks[-1].prompt.tokens)
+            prompt, own_words = self._prompt(row, features=request.features)
+            tasks.append(Task(prompt))
+            words.append(own_words)
+            tokens += len(prompt.tokens)
             if tokens > MAX_REQUEST_TOKENS:
                 cause = f"the rows exceed {MAX_REQUEST_TOKENS} tokens in all"
                 raise RequestError(Code.TOO_MANY_TOKENS, cause, "send fewer at once")
-        return _Prepared(request, asked, tasks, time.monotonic() - started)
+        return _Prepared(request, asked, tasks, words, time.monotonic() - started)
 
-    def _prompt(self, row: Row | NamedRow, *, features: bool) -> Prompt:
-        expanded = self._decider.expand(row)
-        if isinstance(row, NamedRow):
-            features = row.name in self.scorer.heads
-            if self._embeds and not features:
-                raise RequestError(
-                    Code.NOT_LEARNED,
-                    f"this is an embedding model, and {row.name} has learned no head for it",
-                    f"check that it has learn: true, and run logitgate certify {row.name} "
-                    f"--model {self.scorer.release.model}",
-                )
-        return self.scorer.prompts.build(expanded, features=features)
+    def _prompt(self, row: Row | NamedRow, *, features: bool) -> tuple[Prompt, WordVector | None]:
+        whole, build = self._decider.expand(row), self.scorer.prompts.build
+        if isinstance(row, NamedRow) and (head := self.scorer.heads.get(row.name)):
+            shown, words = head.prepare(whole.state)
+            prompt = build(replace(whole, state=shown), features=True)
+            if self._embeds:  # The log and the audit tell states apart by all of their text.
+                sha256 = hashlib.sha256(state_text(whole.state).encode()).hexdigest()
+                prompt = replace(prompt, row=whole, sha256=sha256)
+            return prompt, words
+        if isinstance(row, NamedRow) and self._embeds:
+            raise RequestError(
+                Code.NOT_LEARNED,
+                f"this is an embedding model, and {row.name} has learned no head for it",
+                f"check that it has learn: true, and run logitgate certify {row.name} "
+                f"--model {self.scorer.release.model}",
+            )
+        return build(whole, features=features), None
 
     async def _scored(self, prepared: _Prepared, job: Job) -> replies.Json:
         try:
@@ -211,7 +223,9 @@ class Service:
             "features": rows,
             "model": self.scorer.identity,
             "prompt_version": self.scorer.release.prompt,
-            "learned": sorted(self.scorer.heads),
+            "learned": sorted(heads := self.scorer.heads),
+            "fields": {name: head.info.fields for name, head in heads.items()}
+            | {it.name: it.fields for it in self.scorer.release.decisions if it.fields},
         }
 
     def _reply(self, prepared: _Prepared, job: Job) -> replies.Json:
@@ -220,7 +234,9 @@ class Service:
         queue_seconds = job.started - job.time_limit.arrived - prepared.seconds
         identity, version = self.scorer.identity, self.scorer.release.prompt
         results = []
-        for row, task in zip(prepared.request.rows, prepared.tasks, strict=True):
+        for row, task, words in zip(
+            prepared.request.rows, prepared.tasks, prepared.words, strict=True
+        ):
             result = replies.result(
                 task,
                 prompt_version=version,
@@ -231,8 +247,8 @@ class Service:
             logged: dict[str, object] = {"request_rows": len(prepared.tasks)}
             if isinstance(row, NamedRow):
                 if head := self.scorer.heads.get(row.name):
-                    result |= replies.learned(task, head)
-                result |= self._decider.judge(row, result)
+                    result |= replies.learned(task, head, words)
+                result |= self._decider.judge(row, task.prompt.row.state, result)
                 logged["counted_as"] = self._decider.counted_as(row.name, result["action"])
             self.telemetry.decision(task.prompt.row, result, queue_seconds=queue_seconds, **logged)
             results.append(result)

@@ -17,6 +17,13 @@ _SIGNED = re.compile(r"(^|&)([\w-]*signature|sig|[\w-]*token)=", re.IGNORECASE)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 CONVERSION_INPUTS = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+PIPELINE_INPUTS = (
+    "modules.json",
+    "1_Pooling/config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+)
+"""The files in which an embedding model may say how it is to be run."""
 QUANTIZATIONS = ("q8_0", "q5_0", "q4_0", "f32")
 
 

@@ -12,6 +12,10 @@ class BuildError(LogitgateError):
     code = "build_failed"
 
 
+class NotFoundError(BuildError):
+    """The server says that it has no such file."""
+
+
 class TransferInterruptedError(BuildError):
     """A download failed in a way that another attempt may get past."""
 

@@ -12,7 +12,7 @@ import shutil
 import tarfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from gzip import BadGzipFile
 from pathlib import Path, PurePosixPath
@@ -21,6 +21,7 @@ from filelock import FileLock, Timeout
 
 from logitgate_build.artifacts import (
     CONVERSION_INPUTS,
+    PIPELINE_INPUTS,
     QUANTIZATIONS,
     Artifact,
     HubSource,
@@ -31,7 +32,7 @@ from logitgate_build.artifacts import (
     source_id,
 )
 from logitgate_build.download import download, mismatch, require_space
-from logitgate_build.errors import BuildError
+from logitgate_build.errors import BuildError, NotFoundError
 from logitgate_build.gguf_file import check_gguf, wrong_content
 from logitgate_build.progress import Progress, silent
 
@@ -83,7 +84,7 @@ class _Maker:
     ) -> tuple[Path, Pin]:
         source, gguf, found = self._source, self._output, None
         if isinstance(source, LocalSource) and (inputs or source.path.is_dir()):
-            self._convert(source, quantization, inputs)
+            self._convert(source, quantization, inputs if pin else None)
         elif isinstance(source, LocalSource) and not source.path.is_file():
             raise BuildError(f"{source} is not a file", "check the path")
         elif is_archive(source):
@@ -91,7 +92,7 @@ class _Maker:
         elif isinstance(source, LocalSource):
             gguf = source.path
         elif isinstance(source, HubSource) and source.file is None:
-            self._convert(source, quantization, inputs)
+            self._convert(source, quantization, inputs if pin else None)
         else:
             found = download(source, gguf, pin, self._progress)
         check_gguf(gguf, self.product)
@@ -115,28 +116,43 @@ class _Maker:
             raise
 
     def _convert(
-        self, source: HubSource | LocalSource, quantization: str, pins: Mapping[str, Pin]
+        self, source: HubSource | LocalSource, quantization: str, pins: Mapping[str, Pin] | None
     ) -> None:
+        """Without `pins`, it finds out which of the optional files the source has."""
         # Imported late, as it loads numpy.
         from logitgate_build.convert import check_convertible, convert
+        from logitgate_build.convert.pipeline import read_pipeline
 
-        files = {}
-        for name in CONVERSION_INPUTS:
+        files: dict[str, Path] = {}
+
+        def take(name: str) -> None:
+            pin = (pins or {}).get(name)
             if isinstance(source, LocalSource):
-                files[name] = source.path / name
-                self.inputs[name] = self._local_input(files[name], pins.get(name))
+                self.inputs[name] = self._local_input(path := source.path / name, pin)
             else:
-                files[name], file = self._work / f"{name}.part", replace(source, file=name)
-                self.inputs[name] = download(file, files[name], pins.get(name), self._progress)
-            if name == "config.json":  # Check before downloading gigabytes of unusable weights.
-                check_convertible(files[name])
+                path = self._work / f"{name.replace('/', '-')}.part"
+                self.inputs[name] = download(replace(source, file=name), path, pin, self._progress)
+            files[name] = path
+
+        # The small files come first, so that an unusable model costs no download of gigabytes.
+        take("config.json")
+        if check_convertible(files["config.json"]) == "bert":
+            for name in PIPELINE_INPUTS:
+                if pins is None:
+                    with suppress(NotFoundError):
+                        take(name)
+                elif name in pins:
+                    take(name)
+            read_pipeline(files)
+        for name in CONVERSION_INPUTS[1:]:
+            take(name)
         self.product = f"the conversion of {source}"
         convert(files, self._output, quantization, self._progress)
 
     def _local_input(self, path: Path, pin: Pin | None) -> Pin:
         if not path.is_file():
             fix = f"check the path, as a conversion reads {', '.join(CONVERSION_INPUTS)}"
-            raise BuildError(f"{path} is not a file", fix)
+            raise NotFoundError(f"{path} is not a file", fix)
         with path.open("rb") as file:
             if wrong := wrong_content(file.read(512)):
                 raise BuildError(f"{path} is {wrong.kind}", wrong.fix)

@@ -14,7 +14,7 @@ from urllib.parse import quote
 import httpx
 
 from logitgate_build.artifacts import HubSource, RemoteSource, S3Source, UrlSource
-from logitgate_build.errors import BuildError, TransferInterruptedError
+from logitgate_build.errors import BuildError, NotFoundError, TransferInterruptedError
 from logitgate_build.progress import Progress, silent
 
 RATE_LIMIT_SECONDS = 330
@@ -122,7 +122,8 @@ def check_status(source: RemoteSource, response: httpx.Response) -> None:
             "check the name, and if the model is gated or private, get access on the hub and "
             + _SET_TOKEN,
         )
-    raise BuildError(answer, "check that the source is right and can be read from here")
+    kind = NotFoundError if status == 404 else BuildError
+    raise kind(answer, "check that the source is right and can be read from here")
 
 
 @contextmanager

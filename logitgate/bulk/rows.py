@@ -12,7 +12,13 @@ from typing import Any
 from logitgate.client.bodies import check_row
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem, listed
 from logitgate.files.columns import ROW_KEYS, ColumnNames, FileOptions, StatusColumnDetector, fold
-from logitgate.files.records import headings_of, limited_records, missing, stream_records
+from logitgate.files.records import (
+    check_parts,
+    headings_of,
+    limited_records,
+    missing,
+    stream_records,
+)
 from logitgate.files.tables import read_bytes
 from logitgate.files.writing import naming
 from logitgate_adapter.contract.errors import Code, RequestError, quoted
@@ -64,10 +70,12 @@ class RowFile:
         self._unused = set(defaults)
         self._options, self._warn = options or FileOptions(), warn
         named = self._options.columns
-        names = {key: [named.get(key, key)] for key in ("state", "id")}
+        names = {"state": ["state"], "id": [named.get("id", "id")]}
         if "state" not in named:
             names |= _UNREAD
         self._columns = ColumnNames(names, ["state", *named.keys() & {"id"}])
+        if state := named.get("state") or self._options.fields:
+            self._columns = self._columns.with_state(state, named="state" in named)
 
     def rows(self, first: int = 1) -> Iterator[AnyRow]:
         """Yields each row, or a `BadRow` in its place.
@@ -75,7 +83,7 @@ class RowFile:
         A row without an id gets its number, counted from `first`.
         """
         watch, unread, others = StatusColumnDetector(), set[str](), list[str]()
-        sheet, encoding = self._options.sheet, self._options.encoding
+        sheet, encoding, seen = self._options.sheet, self._options.encoding, set[str]()
         records = stream_records(
             self.path, self.name, self._columns, sheet=sheet, encoding=encoding
         )
@@ -83,6 +91,7 @@ class RowFile:
             row = raw
             if isinstance(raw, dict):
                 others = self._other_columns(raw) if number == first else others
+                seen |= raw.keys() & self._columns.names.keys()
                 unread |= _take_unread(raw)
                 raw = self._own_part(raw)
                 row = {"id": str(number), **self._defaults, **raw}
@@ -97,6 +106,7 @@ class RowFile:
                 if "question" not in raw:  # Rows with questions of their own often share a state.
                     watch.see(raw.get("state"))
                 yield row
+        check_parts(self.name, self._columns, seen)
         if others and watch.statuses:
             names = listed(list(map(quoted, others)))
             raise InputError(
@@ -155,8 +165,9 @@ class RowFile:
         elif type(id := raw.get("id")) is int or (type(id) is float and id.is_integer()):
             raw["id"] = str(int(id))  # Databases export numeric ids.
         # In an export, a key such as `name` or `question` does not have a row's meaning.
-        exported = "state" in self._options.columns and self._defaults.keys() & {"name", "question"}
-        if exported and "state" in raw:
+        is_joined = len(self._columns.absent_parts(raw)) < len(self._columns.parts)
+        exported = is_joined or "state" in self._options.columns
+        if exported and self._defaults.keys() & {"name", "question"} and "state" in raw:
             return {key: raw[key] for key in ("id", "state") if key in raw}
         return {key: it for key, it in raw.items() if it is not None or key not in ROW_KEYS}
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from logitgate.cases.keys import HashKey
 from logitgate_adapter.contract.decisions import short_hash
-from logitgate_adapter.contract.prompts import state_text
+from logitgate_adapter.contract.fields import readable_text
 from logitgate_adapter.contract.wire import Row, State
 
 _MARKS = ("label", "must_pass", "own_sample", "frequent", "burst", "recency")
@@ -83,7 +83,7 @@ class Case:
 
     @property
     def text(self) -> str:
-        return state_text(self.row.state)
+        return readable_text(self.row.state)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
+from logitgate.cases.headings import find_columns
 from logitgate.cases.keys import HashKey, keep_private, manifest_key
-from logitgate.cases.labels import cell, label_text, match_label
+from logitgate.cases.labels import label_text, match_label
 from logitgate.cases.private import (
     extract,
     is_public,
@@ -26,8 +27,8 @@ from logitgate.cases.read import discreetly
 from logitgate.cases.sets import change_reading
 from logitgate.cases.storage import cases_bytes, cases_checksum
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError
-from logitgate.files.columns import ColumnNames, FileOptions, fold, fold_label
-from logitgate.files.records import problem_at, read_records
+from logitgate.files.columns import FileOptions, fold, fold_label
+from logitgate.files.records import problem_at
 from logitgate.files.tables import TableRow
 from logitgate.files.writing import locked, write_whole
 from logitgate.manifest import Cases, Columns, Decision, load_decisions, values
@@ -35,14 +36,10 @@ from logitgate.manifest.decision import DECISIONS_FOLDER, PRIVATE_FOLDER
 from logitgate.manifest.discovery import yaml_files
 from logitgate.manifest.explain import fault_message
 from logitgate.terminal import Say
+from logitgate_adapter.contract.fields import is_blank
 from logitgate_adapter.contract.wire import MAX_OPTIONS
 
 DEFAULT_QUESTION = "Which option fits this best?"
-_HEADINGS = {
-    "state": ("state", "text", "message", "utterance", "query", "body", "description", "content"),
-    "label": ("label", "intent", "category", "class", "team", "queue", "topic", "tag", "outcome"),
-}
-"""The headings that exports give the two columns. The first of each is logitgate's own."""
 _NOTHING_FITS = {"none", "other", "others", "none of these", "out of scope", "oos", "off topic"}
 _LIKE_TEXT = re.compile(r"^(\S++\s++){8}|\w@\w|\d{8}")
 """It finds over eight words, an e-mail address or a long number."""
@@ -127,7 +124,7 @@ def update_decision(
     folder: Path, name: str | None, export: str | None, options: FileOptions, note: Say
 ) -> None:
     """Writes what the gate must know into the decision: which cases, and how to read them."""
-    reading: dict[str, Any] = {key: it for key, it in vars(options).items() if it}
+    reading = options.keys
     if not name and (export or reading):
         raise InputError("cases, columns, sheets and encodings are one decision's", "name it")
     if name and export:
@@ -172,20 +169,13 @@ def _check_free(root: Path, path: Path, text: bytes) -> None:
 
 
 @discreetly()
-def _labels(data: bytes, source: Cases) -> tuple[dict[str, str], list[str]]:
+def _labels(data: bytes, source: Cases) -> tuple[dict[str, Any], list[str]]:
     """Returns the columns that need naming, and each label in its commonest spelling."""
-    given = source.columns.model_dump(exclude_none=True)
-    known = {key: [given[key]] if key in given else usual for key, usual in _HEADINGS.items()}
-    each = {f"{key} {heading}": [heading] for key in known for heading in known[key]}
-    wanted = ColumnNames({**known, **each}, list(known))
-    rows = read_records(data, source.source, wanted, sheet=source.sheet, encoding=source.encoding)
-    found = {key: _heading(key, known[key], rows, source.source) for key in known}
-    if fold(found["state"]) == fold(found["label"]):
-        raise InputError("the state and the label are the same column", "name two columns")
+    rows, found = find_columns(data, source)
     counts = Counter[str]()
     for number, (_, row) in enumerate(rows, 1):
         try:
-            if cell(row.get("state")):
+            if not is_blank(row.get("state")):
                 counts[label_text(row.get("label"))] += 1
         except ValueError as error:
             raise FileError([problem_at(source.source, rows, number, str(error))]) from None
@@ -201,7 +191,9 @@ def _labels(data: bytes, source: Cases) -> tuple[dict[str, str], list[str]]:
             "name another column with --label-column, or merge rare labels",
         )
     named = {key: heading for key, heading in found.items() if heading != key}
-    return given | named, [label for _, label in sorted(labels.items())]
+    return source.columns.model_dump(exclude_none=True) | named, [
+        label for _, label in sorted(labels.items())
+    ]
 
 
 def _refuse_stray_text(counts: Counter[str], rows: Sequence[TableRow], name: str) -> None:
@@ -209,20 +201,9 @@ def _refuse_stray_text(counts: Counter[str], rows: Sequence[TableRow], name: str
     wordy = {label: count for label, count in counts.items() if _LIKE_TEXT.search(label)}
     if wordy and max(wordy.values()) == 1 < max(counts.values()):
         message = "this label occurs once, and looks like a customer's text; mend or remove the row"
-        labels = (cell(row.get("state")) and label_text(row.get("label")) for _, row in rows)
+        labels = (is_blank(row.get("state")) or label_text(row.get("label")) for _, row in rows)
         stray = [number for number, label in enumerate(labels, 1) if label in wordy]
         raise FileError([problem_at(name, rows, it, message) for it in stray[:MAX_PROBLEMS]])
-
-
-def _heading(key: str, headings: Sequence[str], rows: Sequence[TableRow], name: str) -> str:
-    """Returns the one heading that a column has here. logitgate's own heading wins over others."""
-    present = [it for it in headings if any(f"{key} {it}" in row for _, row in rows)]
-    if not present:
-        raise InputError(f"{name} holds no cases", "add a row for each, with its state and label")
-    if present[1:] and present[0] != key:
-        options = " and ".join(f'"{heading}"' for heading in present)
-        raise InputError(f"in {name}, the {key} could be {options}", f"choose with --{key}-column")
-    return present[0]
 
 
 def _options(labels: Sequence[str], misses: Sequence[str]) -> list[dict[str, Any]]:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from difflib import get_close_matches
+from itertools import zip_longest
+from operator import ne
 
 from logitgate.files.columns import fold_label
 from logitgate.manifest.decision import ANY_LABEL
@@ -11,6 +13,7 @@ from logitgate_adapter.contract.errors import quoted
 
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
 _LISTED = 12
+_SHORT_WORD = 4
 
 
 def cell(value: object) -> str:
@@ -66,6 +69,26 @@ def match_label(text: object, option_ids: Sequence[str], folded: Mapping[str, st
     raise ValueError(
         f"the label {quoted(label)} is not an option; the nearest is {quoted(nearest)}"
     )
+
+
+def is_slip(label: str, other: str) -> bool:
+    """Says whether two labels differ only in punctuation, or by one slip in a long word.
+
+    Real names are often alike too, as "Tier 1" and "Tier 2" or "Sales UK" and "Sales US" are.
+    """
+    first, second = (re.findall(r"[^\W_]+|[+#]|-(?=\d|$)", it.casefold()) for it in (label, other))
+    if "".join(first) == "".join(second):
+        return bool(first)
+    differing = [pair for pair in zip_longest(first, second, fillvalue="") if len({*pair}) > 1]
+    if len(differing) != 1 or not all(it.isalpha() for it in differing[0]):
+        return False
+    short, long = sorted(differing[0], key=len)
+    swaps = (
+        short[:at] + short[at + 1] + short[at] + short[at + 2 :] for at in range(len(short) - 1)
+    )
+    cuts = (long[:at] + long[at + 1 :] for at in range(len(long)))
+    changed = len(short) == len(long) > _SHORT_WORD + 2 and sum(map(ne, short, long)) == 1
+    return len(long) > _SHORT_WORD and (changed or long in swaps or short in cuts)
 
 
 def _is_number(text: str, number: str) -> bool:

@@ -5,7 +5,6 @@ the other. At 0.5, ordinary paraphrases would chain up: Banking77's largest clus
 800 rows. Each text is compared only with the few that share most of its rarer pairs of words.
 """
 
-import re
 import unicodedata
 import zlib
 from array import array
@@ -14,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
+from logitgate_adapter.contract.plain_text import ADDRESS
 from logitgate_adapter.contract.text_profile import tokens
 
 MIN_JACCARD = 0.6
@@ -31,7 +31,6 @@ _ONE_TOPIC = 0.7
 """A thread's messages share a label. A passage whose texts agree less than this is a signature."""
 _SLOT_WORDS = 3
 _KEYS, _CANDIDATES, _COMPARISONS = 48, 120, 6
-ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]++|https?://\S++")
 
 Shape = tuple[str, ...]
 """A text's words. Each number, code and address is "0", so that a template has one shape."""

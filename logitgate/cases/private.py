@@ -64,7 +64,9 @@ def extract(name: str, decision: Decision, source: Cases, data: bytes) -> Extrac
     rows = [record for _, record in records]
     named = {"state": "state", "label": "label", "id": "id"} | source.columns.named
     spelling: dict[str, Any] = {"state": lambda state: state, "label": label_text}
-    table = {
+    parts = named.pop("state") if isinstance(named["state"], tuple) else ()
+    table = {it: [row["state"][it] if "state" in row else "" for row in rows] for it in parts}
+    table |= {
         heading: [spelling.get(key, cell)(row.get(key)) for row in rows]
         for key, heading in named.items()
         if any(key in row for row in rows)
@@ -86,7 +88,7 @@ def replace_cases(folder: Path, name: str, source: Cases) -> Path:
     given, earlier = source.columns.model_dump(exclude_none=True), decision.cases
     if earlier:
         source = source.model_copy(update={"columns": earlier.columns.model_copy(update=given)})
-    kept = extract(name, decision, source, cases_bytes(source))
+    kept = extract(name, decision.model_copy(update={"cases": source}), source, cases_bytes(source))
     try:
         key = lasting_key(folder, name, decision)
     except InputError:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from logitgate.cases.case import Case
-from logitgate.cases.likeness import ADDRESS
+from logitgate_adapter.contract.plain_text import ADDRESS
 from logitgate_adapter.contract.text_profile import (
     TextProfile,
     novelty,

@@ -22,8 +22,11 @@ from logitgate.manifest.decision import NONE
 from logitgate.terminal import in_ci
 from logitgate_adapter.contract.decisions import NamedDecision
 from logitgate_adapter.contract.errors import RequestError
+from logitgate_adapter.contract.fields import in_fields, is_blank
+from logitgate_adapter.contract.prompts import state_text
 from logitgate_adapter.contract.wire import MAX_BODY_BYTES, Row, as_json_data, parse_row
 
+_STATE_FIELDS = "state fields"
 _WITHHELD = (
     "this has a fault, which a CI log does not show since the file is private; run the same "
     "command on your own machine to see it"
@@ -31,9 +34,10 @@ _WITHHELD = (
 
 
 def row_fields(decision: NamedDecision) -> dict[str, Any]:
-    """Returns the question, options and layout that a decision gives each of its rows."""
+    """Returns the question, options and layout of a decision's rows, and its states' fields."""
     options = [asdict(option) for option in decision.options]
-    return {"question": decision.question, "options": options, "layout": decision.layout}
+    shape = {_STATE_FIELDS: decision.fields} if decision.fields else {}
+    return {"question": decision.question, "options": options, "layout": decision.layout, **shape}
 
 
 @contextmanager
@@ -84,19 +88,23 @@ def cases_in(
     chosen, shared = source.columns.named, like.named if like else {}
     labels = ["label", "expected", "gold_option_id", "outcome"]
     names = {"state": ["state"], "label": labels, "id": ["id"]}
+    state, implied = chosen.pop("state", None), shared.pop("state", fields.get(_STATE_FIELDS))
     names |= {key: [it, *names.get(key, ())] for key, it in shared.items() if key != "time"}
     fix = ColumnNames.fix + ", or in columns.{field} beside this file's source in the decision"
     required = ["state", *([] if only else ["label"]), *chosen]
     names |= {key: [chosen[key]] for key in chosen}
     wanted = ColumnNames(names, required, fix, encoding_setting)
+    if state or implied:
+        wanted = wanted.with_state(state or implied, named=bool(state))
     records = read_records(data, name, wanted, sheet=source.sheet, encoding=source.encoding)
     maker = _CaseMaker(fields, folded, only, cache=source.cache or not source.remote)
-    status = None if "state" in chosen or not maker.template else _status_warning(records, name)
+    status = None if state or not maker.template else _status_warning(records, name)
     hint = [Problem(name, 1, status)] if status else []
     filled = _checked(records, name, maker, hint)
     if not filled:
         raise InputError(f"{name} holds no cases", "add a row for each, with its state and label")
-    taken = ["state", "label", *wanted.names["state"], *wanted.names["label"]]
+    taken = ["state", "label", *wanted.names["state"], *wanted.parts, *wanted.names["label"]]
+    taken += [key for key in wanted.names if key not in names]
     declined = (source.columns.group or (like and like.group)) == NONE
     tickets = {} if declined else _tickets(records, wanted, taken)
     heading = (
@@ -172,13 +180,15 @@ class _CaseMaker:
         state, label = record.get("state"), record.get("label")
         if not label_text(label):
             label = self.only
-        if not state or (isinstance(state, str) and state.isspace()) or label is None:
+        if not state or is_blank(state) or label is None:
             return None
-        if isinstance(state, str) and len(state) > MAX_BODY_BYTES:
-            limit = MAX_BODY_BYTES >> 20
-            raise ValueError(f"this state is over {limit} MiB; is a quote left open?")
         if not isinstance(state, str):
             as_json_data(state)  # It refuses NaN, and the dates and bytes of a Parquet file.
+        if len(state_text(state)) > MAX_BODY_BYTES:
+            limit = MAX_BODY_BYTES >> 20
+            raise ValueError(f"this state is over {limit} MiB; is a quote left open?")
+        if _STATE_FIELDS in self.fields:
+            record = record | {"state": in_fields(state, self.fields[_STATE_FIELDS])}
         row = self._row({**record, **self.fields, "id": cell(record.get("id")) or str(number)})
         # SemIf's files give the label as a position in the row's own list of options.
         if type(label) is int and isinstance(own := record.get("options"), list):

@@ -13,9 +13,10 @@ from logitgate.cases.private import change_files
 from logitgate.cases.read import read_cases, row_fields
 from logitgate.errors import InputError
 from logitgate.manifest import Cases, Decision, load_decision
-from logitgate.manifest.decision import DECISIONS_FOLDER, NONE
+from logitgate.manifest.decision import DECISIONS_FOLDER, NONE, MustPass
 from logitgate.manifest.discovery import decision_path
-from logitgate_adapter.contract.wire import parse_row
+from logitgate_adapter.contract.fields import in_fields
+from logitgate_adapter.contract.wire import State, parse_row
 
 
 def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
@@ -41,9 +42,13 @@ def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
     offered = [case for source in decision.examples for case in further(source)]
     cases = [*drawn, *_own_samples(own, drawn)]
     examples = _safe_examples(offered, cases)
+
+    def stated(case: MustPass) -> State:
+        return in_fields(case.state, decision.fields) if decision.fields else case.state
+
     picked = [
         Case(
-            row=parse_row({"id": f"must_pass[{number}]", "state": case.state, **fields}),
+            row=parse_row({"id": f"must_pass[{number}]", "state": stated(case), **fields}),
             hash=state_hash(case.state),
             label=case.label,
             must_pass=True,

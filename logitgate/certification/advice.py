@@ -6,27 +6,34 @@ disputes, for one, would forge a certificate.
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 
+from logitgate.cases.labels import is_slip
+from logitgate.certification.certificate import Certificate
 from logitgate.certification.certify import Certification
-from logitgate.errors import nearest_name
+from logitgate.certification.verdict import LIKELY
+from logitgate.evidence.conclusion import percent
 from logitgate.evidence.heads import HASH_DIGITS
 from logitgate.evidence.looks import held_out_states
 from logitgate.evidence.runs import Run, Scored
 from logitgate.learning.diagnostics import LearningDiagnostics
 from logitgate.scoring.score import MAX_TEXT_CHARS
+from logitgate.statistics.forecast import Forecast, HoldoutPlan, forecast
 from logitgate.statistics.regression import MIN_CASES_PER_OPTION
 from logitgate_adapter.contract.decisions import MIN_LETTER_MASS
 from logitgate_adapter.contract.prompts import DEFAULT_PROMPT, REPAIRED_PROMPT
 
 MAX_CONFUSIONS = 15
 MAX_SUSPECTS = 25
-_SMALL_GAIN = 0.02
+_USUAL_BOUNDS = (0.01, 0.02, 0.05, 0.1, 0.2)
+_LOOSER_BOUNDS = (0.02, 0.03, 0.05, 0.08, 0.1, 0.15, 0.2, 0.25, 0.3)
+_DRAWS = 50
 _OFTEN_LOW = 0.1
 """From this share of cases on, low letter mass is worth a warning."""
 _FEWEST_TO_FORECAST = 80
-"""With fewer teaching cases, two lucky answers move the learning curve by `_SMALL_GAIN`."""
+"""With fewer teaching cases, two lucky answers move the learning curve by two points."""
 
 
 @dataclass(frozen=True)
@@ -71,23 +78,34 @@ class Advice:
     confusions: Sequence[Confusion]
     suspects: Sequence[Suspect]
     diagnostics: LearningDiagnostics | None
+    forecasts: Mapping[float, Forecast] = field(default_factory=dict)
+    """What each of some values of max_error would certify. They come with the diagnostics."""
+    looser_bound: float | None = None
+    """The max_error to advise, if the present one is out of reach."""
 
     @property
     def outlook(self) -> str | None:
-        """Says in a sentence what more labels would gain, from the end of the learning curve."""
+        """Says in a sentence what the last doubling of the cases gained."""
         if not self.diagnostics:
             return None
         *_, half, whole = self.diagnostics.curve
         if whole.cases < _FEWEST_TO_FORECAST:
-            return "With so few cases, this curve is mostly chance. Label a few hundred first."
-        found = (
+            return "With so few cases, this curve is mostly chance."
+        return (
             f"Going from {half.cases:,} to {whole.cases:,} teaching cases moved the accuracy by "
             f"{(whole.accuracy - half.accuracy) * 100:+.1f} points, and the share that could be "
             f"automated by {(whole.coverage - half.coverage) * 100:+.1f}."
         )
-        if max(whole.accuracy - half.accuracy, whole.coverage - half.coverage) < _SMALL_GAIN:
-            return f"{found} More cases would teach little, though they would tighten the test."
-        return f"{found} Doubling them again would probably gain somewhat less than that."
+
+    @property
+    def remedy(self) -> str | None:
+        """The advice that replaces the verdict's own, which knows nothing of other bounds."""
+        if not (bound := self.looser_bound):
+            return None
+        return (
+            f"A max_error of {percent(bound)} would probably pass, and automate about "
+            f"{self.forecasts[bound].share:.0%}."
+        )
 
     def without_text(self) -> "Advice":
         bare = [replace(it, case=replace(it.case, text=None)) for it in self.suspects]
@@ -109,6 +127,7 @@ def advise(certification: Certification) -> Advice:
         {it.case.hash: it for it in wrong if it.case.hash[:HASH_DIGITS] not in held}.values()
     )
     wrong.sort(key=lambda suspect: -suspect.confidence)
+    forecasts, looser = _forecasts(certificate) if certification.diagnostics else ({}, None)
     return Advice(
         confusions=[
             Confusion((first, second), errors, labels[first] + labels[second])
@@ -116,7 +135,25 @@ def advise(certification: Certification) -> Advice:
         ],
         suspects=_with_text(wrong[:MAX_SUSPECTS], certification),
         diagnostics=certification.diagnostics,
+        forecasts=forecasts,
+        looser_bound=looser,
     )
+
+
+def _forecasts(certificate: Certificate) -> tuple[dict[float, Forecast], float | None]:
+    """Returns a forecast for the usual bounds, the decision's own and any to advise, and that."""
+    search, plan = certificate.search, HoldoutPlan.of(certificate.search)
+
+    @cache
+    def under(max_error: float) -> Forecast:
+        return forecast(search.fit, plan.allowing(max_error), _DRAWS)
+
+    own, looser = search.limits[0].bound, None
+    if certificate.worded.is_too_strict:
+        looser = next(
+            (it for it in _LOOSER_BOUNDS if it > own and under(it).chance >= LIKELY), None
+        )
+    return {it: under(it) for it in sorted({*_USUAL_BOUNDS, own, looser or own})}, looser
 
 
 def warnings(certification: Certification) -> Iterator[str]:
@@ -167,10 +204,10 @@ def _with_text(suspects: Sequence[Suspect], certification: Certification) -> lis
 
 
 def _stray_labels(counts: Counter[str]) -> Iterator[str]:
-    """Names the options that are too rare to learn, and are spelt almost like a commoner one."""
+    """Names the options that are too rare to learn, and look like a slip for a commoner one."""
     common = [label for label, count in counts.items() if count >= MIN_CASES_PER_OPTION]
     for label in sorted(counts.keys() - common):
-        if like := nearest_name(label, common):
+        if like := next((it for it in common if is_slip(label, it)), None):
             yield (
                 f'"{label}" has fewer than {MIN_CASES_PER_OPTION} cases. If it is a misspelling of '
                 f'"{like}", remove the option and list it under the labels of "{like}".'

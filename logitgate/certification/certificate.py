@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from logitgate.cases.case import holds_out
-from logitgate.certification.verdict import VerdictWriter, shortfalls
+from logitgate.certification.verdict import VerdictWriter, WordedVerdict, shortfalls
 from logitgate.evidence.bounds import late_change, promised
 from logitgate.evidence.conclusion import DELTA, Conclusion
 from logitgate.evidence.heads import taught
@@ -35,8 +35,9 @@ from logitgate_adapter.engine.head import Head
 class Certificate:
     """The policy that was found for a run, and whether the held-out cases support it."""
 
-    verdict: Conclusion
-    sentence: str
+    worded: WordedVerdict
+    served_worst: str
+    """A sentence about the option that is served worst."""
     policy: DecisionPolicy
     """The fitted policy. It has a threshold only if the verdict is a pass."""
     opened: bool
@@ -47,15 +48,27 @@ class Certificate:
     """The cases that `step` counts: the held-out ones if they were opened, or else the others."""
     shown_part: Split
     """Those cases again, as the arrays that were searched."""
+    search: Search
     held_out: int
     separable: bool
     """Whether no fitting case was wrong, in which case the temperature was fitted on soft targets.
     """
     must_pass_wrong: Sequence[Scored]
-    labels_needed: int | None = None
-    """About how many more labelled cases are needed, if the verdict is inconclusive."""
     fit_cases: Sequence[Scored] = ()
     """The cases that fitted the policy or taught the head. All advice comes from these alone."""
+
+    @property
+    def verdict(self) -> Conclusion:
+        return self.worded.verdict
+
+    @property
+    def labels_needed(self) -> int | None:
+        """About how many more labelled cases are needed, if the verdict is inconclusive."""
+        return self.worded.labels_needed
+
+    @property
+    def sentence(self) -> str:
+        return " ".join(filter(None, [self.worded.finding, self.worded.remedy, self.served_worst]))
 
     @property
     def coverage(self) -> float:
@@ -148,11 +161,11 @@ def assess(
     policy = replace(anything, threshold=step.threshold)
     change = late_change([*drawn, *held] if opened else drawn, policy, abstain, search.limits)
     writer = VerdictWriter(header=header, search=search, step=step, opened=opened)
-    verdict, sentence, needed = writer.verdict(wrong, change)
+    worded = writer.verdict(wrong, change)
     return Certificate(
-        verdict=verdict,
-        sentence=f"{sentence} {writer.served_worst()}".strip(),
-        policy=policy if verdict is Conclusion.PASS else replace(policy, threshold=None),
+        worded=worded,
+        served_worst=writer.served_worst(),
+        policy=policy if worded.verdict is Conclusion.PASS else replace(policy, threshold=None),
         opened=opened,
         step=step,
         shown=held if opened else drawn,
@@ -160,7 +173,7 @@ def assess(
         held_out=len(held),
         separable=separable,
         must_pass_wrong=wrong,
-        labels_needed=needed,
+        search=search,
         fit_cases=fit,
     )
 

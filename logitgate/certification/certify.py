@@ -13,6 +13,7 @@ from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.certification.certificate import Certificate, assess
 from logitgate.errors import InputError, LogitgateError
 from logitgate.evidence import store
+from logitgate.evidence.bounds import promised
 from logitgate.evidence.conclusion import Conclusion, percent
 from logitgate.evidence.heads import head_path
 from logitgate.evidence.looks import Looks, held_out_states, looks_path
@@ -20,8 +21,8 @@ from logitgate.evidence.private import blurred, keyed
 from logitgate.evidence.run_file import UnreadableRunError, read_run, write_run
 from logitgate.evidence.runs import CertificationTerms, Run, SampleFacts, Scored, ScorerIdentity
 from logitgate.files.writing import locked, write_whole
-from logitgate.learning.diagnostics import LearningDiagnostics, diagnose
-from logitgate.learning.heads import current_head, score_with_head, training_set
+from logitgate.learning.diagnostics import DIAGNOSTIC_FITS, LearningDiagnostics, diagnose
+from logitgate.learning.heads import current_head, score_with_head, ticker, training_set
 from logitgate.manifest import Decision
 from logitgate.scoring.features import FeatureReader
 from logitgate.scoring.score import (
@@ -179,9 +180,10 @@ def certify(
     found = judged(run, head)
     if with_diagnostics:
         training = replace(training_set(reader, named, teaching), pairs=head.pairs)
-        connection.progress("Measuring the learning curve and TF-IDF", 0, len(teaching))
-        opened = [case for case in tested if case.drawn and found.certificate.opened]
-        found = replace(found, diagnostics=diagnose(training, head, opened, terms))
+        step = "Measuring the learning curve"
+        tick = ticker(connection.progress, step, len(teaching), DIAGNOSTIC_FITS)
+        limits = promised(found.run.header, terms)
+        found = replace(found, diagnostics=diagnose(training, head, limits, tick))
     return replace(found, new_head=file, reused=reader.reused)
 
 

@@ -15,7 +15,7 @@ from logitgate.learning.heads import committed_head, score_with_head, untaught
 from logitgate.scoring.features import FeatureReader
 from logitgate.scoring.score import Connect, Scoring, identify, score
 from logitgate.terminal import Say
-from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
+from logitgate_adapter.contract.prompts import EMBEDDING_PROMPTS
 
 
 def evaluate(
@@ -64,7 +64,7 @@ def _learned_run(reader: FeatureReader, folder: Path, selected: SelectedCases) -
     name, decision, origin = selected.title, selected.learned, reader.origin
     assert decision
     if not (head := committed_head(folder, name, decision, origin)):
-        if origin.prompt != EMBEDDING_PROMPT:
+        if origin.prompt not in EMBEDDING_PROMPTS:
             return None
         fix = f"run logitgate certify {name} --model {origin.model}"
         raise InputError(f"{name} has no head for {origin.model} and its present wording", fix)

@@ -19,7 +19,7 @@ from logitgate.evidence.runs import RunHeader, Scored
 from logitgate.statistics.exact_tests import Tally, fewest_cases
 from logitgate.statistics.threshold import Search, Trial, chance_to_pass
 
-_LIKELY = 0.8
+LIKELY = 0.8
 """More labels are advised until a pass is this likely."""
 _GROWTHS = (1.25, 1.5, 2, 3, 4, 6, 8)
 _VERY_RELATED = 8
@@ -33,8 +33,11 @@ _DECLINE = "If such misses do no harm, write max_rare_miss: none in the decision
 
 class WordedVerdict(NamedTuple):
     verdict: Conclusion
-    sentence: str
+    finding: str
+    remedy: str = ""
     labels_needed: int | None = None
+    is_too_strict: bool = False
+    """Whether the model errs too often for max_error, so that a larger sample alone cannot pass."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,13 +64,13 @@ class VerdictWriter:
             return WordedVerdict(
                 Conclusion.INCONCLUSIVE,
                 f"Nothing is certified: no case is labelled {options}, so the cases are not a "
-                "sample of the traffic that the decision is now for. Label a new random sample of "
-                "that traffic as its cases. If the option is too rare to turn up in one, give it a "
-                "max_miss and a sample of its own.",
+                "sample of the traffic that the decision is now for.",
+                "Label a new random sample of that traffic as its cases. If the option is too rare "
+                "to turn up in one, give it a max_miss and a sample of its own.",
             )
         # If the older rows are no better, the fault is not one of time.
         if change and (passes or change.wrong_before <= change.limit.bound):
-            return _fail(self._late(change))
+            return _fail(self._late(change), "Certify on a sample of the traffic since the change.")
         return self._pass() if passes else self._refuted() or self._inconclusive()
 
     def served_worst(self) -> str:
@@ -119,7 +122,7 @@ class VerdictWriter:
         counted = _count(change.limit, Tally(len(change.wrong), change.cases, change.limit.bound))
         return (
             f"the traffic or its labels changed. In the newest rows, from {since} on, {counted}. "
-            f"There, {taken}. Certify on a sample of the traffic since the change."
+            f"There, {taken}."
         )
 
     def _refuted(self) -> WordedVerdict | None:
@@ -144,7 +147,8 @@ class VerdictWriter:
         limit, counted = counts[0]
         remedy = _LEARNED_REMEDY if self._learned else _PROMPTED_REMEDY
         remedy += f" {_DECLINE}" if limit.key == "max_rare_miss" else ""
-        return _fail(f"{counted}, which is clearly too many. {remedy}")
+        failed = _fail(f"{counted}, which is clearly too many.", remedy)
+        return failed._replace(is_too_strict=not limit.options)
 
     def _inconclusive(self) -> WordedVerdict:
         search, look = self.search, self.header.look
@@ -167,9 +171,9 @@ class VerdictWriter:
             cause = f"{_count(limit, self.step.tallies[limit], self._fit)}, so a pass is unlikely"
         test = short.get(limit) or search.expected(search.thresholds[-1])[limit]
         needed, advice = self._advice(limit, test, growth[limit], short=bool(short))
-        parts = [f"Too few labels to certify: {cause}.", advice]
-        if math.isinf(growth[limit]) and not (short or self._learned):
-            parts.append(f"That may not be enough. {_PROMPTED_REMEDY}")
+        parts, is_too_strict = [f"Too few labels to certify: {cause}."], math.isinf(growth[limit])
+        if is_too_strict and not (short or self._learned):
+            advice += f" That may not be enough. {_PROMPTED_REMEDY}"
         if look and look.number > 1:
             parts.append(
                 f"Earlier tries on these cases make this one stricter, as look {look.number}."
@@ -177,11 +181,14 @@ class VerdictWriter:
         if test.design_effect >= 2:
             parts.append(f"As many rows are related, every {test.design_effect:.1f} count as one.")
         if test.design_effect >= _VERY_RELATED:
-            parts.append(
-                "Rows are related by a ticket id or by nearly the same text, so add more varied "
+            advice += (
+                " Rows are related by a ticket id or by nearly the same text, so add more varied "
                 "ones. If the ids were not found, name their column with --group-column."
             )
-        return WordedVerdict(Conclusion.INCONCLUSIVE, " ".join(parts), needed)
+        is_too_strict &= not (short or limit.options)
+        return WordedVerdict(
+            Conclusion.INCONCLUSIVE, " ".join(parts), advice, needed, is_too_strict
+        )
 
     def _advice(self, limit: Limit, test: Tally, growth: float, *, short: bool) -> tuple[int, str]:
         """Returns how many more labels a limit needs, and the sentence that asks for them."""
@@ -221,13 +228,13 @@ def _growth(search: Search, limit: Limit) -> float:
     for growth in _GROWTHS:
         for known, test in pairs:
             grown = replace(test, cases=int(growth * test.cases))
-            if chance_to_pass(known, grown, certain=True) >= _LIKELY:
+            if chance_to_pass(known, grown, certain=True) >= LIKELY:
                 return growth
     return math.inf
 
 
-def _fail(cause: str) -> WordedVerdict:
-    return WordedVerdict(Conclusion.FAIL, f"Nothing is certified: {cause}")
+def _fail(cause: str, remedy: str = "") -> WordedVerdict:
+    return WordedVerdict(Conclusion.FAIL, f"Nothing is certified: {cause}", remedy)
 
 
 def _count(limit: Limit, tally: Tally, where: str = "") -> str:

@@ -17,7 +17,6 @@ from logitgate.evidence.store import Evidence, predicted_shares
 from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate.releases.snapshot import ManifestSnapshot
 from logitgate_adapter.contract.decisions import Action
-from logitgate_adapter.contract.prompts import state_text
 
 EXCERPT_CHARS = 60
 OUTCOMES = NOW_WRONG, STILL_WRONG, NOW_RIGHT = "now wrong", "still wrong", "now right"
@@ -178,7 +177,7 @@ def _described(pair: tuple[Scored, Scored], texts: Mapping[str, Case]) -> Change
     return ChangedCase(
         hash=new.hash,
         id=case.row.id if case else None,
-        excerpt=_excerpt(state_text(case.row.state)) if case else None,
+        excerpt=_excerpt(case.text) if case else None,
         label=new.label,
         before=old.choice,
         after=new.choice,

@@ -234,6 +234,8 @@ def _callers(breaks: Sequence[Break], removed_endpoints: Sequence[str]) -> Itera
     whole = [it for it in breaks if it.option is None]
     if removed := [it.decision for it in whole if it.change == "removed"]:
         yield f"{_removed('decision', removed)}."
+    if reshaped := [it.decision for it in whole if it.change == "fields"]:
+        yield f"The fields of the state change in {names(reshaped)}."
     unserved = sorted((it.where, it.decision) for it in whole if it.change == "unserved")
     for where, group in groupby(unserved, lambda it: it[0]):
         verb = "serve" if where[1:] else "serves"

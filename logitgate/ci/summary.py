@@ -23,7 +23,7 @@ class Break:
     """A decision or an option that a caller may expect, and no longer gets."""
 
     decision: str
-    change: Literal["removed", "unserved", "renamed", "merged"]
+    change: Literal["removed", "unserved", "renamed", "merged", "fields"]
     option: str | None = None
     """It is None if the change is to the whole decision."""
     into: str | None = None
@@ -42,6 +42,8 @@ def breaks(base: ManifestSnapshot, head: ManifestSnapshot) -> list[Break]:
         if left := [it for it in where if it not in now[name]]:
             found.append(Break(decision=name, change="unserved", where=left))
         old, new = base.decisions[name].settings, head.decisions[name].settings
+        if set(old.fields) != set(new.fields):
+            found.append(Break(decision=name, change="fields", where=where))
         found += _option_breaks(name, old, new, where)
     return found
 

@@ -46,7 +46,7 @@ def batch(
 
     if bool(source) == bool(job):
         raise InputError("give a SOURCE to start a job, or --job NAME to fetch one's results")
-    defaults, how = wording.row_fields(), reading.options_of(source)
+    defaults, how = wording.row_fields(), reading.options_of(source, manifests, wording.decision)
     address = locate(endpoint, manifests)
     aws = Aws(address.region)
     if source:

@@ -65,7 +65,7 @@ def bench(
         most = f"{sizing.MAX_WANTED_RATE:,}"
         raise InputError(f"--size-for takes the calls a second, above 0 and up to {most}")
     stated, chosen = pricing.stated(), _parse_rates(rates, MAX_RATE)
-    how, fields = reading.options_of(file), wording.row_fields()
+    how, fields = reading.options_of(file, manifests, wording.decision), wording.row_fields()
     if not file and wording.own_fields():
         raise InputError("the sample rows have their own question and options", "give a FILE")
     given = cycle(read_rows(file, fields, options=how, warn=warn)) if file else None

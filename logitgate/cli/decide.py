@@ -28,6 +28,12 @@ def decide(
     ] = None,
     *,
     state: Annotated[str | None, Option(help="The text to decide on.")] = None,
+    field: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=TEXT", help="In place of --state, each field of the decision's state."
+        ),
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write .jsonl or .csv. A rerun resumes it.")
     ] = None,
@@ -50,8 +56,11 @@ def decide(
     from logitgate.client import patient_policy
 
     given = wording.row_fields()
+    if field and (state is not None or not all("=" in it for it in field)):
+        raise InputError("give --field NAME=TEXT for each field, and no --state")
     given |= {} if state is None else {"state": state}
-    how = reading.options_of(file)
+    given |= {"state": dict(it.split("=", 1) for it in field)} if field else {}
+    how = reading.options_of(file, manifests, wording.decision)
     with ExitStack() as stack:
         if file:
             source = stack.enter_context(row_file(file, given, options=how, warn=warn))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from logitgate.terminal import one_line, printable
 from logitgate_adapter.contract.decisions import MIN_LETTER_MASS
+from logitgate_adapter.contract.fields import readable_text
 from logitgate_adapter.contract.telemetry import TOP_OPTIONS
 from logitgate_adapter.contract.wire import LETTERS, is_named
 from logitgate_build.progress import LineProgress, Progress
@@ -45,7 +46,7 @@ def progress_display(*, unit: str | None = None) -> Iterator[Progress]:
 
         def count(step: str, done: int, total: int | None) -> None:
             nonlocal counted
-            counted = f": {done:,} of {total:,} {unit}"
+            counted = f": {done / total:.0%} of {total:,} {unit}" if total else ""
             log(step, done, None)
 
         yield count if unit else log
@@ -72,7 +73,7 @@ def progress_display(*, unit: str | None = None) -> Iterator[Progress]:
 
 
 def show_result(row: Mapping[str, Any], result: Mapping[str, Any]) -> None:
-    print(one_line(f"[{row['id']}] {row['state']}"))
+    print(one_line(f"[{row['id']}] {readable_text(row['state'])}"))
     print(one_line(row["name"] if is_named(row) else row["question"]))
     shares = list(zip(result["option_ids"], result["probabilities"], strict=True))
     if hidden := len(shares) - TOP_OPTIONS if len(shares) > len(LETTERS) else 0:

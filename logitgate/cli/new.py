@@ -13,17 +13,15 @@ from logitgate.cli.output import Output
 from logitgate.errors import InputError
 from logitgate.terminal import DEFAULT_MANIFESTS
 
-DEFAULT_MODEL = "minilm-l6"
-_DEFAULT_SOURCE = "hf://sentence-transformers/all-MiniLM-L6-v2"
-
 
 def new(
     name: Annotated[str, Argument(help="The name of the new decision, or FOLDER/NAME.")],
     file: Annotated[str, Argument(help="A file of labelled cases, here or in S3.")],
     *,
     model: Annotated[
-        str, Option(metavar="NAME", help="The model of the manifest to learn on.")
-    ] = DEFAULT_MODEL,
+        str | None,
+        Option(metavar="NAME", help="The model to learn on. [default: by the cases' language]"),
+    ] = None,
     max_error: Annotated[
         str, Option(metavar="SHARE", help="The share of automated answers that may be wrong.")
     ] = "5%",
@@ -47,23 +45,19 @@ def new(
     from logitgate.certification.new import new_decision
     from logitgate.cli.targets import CommandTarget, connector
     from logitgate.manifest import Cases, load_model
-    from logitgate.manifest.load import load_models
-    from logitgate.reports.next_steps import next_steps
-    from logitgate.reports.report import of_certification
+    from logitgate.reports.new import of_new
 
-    if model == DEFAULT_MODEL and model not in load_models(manifests):
-        fix = f"add it with logitgate pin {model} {_DEFAULT_SOURCE}"
-        raise InputError(f"the manifest has no model {model}", fix)
-    load_model(manifests, model)
+    if model is not None:
+        load_model(manifests, model)
     if not file.strip():
         raise InputError("give a file of labelled cases")
     decision = name.rpartition("/")[2]
     report = output.report or manifests.parent / "reports" / f"{decision}.html"
     output = replace(output, report=report)
     output.check([Path(file)])
-    result, saved = new_decision(
+    made = new_decision(
         name,
-        Cases(source=file, **vars(reading.options())),
+        Cases(source=file, **reading.options().keys),
         {"max_error": max_error.strip()} | ({"question": question} if question else {}),
         max_miss or (),
         target=CommandTarget(manifests=manifests, model=model, threads=threads),
@@ -72,9 +66,6 @@ def new(
         check_unused=output.check,
         say=say,
     )
-    steps = next_steps(manifests, decision, model, report, passed=result.verdict.exit_status == 0)
-    findings = of_certification(result)
-    output.write(replace(findings, fields={**findings.fields, "next": steps}), saved)
-    if not output.as_json:
-        print(f"\n{steps}")
-    raise typer.Exit(result.verdict.exit_status)
+    findings, screen = of_new(made, manifests, report)
+    output.write(findings, made.files, screen)
+    raise typer.Exit(made.result.verdict.exit_status)

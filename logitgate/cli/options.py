@@ -6,7 +6,8 @@ A command takes one flag by its type, such as `Json`, or a whole group by its cl
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from contextlib import suppress
+from dataclasses import dataclass, fields, is_dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import wraps
 from pathlib import Path
@@ -14,8 +15,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from logitgate.errors import InputError
-from logitgate.files.columns import FileOptions
+from logitgate.errors import InputError, LogitgateError
+from logitgate.files.columns import FileOptions, fold
 from logitgate_adapter.contract.wire import Layout
 
 if TYPE_CHECKING:
@@ -129,7 +130,8 @@ class _FileFlags:
     id_column: Annotated[str | None, _column("the id")] = None
 
     def options(self) -> FileOptions:
-        said = {key: it for key, it in vars(self).items() if it and it.strip()}
+        flags = {key: _one_or_several(it) for key, it in vars(self).items()}
+        said: dict[str, Any] = {key: it for key, it in flags.items() if it}
         sheet, encoding = said.pop("sheet", None), said.pop("encoding", None)
         columns = {key.removesuffix("_column"): it for key, it in said.items()}
         return FileOptions(columns=columns, sheet=sheet, encoding=encoding)
@@ -137,13 +139,22 @@ class _FileFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class RowFileFlags(_FileFlags):
-    state_column: Annotated[str | None, _column("the state")] = None
+    state_column: Annotated[
+        list[str] | None, _column("the state; give several for a state with those fields")
+    ] = None
 
-    def options_of(self, file: object) -> FileOptions:
+    def options_of(self, file: object, manifests: Path, decision: str | None) -> FileOptions:
+        """A decision of the manifest that has fields is read from the columns of those names."""
         if not file and given(self):
             raise InputError(
                 "a column, a sheet or an encoding goes with a file of rows", "give the file"
             )
+        if not (file and decision) or self.state_column:
+            return self.options()
+        from logitgate.manifest import load_decision
+
+        with suppress(LogitgateError):  # A server may have decisions that this machine lacks.
+            return replace(self.options(), fields=load_decision(manifests, decision).fields)
         return self.options()
 
 
@@ -180,9 +191,17 @@ class PricingFlags:
         return InstanceInfo.stated(self.instance_type, self.hourly_price)
 
 
+def _one_or_several(flag: str | list[str] | None) -> str | tuple[str, ...]:
+    """A flag that holds only spaces counts as absent."""
+    names = tuple(it for it in (flag if isinstance(flag, list) else [flag]) if it and it.strip())
+    if len(set(map(fold, names))) < len(names):
+        raise InputError("--state-column names a column twice", "name each once")
+    return tuple(it.strip() for it in names) if names[1:] else "".join(names)
+
+
 def given(group: object) -> bool:
     """Says whether any flag of a group was given."""
-    return any(it not in (None, "") for it in vars(group).values())
+    return any(it not in (None, "", []) for it in vars(group).values())
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -49,10 +49,13 @@ class Output:
             if not (folder.is_dir() and os.access(folder, os.W_OK)):
                 raise InputError(f"cannot write {path}", "name a file in a folder of yours")
 
-    def write(self, findings: "Report", saved: Mapping[str, Path] | None = None) -> None:
+    def write(
+        self, findings: "Report", saved: Mapping[str, Path] | None = None, brief: str = ""
+    ) -> None:
         """Prints the report and writes its files. `saved` lists other files written, by kind.
 
-        Unless it is asked for, the text of private cases goes only to a person's terminal.
+        `brief` is printed in place of the report's text. Unless it is asked for, the text of
+        private cases goes only to a person's terminal.
         """
         from logitgate.cases.private import keep_out_of_git
         from logitgate.evidence.run_file import write_run
@@ -82,7 +85,10 @@ class Output:
 
             write_whole(self.report, render(findings).encode(errors="replace"))
             files["report"] = self.report
-        self._print(text.as_json(shown) if self.as_json else text.as_text(shown), files)
+        if brief and not self.as_json:
+            print(brief)
+        else:
+            self._print(text.as_json(shown) if self.as_json else text.as_text(shown), files)
 
     def write_choice(self, choice: "Choice") -> None:
         """Prints the choice of a model, and writes its report."""

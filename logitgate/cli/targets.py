@@ -25,7 +25,7 @@ class CommandTarget(targets.Target):
             raise InputError(
                 "--prompt goes with --gguf, as a pinned model has its own", "leave --prompt out"
             )
-        if self.threads and not (self.model or self.gguf):
+        if self.threads and (self.url or self.endpoint):
             raise InputError("--threads is for a model that runs here", "leave --threads out")
         if self.prompt and self.prompt not in PROMPT_NAMES:
             fix = suggest(self.prompt, PROMPT_NAMES)

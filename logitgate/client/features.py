@@ -1,15 +1,17 @@
 """Asks a server for its model's features, which is the one request that every model answers."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from logitgate.client import patient_policy
+from logitgate.client import BadRequestError, patient_policy
 from logitgate.client.concurrency import Steps, run
 from logitgate.client.routing import Router
 from logitgate.client.transports import Reply, Transport
 from logitgate.errors import InputError, LogitgateError
 from logitgate_adapter.contract.errors import Code
+from logitgate_adapter.contract.fields import Fields
 
 _SAMPLE = {
     "id": "sample",
@@ -43,6 +45,13 @@ def learned_decision(transport: Transport) -> str:
             Code.NOT_LEARNED,
         )
     return str(names[0])
+
+
+def served_fields(transport: Transport) -> dict[str, Fields]:
+    """Returns the shape of each decision's states. A server that does not say takes any."""
+    with suppress(BadRequestError):
+        return dict(ask_features(transport).get("fields", {}))
+    return {}
 
 
 def _checked(rows: Sequence[Mapping[str, Any]], reply: Reply) -> dict[str, Any]:

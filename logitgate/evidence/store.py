@@ -21,6 +21,7 @@ from logitgate.evidence.runs import CertificationTerms, RunHeader, Scored, Score
 from logitgate.manifest import Cases, Decision
 from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate_adapter.contract.decisions import Action, DecisionPolicy, short_hash
+from logitgate_adapter.contract.prompts import state_text
 
 EVIDENCE_FOLDER = "evidence"
 _BASELINE = "baseline.jsonl"
@@ -164,7 +165,7 @@ def terms_of(folder: Path, decision: Decision, checksums: Sequence[str] = ()) ->
     source += [[option.id, content(option.cases)] for option in decision.options if option.cases]
     source += sorted(decision.folded_labels.items())
     examples = short_hash(json.dumps(list(map(content, decision.examples))))
-    must_pass = sorted([case.state, case.label] for case in decision.must_pass)
+    must_pass = sorted([state_text(case.state), case.label] for case in decision.must_pass)
     return CertificationTerms(
         decision_version=named.version,
         cases=short_hash(json.dumps(source)),

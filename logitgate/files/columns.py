@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from logitgate.files.text import SAVE_AS_UTF8
+from logitgate_adapter.contract.fields import in_fields
 
 MAX_TITLE_ROWS = 50
 """A table's header must be among its first rows."""
@@ -15,6 +17,8 @@ ROW_KEYS = ("question", "options", "layout", "name", "known_options")
 NumberedCells = tuple[int, list[str]]
 """The line or number of a table's row, and its cells."""
 
+_PART = "state: "
+_HEADING_WORDS = 5
 _MOST_VALUES, _MOST_CHARS = 10, 24
 
 
@@ -22,10 +26,19 @@ _MOST_VALUES, _MOST_CHARS = 10, 24
 class FileOptions:
     """What a user has said about how to read a file."""
 
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """The heading or path of each field that does not have its usual one."""
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """The heading or path of each field that does not have its usual one. A state may have a tuple
+    of them."""
     sheet: str | None = None
     encoding: str | None = None
+    fields: Sequence[str] = ()
+    """The fields of the decision that the rows are for, which may be columns of the file."""
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """What was said, as keys of a decision's `cases`."""
+        said = {"columns": self.columns, "sheet": self.sheet, "encoding": self.encoding}
+        return {key: it for key, it in said.items() if it}
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,27 @@ class ColumnNames:
     """The advice to give when a required column is missing."""
     encoding_setting: str = "--encoding"
     """Where the user can name this file's encoding."""
+    parts: Sequence[str] = ()
+    """The columns that together make the state, which is then an object with these keys."""
+
+    def with_state(self, state: str | Sequence[str], *, named: bool = True) -> "ColumnNames":
+        """Adds the state's columns. Unless the user `named` them, the usual one will do instead."""
+        usual = [] if named else self.names["state"]
+        if isinstance(state, str):
+            return replace(self, names={**self.names, "state": [state, *usual]})
+        names = {**self.names, "state": usual, **{_PART + it: [it] for it in state}}
+        return replace(self, names=names, parts=state)
+
+    def joined(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Adds the state that a row's parts make. JSON often leaves out a key that is empty."""
+        absent = self.absent_parts(values)
+        if len(absent) == len(self.parts) or (absent and "state" in values):
+            return values
+        state = {it: values.get(_PART + it) for it in self.parts}
+        return values | {"state": in_fields(state, self.parts)}
+
+    def absent_parts(self, keys: Collection[str]) -> list[str]:
+        return [it for it in self.parts if _PART + it not in keys]
 
     @property
     def encoding_fix(self) -> str:
@@ -54,20 +88,39 @@ class ColumnNames:
         return found
 
     def is_header(self, cells: Sequence[str]) -> bool:
-        return self.find(cells).keys() >= set(self.required)
+        return not self._absent(cells)
+
+    def _absent(self, cells: Sequence[str]) -> list[str]:
+        found = self.find(cells)
+        whole = {"state"} if self.parts and not self.absent_parts(found) else set()
+        return [key for key in self.required if key not in {*found, *whole}]
 
     def complaint(self, rows: Iterable[Sequence[str]]) -> str:
         """Returns the message for a missing column, quoting the row most like a header."""
-        filled = [[cell.strip()[:40] for cell in row if cell.strip()] for row in rows]
+        filled = [[cell.strip() for cell in row if cell.strip()] for row in rows]
         best = max(filled, key=lambda row: (len(self.find(row)), min(len(row), 2)), default=[])
-        absent = next(key for key in self.required if key not in self.find(best))
-        return self.lacking(absent, "the header", best)
+        if not self.find(best) and _is_data(best, filled):
+            return (
+                "this file seems to have no header, as in Amazon Comprehend's format; add a first "
+                "line that names each column, such as label,text, or else name the columns with "
+                "--state-column and --label-column"
+            )
+        return self.lacking(self._absent(best)[0], "the header", [it[:40] for it in best])
 
     def lacking(self, key: str, holder: str, headings: Sequence[str]) -> str:
         """Returns the message for a field that is not among these headings."""
         has = ", ".join(repr(it[:60]) for it in headings[:16]) or "none"
         fix = self.fix.format(field=key)
-        return f'there is no column "{self.names[key][0]}" ({holder} has {has}); {fix}'
+        wanted = (key == "state" and self.absent_parts(self.find(headings))) or self.names[key]
+        return f'there is no column "{wanted[0]}" ({holder} has {has}); {fix}'
+
+
+def _is_data(first: Sequence[str], rows: Iterable[Sequence[str]]) -> bool:
+    """Says whether a row has a value that recurs in its column, or a sentence for a cell."""
+    others = [row for row in rows if row is not first and len(row) == len(first)]
+    recurs = any(cell == row[at] for row in others for at, cell in enumerate(first))
+    is_prose = any(len(cell.split()) > _HEADING_WORDS for cell in first)
+    return len(first) > 1 and (recurs or is_prose)
 
 
 def is_filled(cells: Sequence[str]) -> bool:

@@ -140,7 +140,7 @@ def _fields(item: dict[str, Any], wanted: ColumnNames) -> dict[str, Any]:
             if (value := _at(item, name)) is not _ABSENT:
                 found[field] = None if isinstance(value, float) and math.isnan(value) else value
                 break
-    return found
+    return wanted.joined(found)
 
 
 def value_at(item: dict[str, Any], path: str) -> Any:

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from gzip import GzipFile
 from itertools import islice
 from pathlib import Path
@@ -110,8 +110,16 @@ def read_records(
         return records
     if not any(item.keys() >= set(wanted.required) for _, item in records):
         raise FileError([Problem(name, records[0][0], missing(records[0][1], wanted))])
+    check_parts(name, wanted, {key for _, item in records for key in item} if wanted.parts else ())
     limits.check_shape(name, len(records), len(headings_of(records)))
     return records
+
+
+def check_parts(name: str, wanted: ColumnNames, keys: Collection[str]) -> None:
+    """Raises if no row has one of the state's columns. `keys` are those of all the rows."""
+    if 0 < len(absent := wanted.absent_parts(keys)) < len(wanted.parts):
+        cause = f'no row of {name} has the column "{absent[0]}"'
+        raise InputError(cause, wanted.fix.format(field="state"))
 
 
 def headings_of(records: Sequence[tables.TableRow]) -> list[str]:

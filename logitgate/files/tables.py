@@ -1,6 +1,7 @@
 """Reads the wanted columns of a CSV, TSV or xlsx file, as people save them."""
 
 import marshal
+import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
@@ -8,8 +9,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from logitgate.errors import FileError, InputError, Problem
-from logitgate.files.columns import ColumnNames, NumberedCells
+from logitgate.files.columns import MAX_TITLE_ROWS, ColumnNames, NumberedCells, is_filled
 from logitgate.files.delimited import delimited_rows
+from logitgate.files.fasttext import fasttext_rows, is_fasttext
 from logitgate.files.limits import check_bytes, check_shape
 
 _BLOCK_CELLS = 100_000
@@ -102,18 +104,23 @@ def table_rows(
         rows = sheet_rows(data, name, wanted, sheet, held=held)
     elif data.startswith(_OLD_WORKBOOK_MARK):
         raise _problem(name, 1, "this is an old or encrypted workbook; save it as xlsx or CSV")
+    elif is_fasttext(data, encoding):
+        rows = fasttext_rows(data, name, wanted, encoding)
     else:
         rows = delimited_rows(data, name, wanted, encoding, held=held)
     line, header = next(rows)
     check_shape(name, 0, len(header))
     places, table, size = _places(name, line, header, wanted), PackedTable(header), 0
-    for index, (line, cells) in enumerate(_body(rows, name, header, places)):
+    needed = max(at for key, at in places.items() if key in wanted.required or wanted.parts)
+    for index, (line, cells) in enumerate(
+        _body(_without_footer(rows, needed), name, header, places)
+    ):
         values = {key: "".join(cells[at : at + 1]).strip() for key, at in places.items()}
         if held:
             check_shape(name, index + 1, max(len(header), len(cells)))
             check_bytes(name, size := size + sum(map(len, cells)))  # A workbook shares its texts.
             table.add(cells[: len(header)])
-        yield line, Cells(values, table, index)
+        yield line, Cells(wanted.joined(values), table, index)
 
 
 def _places(name: str, line: int, header: list[str], wanted: ColumnNames) -> dict[str, int]:
@@ -125,6 +132,22 @@ def _places(name: str, line: int, header: list[str], wanted: ColumnNames) -> dic
         if len(at) > 1:
             raise _problem(name, line, f'two columns are named "{header[at[0]]}"; rename one')
     return {key: at[0] for key, at in columns.items()}
+
+
+def _without_footer(rows: Iterator[NumberedCells], needed: int) -> Iterator[NumberedCells]:
+    """Leaves out the lines of one cell that end a report after a blank line, as in Salesforce's.
+
+    `needed` is the last column that a row must have. If that is the first, they may be rows.
+    """
+    held_back, due = list[NumberedCells](), math.inf
+    for line, cells in rows:
+        is_note = needed and not is_filled(cells[1:]) and (held_back or line > due)
+        if is_note and len(held_back) < MAX_TITLE_ROWS:
+            held_back.append((line, cells))
+        else:
+            yield from (*held_back, (line, cells))
+            held_back = []
+        due = line + 1 + sum(cell.count("\n") for cell in cells)
 
 
 def _body(

@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from logitgate.cases.case import Case
+from logitgate.learning.words import TeachingWords
 from logitgate.scoring.features import RowFeatures
 from logitgate.statistics.metrics import fit_temperature
 from logitgate.statistics.regression import MIN_CASES_PER_OPTION, DesignMatrix, Labels, learnable
 from logitgate_adapter.contract.decisions import NamedDecision
+from logitgate_adapter.contract.fields import Fields
 from logitgate_adapter.engine.head import Pairs
 from logitgate_adapter.prompts.readout import UNIT
 
@@ -28,11 +30,12 @@ def group_numbers(cases: Sequence[Case]) -> NDArray[np.intp]:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The teaching cases that the model could read, with their features."""
+    """The teaching cases that the model could read, with their features and their words."""
 
     decision: NamedDecision
     cases: Sequence[Case]
     row_features: Sequence[RowFeatures]
+    words: TeachingWords
     pairs: Pairs | None = None
 
     @cached_property
@@ -83,6 +86,20 @@ class TrainingSet:
         inputs -= mean
         inputs /= divisor
         return DesignMatrix(inputs, offsets, self.labels, self.groups)
+
+    @property
+    def word_design(self) -> DesignMatrix:
+        offsets = np.zeros((len(self.cases), len(self.decision.options)), np.float32)
+        return DesignMatrix(self.words.matrix, offsets, self.labels, self.groups)
+
+    @property
+    def fields(self) -> Fields:
+        """The shape of the states, if they all have one."""
+        states = [case.row.state for case in self.cases]
+        if all(isinstance(state, str) for state in states):
+            return ()
+        keys = {frozenset(state) if isinstance(state, dict) else None for state in states}
+        return list(states[0]) if None not in keys and len(keys) == 1 else None
 
     def with_pairs(self) -> "TrainingSet | None":
         """Adds pair terms along the directions in which the cases vary most, if there are enough.

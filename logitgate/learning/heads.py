@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress, count
 from pathlib import Path
 
 from logitgate.cases.case import Case
@@ -12,18 +13,23 @@ from logitgate.evidence.heads import UnreadableHeadError, hash_key_of, head_path
 from logitgate.evidence.probes import PROBES
 from logitgate.evidence.runs import Run, RunHeader, ScorerIdentity
 from logitgate.evidence.store import read_evidence
-from logitgate.learning.dataset import TrainingSet
+from logitgate.learning.dataset import TrainingSet, group_numbers
 from logitgate.learning.disguise import disguised
 from logitgate.learning.train import teaching_hash, train_head
+from logitgate.learning.validation import USUAL_FITS, Tick
+from logitgate.learning.words import teaching_passages, teaching_words
 from logitgate.manifest import Decision
 from logitgate.scoring.cache import RowScore
 from logitgate.scoring.features import FeatureReader
 from logitgate.scoring.score import collect
 from logitgate.statistics.regression import one_blas_thread
 from logitgate_adapter.contract.decisions import NamedDecision
+from logitgate_adapter.contract.errors import RequestError
+from logitgate_adapter.contract.fields import shaped
 from logitgate_adapter.contract.head_file import unpack
-from logitgate_adapter.contract.wire import parse_row
+from logitgate_adapter.contract.wire import State, parse_row
 from logitgate_adapter.engine.head import Head
+from logitgate_build.progress import Progress
 
 
 def committed_head(
@@ -53,10 +59,17 @@ def current_head(
         if head and head.info.teaching == wanted and not _is_altered(folder, name, head):
             return head, None
     training = training_set(reader, named, teaching)
-    reader.connection.progress("Learning", 0, len(training.cases))
+    tick = ticker(reader.connection.progress, "Learning", len(training.cases), USUAL_FITS)
     with one_blas_thread():
-        file = train_head(training, reader.origin, wanted)
+        file = train_head(training, reader.origin, wanted, tick)
     return Head(unpack(file)), file
+
+
+def ticker(progress: Progress, step: str, rows: int, fits: int) -> Tick:
+    """Starts a step, and returns what moves it on by one of about so many fits."""
+    done = count(1)
+    progress(step, 0, rows)
+    return lambda: progress(step, rows * min(next(done), fits - 1) // fits, rows)
 
 
 def _is_altered(folder: Path, name: str, head: Head) -> bool:
@@ -73,19 +86,28 @@ def training_set(
     reader: FeatureReader, decision: NamedDecision, teaching: Sequence[Case]
 ) -> TrainingSet:
     shown = disguised(teaching)
-    read = [pair for pair in zip(teaching, reader.read(shown), strict=True) if pair[1]]
-    if teaching and not read:
+    passages, boilerplate = teaching_passages(shown)
+    if reader.embeds:
+        shown = [_with_state(case, it.excerpt) for case, it in zip(shown, passages, strict=True)]
+    features = reader.read(shown)
+    cases, passages = list(compress(teaching, features)), list(compress(passages, features))
+    if teaching and not cases:
         code = reader.asked[reader.key(shown[0].row)].error
         raise InputError(
             f"{reader.origin.model} refuses every teaching case ({code})",
             "use an embedding model such as minilm-l6, which has no need to read the options",
         )
-    if len({case.label for case, _ in read}) < 2:
+    if len({case.label for case in cases}) < 2:
         raise InputError(
-            f"the {len(read):,} cases that teach {decision.name} have fewer than two labels",
+            f"the {len(cases):,} cases that teach {decision.name} have fewer than two labels",
             "add labelled cases of each option",
         )
-    return TrainingSet(decision, [case for case, _ in read], [item for _, item in read if item])
+    words = teaching_words(passages, boilerplate, group_numbers(cases), len(decision.options))
+    return TrainingSet(decision, cases, [it for it in features if it], words)
+
+
+def _with_state(case: Case, state: State) -> Case:
+    return replace(case, row=replace(case.row, state=state))
 
 
 def untaught(head: Head, cases: Sequence[Case]) -> list[Case]:
@@ -102,20 +124,10 @@ def score_with_head(
     reader: FeatureReader, head: Head, decision: NamedDecision, cases: Sequence[Case]
 ) -> Run:
     """Scores cases as a server with this head would. The probes' states go through the head too."""
-    rows = [parse_row({**probe, **row_fields(decision)}) for probe in PROBES]
-    probes = [Case(row=row, hash="", label="") for row in rows]
-    answers = []
-    for case, row_features in zip([*probes, *cases], reader.read([*probes, *cases]), strict=True):
-        answer = reader.asked.get(reader.key(case.row), RowScore())
-        if row_features:
-            logits, familiarity = head.read(row_features.features, row_features.letters)
-            answer = replace(
-                answer,
-                logits=tuple(logits),
-                familiarity=familiarity,
-                unknown_share=row_features.unknown_share,
-            )
-        answers.append(answer)
+    fields = decision.fields or head.info.fields
+    asked = ({**it, **row_fields(decision), "state": shaped(it["state"], fields)} for it in PROBES)
+    rows = list(map(parse_row, asked))
+    answers = _answers(reader, head, [*(Case(row=it, hash="", label="") for it in rows), *cases])
     header = RunHeader(
         title=decision.name,
         origin=reader.origin,
@@ -125,3 +137,24 @@ def score_with_head(
     )
     timed = list(reader.asked.values())
     return collect(reader.connection, header, cases, answers[len(rows) :], timed)
+
+
+def _answers(reader: FeatureReader, head: Head, cases: Sequence[Case]) -> list[RowScore]:
+    answers, shown, words = {}, {}, {}
+    for at, case in enumerate(cases):
+        try:
+            state, words[at] = head.prepare(case.row.state)
+            shown[at] = _with_state(case, state)
+        except RequestError as error:
+            answers[at] = RowScore(error=error.code)
+    for (at, case), found in zip(shown.items(), reader.read([*shown.values()]), strict=True):
+        answers[at] = reader.asked.get(reader.key(case.row), RowScore())
+        if found:
+            logits, familiarity = head.read(found.features, found.letters, words[at])
+            answers[at] = replace(
+                answers[at],
+                logits=tuple(logits),
+                familiarity=familiarity,
+                unknown_share=found.unknown_share,
+            )
+    return [answers[at] for at in range(len(cases))]

@@ -1,29 +1,26 @@
-"""Fits a head. Every setting is chosen by cross-validation on the teaching cases alone."""
+"""Fits a head with the settings that cross-validation chose, and writes its file."""
 
 import json
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from logitgate.cases.case import Case
 from logitgate.evidence.heads import taught_arrays
 from logitgate.evidence.runs import ScorerIdentity
 from logitgate.learning.dataset import TrainingSet
+from logitgate.learning.validation import WORD_LEARNERS, Floats, Tick, choose
 from logitgate.statistics.metrics import fit_temperature
-from logitgate.statistics.regression import FOLDS, CrossValidation, Labels, fit, learnable
+from logitgate.statistics.regression import FOLDS, Weights, fit, folds_of, learnable
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_adapter.contract.head_file import Array, HeadInfo, pack
 from logitgate_adapter.prompts.readout import UNIT
 
-PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
 UNFAMILIAR_SHARE = 0.02
 """The share of the teaching cases that count as unfamiliar, which sets the guard's cut-off."""
-
-Floats = NDArray[np.float64]
 
 
 def teaching_hash(cases: Sequence[Case], abstain: Sequence[str]) -> str:
@@ -37,14 +34,18 @@ def teaching_hash(cases: Sequence[Case], abstain: Sequence[str]) -> str:
     return short_hash(json.dumps([rows, abstain, *keys]))
 
 
-def train_head(training: TrainingSet, origin: ScorerIdentity, teaching: str) -> bytes:
+def train_head(
+    training: TrainingSet, origin: ScorerIdentity, teaching: str, tick: Tick = lambda: None
+) -> bytes:
     """Returns the file of the best head. `teaching` is the hash of the cases that were offered."""
-    training, penalty, logits, folds = _choose(training)
+    training, penalty, ((factor, *word_factors), logits, _) = choose(training, tick)
     weights = np.zeros((training.features.shape[1] + 1, len(training.decision.options)), np.float32)
     if penalty is not None:
-        weights = fit(training.design, penalty)
+        weights = factor * fit(training.design, penalty)
+    words, word_bias = _word_arrays(training, word_factors)
+    weights[-1] += word_bias
     temperature = fit_temperature(logits, training.labels)
-    familiarity = _familiarity(training, folds)
+    familiarity = familiarity_of(training)
     drawn = np.array([case.drawn for case in training.cases])
     typical = next(
         familiarity[rows]
@@ -57,13 +58,16 @@ def train_head(training: TrainingSet, origin: ScorerIdentity, teaching: str) -> 
         decision_version=training.decision.version,
         teaching=teaching,
         penalty=penalty,
-        letter_weight=training.letter_weight,
+        letter_weight=factor * training.letter_weight,
         temperature=temperature,
         min_familiarity=round(float(np.quantile(typical, UNFAMILIAR_SHARE)), 4),
+        fields=training.fields,
     )
     arrays = {
         **_in_integers(weights, *training.scaling),
         "centroids": np.rint(_centroids(training, training.on_topic)).astype("<i2"),
+        "boilerplate": np.array(sorted(training.words.boilerplate), "<u4"),
+        **words,
     }
     if training.pairs:
         arrays |= {
@@ -76,52 +80,24 @@ def train_head(training: TrainingSet, origin: ScorerIdentity, teaching: str) -> 
     return pack(info, stored | taught_arrays(training.cases, *(it.tolist() for it in fared)))
 
 
-class _Choice(NamedTuple):
-    training: TrainingSet
-    penalty: float | None
-    """None stands for no head at all."""
-    logits: Floats
-    """Each teaching case's logits, out of fold."""
-    folds: NDArray[np.intp]
-
-
-def _choose(training: TrainingSet) -> _Choice:
-    """Takes pair terms over a plain head, and a head over the letters, only for a clear gain."""
-    best = _best_penalty(training, PENALTIES)
-    if paired := training.with_pairs():
-        # The terms double a row's squared length, so the same restraint takes twice the penalty.
-        curved = _best_penalty(paired, [2 * it for it in PENALTIES if it <= (best.penalty or 0)])
-        if _clearly_beats(curved.logits, best.logits, training.labels):
-            best = curved
-    letters = training.design.offsets.astype(np.float64)
-    if training.letter_weight and not _clearly_beats(best.logits, letters, training.labels):
-        return _Choice(training, None, letters, best.folds)
-    return best
-
-
-def _best_penalty(training: TrainingSet, penalties: Sequence[float]) -> _Choice:
-    """Tries the penalties from the strongest down, and takes the least log loss out of fold."""
-    validation = CrossValidation(training.design)
-    least = previous = math.inf
-    for penalty in penalties:
-        loss = _losses(logits := validation.logits(penalty), training.labels).mean()
-        if loss < least:
-            least, best = loss, _Choice(training, penalty, logits, validation.folds)
-        if loss > previous and penalty < 1:  # Weaker penalties only overfit more, and are slow.
-            break
-        previous = loss
-    return best
-
-
-def _clearly_beats(logits: Floats, simpler: Floats, labels: Labels) -> bool:
-    """Says whether the log loss is lower by more than one standard error."""
-    gains = _losses(simpler, labels) - _losses(logits, labels)
-    return bool(gains.mean() > gains.std() / math.sqrt(len(gains)))
-
-
-def _losses(logits: Floats, labels: Labels) -> Floats:
-    log_shares = log_softmax(logits / fit_temperature(logits, labels), axis=1)
-    return np.asarray(-log_shares[np.arange(len(logits)), labels])
+def _word_arrays(
+    training: TrainingSet, factors: Sequence[float]
+) -> tuple[dict[str, NDArray[Any]], Weights | float]:
+    """Returns the words' part of a head, with a byte for each weight, and their biases."""
+    lexicon = training.words.lexicon
+    if not any(factors):
+        return {}, 0
+    learners = zip(factors, WORD_LEARNERS, strict=True)
+    weights = np.sum(
+        [factor * learn(training.word_design, it) for factor, (learn, it) in learners if factor], 0
+    )
+    scale = np.abs(weights[:-1]).max(axis=0, initial=0).astype("<f8") / 127
+    return {
+        "words.hashes": lexicon.hashes,
+        "words.rarity": lexicon.rarity,
+        "words.weights": np.rint(weights[:-1] / np.where(scale, scale, 1)).astype(np.int8),
+        "words.scale": scale / UNIT,
+    }, weights[-1]
 
 
 def _in_integers(
@@ -149,8 +125,9 @@ def _centroids(training: TrainingSet, rows: NDArray[np.bool_]) -> Floats:
     return centroids
 
 
-def _familiarity(training: TrainingSet, folds: NDArray[np.intp]) -> Floats:
+def familiarity_of(training: TrainingSet) -> Floats:
     """Returns each case's cosine to the nearest centroid of the other folds."""
+    folds = folds_of(training.labels, training.groups)
     familiarity = np.zeros(len(folds))
     for fold in range(FOLDS):
         own = folds == fold

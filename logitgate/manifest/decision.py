@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from logitgate.errors import suggest
-from logitgate.files.columns import fold_label
+from logitgate.files.columns import fold, fold_label
 from logitgate.manifest import values
 from logitgate.manifest.values import Strict
 from logitgate.manifest.yaml_file import Location
@@ -85,11 +85,41 @@ Text = Annotated[
 ]
 
 
+def _state_columns(value: Any) -> str | tuple[str, ...]:
+    names = value if isinstance(value, list | tuple) else [value]
+    if not (names and all(isinstance(it, str) for it in names)):
+        raise ValueError("write a column's heading, or a list of them")
+    if len(set(map(fold, names))) < len(names):
+        raise ValueError("this names a column twice; name each once")
+    return tuple(map(_text, names)) if names[1:] else _text(names[0])
+
+
+def _state(value: Any) -> str | dict[str, str]:
+    if isinstance(value, dict) and value and all(type(it) is str for it in value.values()):
+        return value
+    if not isinstance(value, str):
+        raise ValueError("write a text, or each field with its text")
+    return _text(value)
+
+
+StateColumns = Annotated[
+    str | tuple[str, ...],
+    PlainValidator(_state_columns),
+    WithJsonSchema({"type": ["string", "number", "array"], "items": {"type": "string"}}),
+]
+CaseState = Annotated[
+    str | dict[str, str],
+    PlainValidator(_state),
+    WithJsonSchema({"type": ["string", "number", "boolean", "object"]}),
+]
+
+
 class Columns(Strict):
     """The headings of the columns in a file of cases."""
 
-    state: Text | None = None
-    """The column that holds each case's state. The default is "state"."""
+    state: StateColumns | None = None
+    """The column that holds each case's state. The default is "state". With a list of columns, a
+    state is an object that has them as its fields, and callers must send the same."""
     label: Text | None = None
     """The column that holds each case's right label. The default is "label"."""
     id: Text | None = None
@@ -102,7 +132,7 @@ class Columns(Strict):
     takes no column."""
 
     @property
-    def named(self) -> dict[str, str]:
+    def named(self) -> dict[str, Any]:
         """The heading of each column that is named, and not turned off."""
         given = self.model_dump(exclude_none=True)
         return {key: it for key, it in given.items() if it != NONE or key not in ("group", "time")}
@@ -160,8 +190,8 @@ class DecisionOption(Strict):
 class MustPass(Strict):
     """A case that the model must never get wrong."""
 
-    state: Text
-    """The text that is decided on."""
+    state: CaseState
+    """The text that is decided on, or each of the decision's fields with its text."""
     label: Text
     """The id of the right option."""
 
@@ -216,6 +246,12 @@ class Decision(Strict):
         return {location: it for location, it in files.items() if it}
 
     @property
+    def fields(self) -> tuple[str, ...]:
+        """The keys of its states, if they are made of several columns."""
+        state = self.cases.columns.state if self.cases else None
+        return state if isinstance(state, tuple) else ()
+
+    @property
     def private(self) -> bool:
         """Whether its cases' text is kept out of all that is committed or logged."""
         return bool(self.hash_key) or any(it.private for it in self.files)
@@ -235,4 +271,5 @@ class Decision(Strict):
             abstain=tuple(option.id for option in self.options if option.abstain),
             spot_check=float(self.spot_check),
             advisory=self.advisory,
+            fields=self.fields,
         )

@@ -183,6 +183,6 @@ def _as_text(value: Any) -> Any:
     """Turns integers into text, so that a value can be compared with what `YamlFile` reads."""
     if isinstance(value, Mapping):
         return {key: _as_text(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(_as_text, value))
     return str(value) if isinstance(value, int) else value

@@ -14,7 +14,7 @@ from logitgate.manifest.decision import Decision
 from logitgate.manifest.environment import Chat, Update
 from logitgate.manifest.rules import Entries, Entry, Faults
 from logitgate.manifest.scaling import Scaling
-from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
+from logitgate_adapter.contract.prompts import EMBEDDING_PROMPTS
 
 _NOT_AT_ZERO = ("shadow", "update")
 
@@ -42,7 +42,7 @@ def check_placement(
 ) -> Faults:
     """Checks that an endpoint can serve the decisions that it lists. A faulty one is None."""
     model, names = endpoint.get("model") or "", endpoint.get("decisions") or []
-    embeds = str((models or {}).get(model, {}).get("prompt")).lower() == EMBEDDING_PROMPT
+    embeds = str((models or {}).get(model, {}).get("prompt")).lower() in EMBEDDING_PROMPTS
     for index, name in enumerate(names):
         if name and name not in decisions:
             yield ("decisions", index), f'"{name}" is not a decision; {suggest(name, decisions)}'

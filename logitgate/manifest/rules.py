@@ -15,9 +15,12 @@ from logitgate.aws.instances import INSTANCE_TYPES, Hardware, check_instance_typ
 from logitgate.errors import suggest
 from logitgate.files.columns import fold_label
 from logitgate.manifest.yaml_file import Location
+from logitgate_adapter.contract.errors import RequestError
+from logitgate_adapter.contract.fields import check_fields
 from logitgate_adapter.contract.settings import Settings
 from logitgate_build.artifacts import (
     CONVERSION_INPUTS,
+    PIPELINE_INPUTS,
     HubSource,
     LocalSource,
     S3Source,
@@ -50,7 +53,7 @@ def check_model(model: Entry) -> Faults:
     if model.get("convert") and not converted:
         yield ("convert",), "only a whole hub repository or a folder is converted; remove this key"
     inputs = (model.get("convert") or {}).get("inputs")
-    if converted and inputs is not None and set(inputs) != set(CONVERSION_INPUTS):
+    if converted and inputs is not None and {*inputs} - {*PIPELINE_INPUTS} != {*CONVERSION_INPUTS}:
         message = f"these must be {', '.join(CONVERSION_INPUTS)}; let logitgate pin write them"
         yield ("convert", "inputs"), message
     if model.get("kms_key") and not isinstance(source, S3Source):
@@ -183,6 +186,7 @@ def check_decision(decision: Entry, folder: Path) -> Faults:
                 ("must_pass", index, "label"),
                 f'"{label}" is not an option; {suggest(label, ids)}',
             )
+    yield from _check_must_pass_fields(decision)
     yield from _check_labels(options)
     for index, option in enumerate(options):
         if option.get("cases") and "max_miss" not in option:
@@ -223,6 +227,17 @@ def _files(decision: Entry) -> Iterator[tuple[Location, Any, str | int]]:
 
 def _is_off(value: object) -> bool:
     return value is not None and not TypeAdapter(bool).validate_python(value)
+
+
+def _check_must_pass_fields(decision: Entry) -> Faults:
+    columns = ((decision.get("cases") or {}).get("columns") or {}).get("state")
+    fields = [it.strip() for it in columns] if isinstance(columns, list) and columns[1:] else None
+    for index, case in enumerate(decision.get("must_pass") or []):
+        try:
+            if state := (case or {}).get("state"):
+                check_fields(state, fields)
+        except RequestError as error:
+            yield ("must_pass", index, "state"), f"{error.cause}; write each field with its text"
 
 
 def _check_labels(options: Sequence[Entry]) -> Faults:

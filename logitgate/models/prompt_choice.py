@@ -15,11 +15,15 @@ from logitgate_adapter.contract.errors import StartupError, quoted
 from logitgate_adapter.contract.prompts import (
     DEFAULT_PROMPT,
     EMBEDDING_PROMPT,
+    EMBEDDING_PROMPTS,
+    MEAN_POOLING,
     NATIVE_PROMPT,
+    PREFIX_KEY,
     PROMPT_NAMES,
     PROMPT_VERSIONS,
     REPAIRED_PROMPT,
     UNMARKED_ENCODERS,
+    pooling_of,
 )
 from logitgate_adapter.contract.wire import MAX_OPTIONS
 from logitgate_adapter.prompts.chat_template import Frame, frame_for
@@ -36,6 +40,10 @@ _CHARS_PER_TOKEN = 4
 _POOLED = (
     "this model was trained to embed or to rank text, so its letters mean little; "
     "use it only for decisions with learn: true"
+)
+_NOT_AS_PUBLISHED = (
+    "this prompt ignores the pooling or the prefix that the model was published with; "
+    f"pin it with --prompt {EMBEDDING_PROMPT}, and certify again"
 )
 
 
@@ -133,7 +141,8 @@ class _Model:
             )
         self._card = read_card(metadata)
         self._decision_type = str(metadata.get(f"{architecture}.decision.type"))
-        self._pooled = bool(metadata.get(f"{architecture}.pooling_type"))
+        self._pooling = metadata.get(f"{architecture}.pooling_type")
+        self._prefix = metadata.get(PREFIX_KEY)
         self._vocabulary = _Vocabulary(metadata)
         causal = metadata.get(f"{architecture}.attention.causal", True)
         self._embeds = architecture in UNMARKED_ENCODERS or not causal
@@ -164,7 +173,11 @@ class _Model:
     def checked(self, prompt: str) -> PromptChoice:
         self._check_kind(prompt)
         if prompt == EMBEDDING_PROMPT:
+            pooling_of(self._pooling)
             return PromptChoice(prompt)
+        if prompt in EMBEDDING_PROMPTS:
+            plain = self._pooling in (None, 0, MEAN_POOLING) and not self._prefix
+            return PromptChoice(prompt, () if plain else (_NOT_AS_PUBLISHED,))
         if prompt == NATIVE_PROMPT and self._card:
             self._check_labels(self._card)
             self._check_room(prompt, self._card.frame)
@@ -173,7 +186,7 @@ class _Model:
         self._check_letters(prompt, frame)
         self._check_room(prompt, frame)
         warning = other_prompt_warning(self._decision_type) if self._card else frame.warning
-        warnings = [warning, _POOLED if self._pooled else None]
+        warnings = [warning, _POOLED if self._pooling else None]
         return PromptChoice(prompt, tuple(filter(None, warnings)))
 
     def _frame(self, prompt: str) -> Frame:
@@ -186,13 +199,13 @@ class _Model:
         )
 
     def _check_kind(self, prompt: str) -> None:
-        if self._embeds and prompt != EMBEDDING_PROMPT:
+        if self._embeds and prompt not in EMBEDDING_PROMPTS:
             raise StartupError(
                 "this is an encoder-only model, which has no logits",
                 f"use prompt {EMBEDDING_PROMPT}, or a language model",
             )
-        if prompt == EMBEDDING_PROMPT and not self._embeds:
-            cause = f"{EMBEDDING_PROMPT} needs an encoder such as BERT, and this model writes text"
+        if prompt in EMBEDDING_PROMPTS and not self._embeds:
+            cause = f"{prompt} needs an encoder such as BERT, and this model writes text"
             raise StartupError(cause, f"use prompt {self.best().prompt}")
         if prompt == NATIVE_PROMPT and not self._card:
             cause = f"{NATIVE_PROMPT} needs a decision model, and this file is not marked as one"

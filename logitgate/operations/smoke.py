@@ -12,7 +12,7 @@ from logitgate import client
 from logitgate.aws.account import Aws, AwsError, Json
 from logitgate.aws.instances import Hardware
 from logitgate.aws.live import LiveEndpoint, describe_pools, live_endpoint, runs_adapter
-from logitgate.client.features import learned_decision
+from logitgate.client.features import learned_decision, served_fields
 from logitgate.client.sagemaker import SageMakerTransport
 from logitgate.errors import LogitgateError
 from logitgate.operations.findings import (
@@ -30,6 +30,7 @@ from logitgate.operations.traces import Traces
 from logitgate.operations.waking import CHAT_REQUEST, EMBEDDINGS, wake
 from logitgate.terminal import Say
 from logitgate_adapter.contract.errors import Code
+from logitgate_adapter.contract.fields import shaped
 
 _ANSWER_SECONDS = 180
 """The time allowed for an answer: a request's own limit, plus the pauses of a busy server."""
@@ -177,8 +178,9 @@ class _Probe:
         except client.BadRequestError as error:
             if error.code != Code.NOT_LEARNED:
                 raise
-        row = {"id": self._row["id"], "state": _ROW["state"], "name": learned_decision(transport)}
-        return client.decide(transport, row)
+        name = learned_decision(transport)
+        state = shaped(str(_ROW["state"]), served_fields(transport).get(name))
+        return client.decide(transport, {"id": self._row["id"], "state": state, "name": name})
 
 
 def complete_chat(transport: SageMakerTransport) -> Json:

@@ -9,7 +9,7 @@ from logitgate.aws import names
 from logitgate.aws.account import Aws, Json
 from logitgate.aws.live import live_endpoint
 from logitgate.client.bodies import encode
-from logitgate.client.features import ask_features
+from logitgate.client.features import ask_features, served_fields
 from logitgate.client.sagemaker import SageMakerTransport
 from logitgate.errors import LogitgateError
 from logitgate.evidence.probes import PROBES, expected_probes, probe_rows
@@ -22,7 +22,8 @@ from logitgate.releases import release_of
 from logitgate.releases.served import DeployedRelease, Endpoints
 from logitgate.terminal import Say
 from logitgate_adapter.contract.errors import Code
-from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
+from logitgate_adapter.contract.fields import shaped
+from logitgate_adapter.contract.prompts import EMBEDDING_PROMPTS
 
 LOGIT_TOLERANCE = 0.05
 """One machine repeats its logits exactly. Another build or model moves them by 0.2 or more."""
@@ -70,7 +71,7 @@ def probing(aws: Aws, environment: str, live: Endpoints) -> Iterator[None]:
     done = threading.Event()
 
     def send(transport: SageMakerTransport, served: DeployedRelease) -> None:
-        plain = served.prompt != EMBEDDING_PROMPT
+        plain = served.prompt not in EMBEDDING_PROMPTS
         while not done.wait(PROBE_PAUSE_SECONDS):
             with suppress(LogitgateError, RuntimeError):  # Errors are for the alarms to judge.
                 if served.kind == "chat":
@@ -107,13 +108,15 @@ def _ask(
         return ", and answers"
     assert manifest.folder
     release, compared = release_of(manifest, environment, name), 0
-    rows = [] if release.prompt == EMBEDDING_PROMPT else probe_rows()
+    rows = [] if release.prompt in EMBEDDING_PROMPTS else probe_rows()
     rows += [row for it in release.decisions if it.head for row in probe_rows(it.name)]
     if not rows:
         _check_identity(ask_features(transport)["model"], due)
         return ", and has no head to try"
+    fields = served_fields(transport) if release.heads else {}
     for row in rows:  # Each may reach another instance, with other hardware.
-        result = client.decide(transport, row)
+        state = shaped(row["state"], fields.get(row.get("name", "")))
+        result = client.decide(transport, row | {"state": state})
         _check_identity(model := result["model"], due)
         for probe, logits in expected_probes(manifest.folder, release, model["hardware"]):
             if probe == row:
@@ -132,7 +135,7 @@ def _ask(
 
 
 def _only_embeds(served: DeployedRelease) -> bool:
-    return served.kind == "chat" and served.prompt == EMBEDDING_PROMPT
+    return served.kind == "chat" and served.prompt in EMBEDDING_PROMPTS
 
 
 def _check_identity(model: Json, due: DeployedRelease) -> None:

@@ -6,7 +6,7 @@ from logitgate.aws.route_pages import DecisionRoute, write_pages
 from logitgate.evidence.heads import head_path
 from logitgate.evidence.store import read_evidence
 from logitgate.manifest import Decision, Endpoint, Manifest
-from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
+from logitgate_adapter.contract.prompts import EMBEDDING_PROMPTS
 
 
 def served_by(manifest: Manifest, endpoint: Endpoint) -> dict[str, Decision]:
@@ -23,7 +23,7 @@ def served_by(manifest: Manifest, endpoint: Endpoint) -> dict[str, Decision]:
 
     def suits(name: str, decision: Decision) -> bool:
         if not decision.learn:
-            return model.prompt != EMBEDDING_PROMPT
+            return model.prompt not in EMBEDDING_PROMPTS
         return bool(folder and head_path(folder, name, model.sha256, model.prompt).exists())
 
     return {name: it for name, it in manifest.decisions.items() if suits(name, it)}
@@ -72,6 +72,26 @@ def _awaits_head(manifest: Manifest, endpoint: Endpoint, name: str, *, homeless:
         return True
     same_type = any(origin.instance_type in endpoint.instances for origin in origins)
     return homeless and (same_type or not origins)
+
+
+def idle_endpoints(manifest: Manifest, environment: str, model: str, decision: str) -> list[str]:
+    """Returns the endpoints that could run a new decision's embedding model, and lose nothing.
+
+    There are none if an endpoint has that model already. A model that takes prompts answers
+    questions without any decision, so its endpoint is never idle.
+    """
+    endpoints = manifest.environments[environment].endpoints
+    embeds = {name for name, it in manifest.models.items() if it.prompt in EMBEDDING_PROMPTS}
+    if model not in embeds or any(it.model == model for it in endpoints.values()):
+        return []
+    placed = needing_evidence(manifest, environment)
+    busy = {key for name, keys in placed.items() if name != decision for key in keys}
+    return [
+        key
+        for key, it in endpoints.items()
+        if it.model in embeds and it.kind != "chat" and it.decisions is None
+        if not (key in busy or it.shadow)
+    ]
 
 
 def placement_warnings(manifest: Manifest, environment: str) -> Iterator[str]:

@@ -34,7 +34,9 @@ def render(findings: Report) -> str:
     return template.render(
         findings=findings,
         judged=judged,
-        figures=text.figure_rows(sides, findings.advice),
+        figures=text.figure_rows(sides),
+        forecasts=findings.advice and text.forecast_rows(findings.advice),
+        candidates=findings.advice and text.candidate_rows(findings.advice),
         every_option=text.weakest_first(judged),
         reliability=reliability_chart(sides),
         risk=risk_chart(sides),

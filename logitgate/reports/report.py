@@ -17,6 +17,7 @@ from logitgate.errors import listed
 from logitgate.evidence.conclusion import Conclusion, percent
 from logitgate.evidence.looks import visible
 from logitgate.evidence.runs import Run, Scored
+from logitgate.reports.next_steps import NextStep
 from logitgate.statistics.metrics import (
     MAX_TEMPERATURE,
     Curve,
@@ -95,6 +96,7 @@ class Report:
     """Further keys for the JSON output."""
     warnings: Sequence[str] = ()
     advice: Advice | None = None
+    next_steps: Sequence[NextStep] = ()
 
     @property
     def private(self) -> bool:
@@ -173,6 +175,10 @@ def of_certification(certification: Certification) -> Report:
     known = {*certificate.policy.tested, *run.header.terms.abstain}
     if untested := [option for option in run.header.option_ids if option not in known]:
         notes.append(f"Never automated, as no fitted case has the label: {listed(untested)}.")
+    advice = advise(certification)
+    if advice.remedy:
+        worded = certificate.worded._replace(remedy=advice.remedy)
+        certification = replace(certification, certificate=replace(certificate, worded=worded))
     return Report(
         title=run.header.title,
         verdict=certification.verdict,
@@ -194,7 +200,7 @@ def of_certification(certification: Certification) -> Report:
             "head": run.header.head,
         },
         warnings=list(warnings(certification)),
-        advice=advise(certification),
+        advice=advice,
     )
 
 
@@ -203,6 +209,8 @@ def _learning_notes(certification: Certification) -> Iterator[str]:
         return
     if head.info.penalty is None:
         yield "In cross-validation no head beat the model's own letters, so those are used."
+    if head.info.version == 1:
+        yield "This head reads no words. Delete its file and certify again, to learn one that does."
     if not (cases := certification.cases):
         return
     if (unread := len(teaching_cases(cases)) - len(certification.certificate.fit_cases)) > 0:

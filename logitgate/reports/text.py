@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from logitgate.certification.advice import Advice
+from logitgate.evidence.conclusion import percent
 from logitgate.evidence.runs import Scored
 from logitgate.reports.report import Report, Side
 from logitgate.statistics.metrics import Rate, flips, latency_ms
@@ -14,14 +15,13 @@ MAX_OPTIONS = 16
 """The most options that a table in the terminal, or a confusion matrix, shows."""
 CHANGES_SHOWN = 20
 ADVICE_SHOWN = 5
+FORECAST_TITLE = "A forecast from the teaching cases, which is no certificate:"
+_CANDIDATES = {"model": "the model alone", "words": "the words alone", "both": "both"}
 
 
-def figure_rows(sides: Sequence[Side], advice: Advice | None = None) -> list[list[str]]:
+def figure_rows(sides: Sequence[Side]) -> list[list[str]]:
     """Returns a row for each figure that any side has: its name, then each side's value."""
     columns = list(map(_figures, sides))
-    if tfidf := advice and advice.diagnostics and advice.diagnostics.tfidf:
-        figures = f"accuracy {tfidf.accuracy.share:.1%}, automates {tfidf.coverage:.1%}"
-        columns[0]["TF-IDF alone"] = figures
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
     return [[cell or "-" for cell in row] for row in rows if any(row[1:])]
 
@@ -35,7 +35,7 @@ def common_options(side: Side) -> list[str]:
 
 def as_text(findings: Report) -> str:
     sides = findings.sides
-    scorers, *rest = figure_rows(sides, findings.advice)
+    scorers, *rest = figure_rows(sides)
     if sides[1:]:  # Two scorers' names would be wider than a terminal.
         names = ["old run", "new run"]
         blocks = [
@@ -75,6 +75,7 @@ def as_json(findings: Report) -> dict[str, Any]:
         "notes": findings.notes,
         "warnings": findings.warnings,
         **(_advice_fields(findings.advice) if findings.advice else {}),
+        **({"next": "\n\n".join(map(str, findings.next_steps))} if findings.next_steps else {}),
         **findings.fields,
     }
     if len(findings.sides) == 1:
@@ -100,6 +101,23 @@ def weakest_first(side: Side) -> list[str]:
     return sorted(recall, key=lambda name: (not recall[name].total, recall[name].share or 0))
 
 
+def candidate_rows(advice: Advice) -> list[list[str]]:
+    found = advice.diagnostics.candidates if advice.diagnostics else {}
+    rows = [
+        [_CANDIDATES[key], f"{it.accuracy:.1%}", f"{it.coverage:.1%}"] for key, it in found.items()
+    ]
+    return [["reading", "accuracy", "could automate"], *rows]
+
+
+def forecast_rows(advice: Advice) -> list[list[str]]:
+    found = advice.forecasts.values()
+    return [
+        ["max_error", *map(percent, advice.forecasts)],
+        ["would automate", *(f"{it.share:.0%}" if it.share else "none" for it in found)],
+        ["chance of a pass", *(f"{round(it.chance, 1):.0%}" for it in found)],
+    ]
+
+
 def _advice_tables(advice: Advice) -> list[list[str]]:
     confused = [
         [*map(shortened, it.options), f"{it.errors:,} of {it.cases:,}"]
@@ -123,13 +141,13 @@ def _advice_tables(advice: Advice) -> list[list[str]]:
             for step in advice.diagnostics.curve
         ]
         table = aligned([["learning from", "accuracy", "could automate"], *steps])
-        blocks.append([*table, advice.outlook])
+        blocks += [[*table, advice.outlook], aligned(candidate_rows(advice))]
+        blocks.append([FORECAST_TITLE, *aligned(forecast_rows(advice))])
     return blocks
 
 
 def _advice_fields(advice: Advice) -> dict[str, Any]:
     diagnostics = advice.diagnostics
-    tfidf = diagnostics and diagnostics.tfidf
     return {
         "confusions": list(map(asdict, advice.confusions)),
         "suspect_labels": [
@@ -137,7 +155,8 @@ def _advice_fields(advice: Advice) -> dict[str, Any]:
             for it in advice.suspects
         ],
         "learning_curve": diagnostics and list(map(asdict, diagnostics.curve)),
-        "tfidf": tfidf and {"accuracy": tfidf.accuracy.as_json(), "coverage": tfidf.coverage},
+        "candidates": diagnostics and asdict(diagnostics)["candidates"],
+        "forecasts": [{"max_error": bound, **asdict(it)} for bound, it in advice.forecasts.items()],
     }
 
 

@@ -18,7 +18,7 @@ from logitgate.errors import InputError, LogitgateError
 from logitgate.scoring.cache import RowScore, ScoreCache
 from logitgate.scoring.score import Connection, origin_of, row_content
 from logitgate_adapter.contract.decisions import short_hash
-from logitgate_adapter.contract.prompts import EMBEDDING_PROMPT
+from logitgate_adapter.contract.prompts import EMBEDDING_PROMPTS
 from logitgate_adapter.contract.wire import MAX_ROWS, Row
 from logitgate_adapter.prompts.readout import Features, from_base64
 
@@ -51,8 +51,8 @@ class FeatureReader:
                 "use a model on this machine, or an endpoint that this logitgate has deployed",
             ) from None
         self.origin = origin_of(reply, connection)
-        self._embeds = self.origin.prompt == EMBEDDING_PROMPT
-        self._group_rows = MAX_ROWS if self._embeds and not one_by_one else 1
+        self.embeds = self.origin.prompt in EMBEDDING_PROMPTS
+        self._group_rows = MAX_ROWS if self.embeds and not one_by_one else 1
         self._cache = ScoreCache(self.origin.key)
         self._found: dict[str, RowScore] = {}
         self.asked: dict[str, RowScore] = {}
@@ -82,7 +82,7 @@ class FeatureReader:
         ]
 
     def _fields(self, row: Row) -> dict[str, Any]:
-        return {"state": row.state} if self._embeds else row_content(row)
+        return {"state": row.state} if self.embeds else row_content(row)
 
     def _ask_for(self, missing: Mapping[str, Case]) -> None:
         rows = [{"id": key, **self._fields(case.row)} for key, case in missing.items()]

@@ -20,7 +20,6 @@ from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity, Thro
 from logitgate.operations.instances import UNKNOWN, InstanceInfo
 from logitgate.scoring.cache import RowScore, ScoreCache
 from logitgate_adapter.contract.decisions import best_option, calibrate, short_hash
-from logitgate_adapter.contract.prompts import state_text
 from logitgate_adapter.contract.wire import Layout, Row
 from logitgate_build.progress import Progress, silent
 
@@ -302,7 +301,7 @@ def _scored(case: Case, answer: RowScore) -> Scored:
         unknown_share=answer.unknown_share,
         familiarity=answer.familiarity,
         id=case.name,
-        text=state_text(case.row.state)[:MAX_TEXT_CHARS],
+        text=case.text[:MAX_TEXT_CHARS],
         seconds=answer.seconds,
     )
 

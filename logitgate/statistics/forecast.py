@@ -6,8 +6,9 @@ sizes, and applies the rule that `certify` applies.
 """
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +37,21 @@ class HoldoutPlan:
     min_coverage: float
     delta: float
     candidates: int
+
+    @classmethod
+    def of(cls, search: Search) -> "HoldoutPlan":
+        return cls(
+            held_out=len(search.held),
+            own_samples=Counter(search.own.labels.tolist() if search.own else ()),
+            design_effect=search.expected(-math.inf)[search.limits[0]].design_effect,
+            limits=search.limits,
+            min_coverage=0,
+            delta=search.delta,
+            candidates=search.candidates,
+        )
+
+    def allowing(self, max_error: float) -> "HoldoutPlan":
+        return replace(self, limits=[self.limits[0]._replace(bound=max_error), *self.limits[1:]])
 
 
 @dataclass(frozen=True)

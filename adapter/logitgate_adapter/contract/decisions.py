@@ -121,11 +121,13 @@ class NamedDecision:
     """The checksum of its head for the release's model, if it has learned one."""
     advisory: bool = False
     """Whether it is never automated. A release gives such a decision no policies."""
+    fields: tuple[str, ...] = ()
+    """The keys of its states, if its cases' states are made of several columns."""
 
     @property
     def version(self) -> str:
         options = [[option.id, option.description] for option in self.options]
-        return short_hash(json.dumps([self.question, options, self.layout]))
+        return short_hash(json.dumps([self.question, options, self.layout, *self.fields]))
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "NamedDecision":
@@ -135,6 +137,7 @@ class NamedDecision:
                 "options": tuple(Option(**option) for option in fields["options"]),
                 "layout": Layout(fields["layout"]),
                 "abstain": tuple(fields["abstain"]),
+                "fields": tuple(fields.get("fields", ())),
                 "policies": tuple(map(DecisionPolicy.from_json, fields["policies"])),
             }
         )

@@ -40,6 +40,7 @@ class Code(StrEnum):
     INVALID_TEXT = "invalid_text"
     UNKNOWN_DECISION = "unknown_decision"
     NOT_LEARNED = "not_learned"
+    WRONG_FIELDS = "wrong_fields"
     NOT_FOUND = "not_found"
     METHOD_NOT_ALLOWED = "method_not_allowed"
     UNSUPPORTED_MEDIA_TYPE = "unsupported_media_type"

@@ -10,9 +10,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-FORMAT_VERSION = 1
+from logitgate_adapter.contract.fields import Fields
+
+FORMAT_VERSION = 2
+"""A head in format 1 reads no words, and shows the model each state whole."""
 SUFFIX = ".safetensors"
-_TYPES = {"U8": "|u1", "I16": "<i2", "U64": "<u8", "F64": "<f8"}
+_TYPES = {"U8": "|u1", "I8": "|i1", "I16": "<i2", "U32": "<u4", "U64": "<u8", "F64": "<f8"}
 """The types of array that a head may hold, as safetensors and numpy name them."""
 
 
@@ -20,6 +23,7 @@ _TYPES = {"U8": "|u1", "I16": "<i2", "U64": "<u8", "F64": "<f8"}
 class HeadInfo:
     """What a head was learned for, and the settings that cross-validation chose for it."""
 
+    version: int = FORMAT_VERSION
     model_sha256: str
     prompt: str
     decision_version: str
@@ -32,6 +36,8 @@ class HeadInfo:
     temperature: float
     min_familiarity: float
     """A state that is less familiar than this is sent to review."""
+    fields: Fields = None
+    """The shape that all of its teaching states had."""
 
 
 class Array(NamedTuple):
@@ -48,7 +54,7 @@ class HeadFile(NamedTuple):
 
 def pack(info: HeadInfo, arrays: Mapping[str, Array]) -> bytes:
     """Returns the file's bytes, which depend on nothing but the arguments."""
-    described = json.dumps({"version": FORMAT_VERSION, **asdict(info)}, sort_keys=True)
+    described = json.dumps(asdict(info), sort_keys=True)
     entries: dict[str, Any] = {"__metadata__": {"logitgate": described}}
     kinds, end = {dtype: kind for kind, dtype in _TYPES.items()}, 0
     for name, array in sorted(arrays.items()):
@@ -66,7 +72,7 @@ def unpack(data: bytes) -> HeadFile:
     try:
         entries = json.loads(data[8:start])
         fields = json.loads(entries.pop("__metadata__")["logitgate"])
-        if (version := fields.pop("version")) == FORMAT_VERSION:
+        if (version := fields["version"]) in range(1, FORMAT_VERSION + 1):
             arrays = {name: _array(entry, data, start) for name, entry in entries.items()}
             return HeadFile(hashlib.sha256(data).hexdigest(), HeadInfo(**fields), arrays)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):

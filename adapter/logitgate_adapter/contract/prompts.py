@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from logitgate_adapter.contract.errors import StartupError
 from logitgate_adapter.contract.wire import LETTERS, Layout, Row, State
 
 
@@ -80,9 +81,16 @@ def _state_alone(row: Row, letters: Sequence[str] = LETTERS) -> Content:
 DEFAULT_PROMPT = "direct-options-v1"
 REPAIRED_PROMPT = "direct-options-v2"
 NATIVE_PROMPT = "native-v1"
-EMBEDDING_PROMPT = "embedding-v1"
+WINDOWS_PROMPT = "embedding-v1"
+EMBEDDING_PROMPT = "embedding-v2"
+EMBEDDING_PROMPTS = (WINDOWS_PROMPT, EMBEDDING_PROMPT)
+OPENING_TOKENS = 256
+"""The most tokens of a state that `embedding-v2` reads."""
+PREFIX_KEY = "logitgate.prefix"
+"""The key of a GGUF that holds the text which its publisher puts before every input."""
+MEAN_POOLING = 1
 UNMARKED_ENCODERS = ("t5encoder", "gemma-embedding", "gemma-embedding2")
-"""The architectures that need `embedding-v1`, though no `attention.causal` in a file says so."""
+"""The architectures that only embed, though no `attention.causal` in a file says so."""
 _INSTRUCTION = (
     "Apply the supplied criterion to the supplied evidence. Choose exactly one listed "
     "option. Respond with only its uppercase letter, with no explanation or reasoning."
@@ -94,7 +102,17 @@ PROMPT_VERSIONS = {
         write=_direct_options, system=_INSTRUCTION, letter_prefix="", repairs=True
     ),
     "plain-v1": PromptVersion(write=_plain, system=None, letter_prefix=" "),
-    EMBEDDING_PROMPT: PromptVersion(write=_state_alone, system=None, letter_prefix=""),
+    **dict.fromkeys(
+        EMBEDDING_PROMPTS, PromptVersion(write=_state_alone, system=None, letter_prefix="")
+    ),
 }
 PROMPT_NAMES = (*PROMPT_VERSIONS, NATIVE_PROMPT)
 """Every version. The text of `native-v1` depends on the model, and is in `decision_models`."""
+
+
+def pooling_of(stated: object) -> int:
+    """Returns llama.cpp's number for a file's pooling: the mean, the first token or the last."""
+    if (pooling := str(stated or 0)) not in ("0", "1", "2", "3"):
+        cause = "this model ranks pairs of texts, and gives no features of one"
+        raise StartupError(cause, "use an embedding model")
+    return int(pooling) or MEAN_POOLING

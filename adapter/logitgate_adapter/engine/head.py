@@ -1,7 +1,7 @@
-"""A head: the layer, learned from labels, that turns features into a decision's logits.
+"""A head: the layer, learned from labels, that turns features and words into a decision's logits.
 
-Features and a head's weights are integers, so its sums are exact, and the same features give the
-same logits on every machine.
+Its inputs and its weights are integers, so its sums are exact, and the same inputs give the same
+logits on every machine.
 """
 
 import math
@@ -14,8 +14,13 @@ from numpy.typing import NDArray
 
 from logitgate_adapter.contract.decisions import NamedDecision
 from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.contract.fields import check_fields
 from logitgate_adapter.contract.head_file import HeadFile, unpack
+from logitgate_adapter.contract.plain_text import passages_of
+from logitgate_adapter.contract.prompts import EMBEDDING_PROMPTS
 from logitgate_adapter.contract.release import Release
+from logitgate_adapter.contract.wire import State
+from logitgate_adapter.engine.words import Lexicon, WordVector, terms_of
 from logitgate_adapter.prompts.readout import UNIT, Features
 
 _FIX = "run logitgate certify, and deploy again"
@@ -41,6 +46,14 @@ class Pairs:
         along = np.rint(np.einsum("rd,d->r", self._directions, moved) / UNIT)
         size = max(float(np.einsum("r,r", along, along)), 1)
         return np.asarray(np.rint(along[self._first] * along[self._second] * (UNIT / size)))
+
+
+class HeadInput(NamedTuple):
+    """What a head makes of a state before the model runs."""
+
+    shown: State
+    """What the model is to read."""
+    words: WordVector | None = None
 
 
 class HeadOutput(NamedTuple):
@@ -70,8 +83,21 @@ class Head:
             raise ValueError("is not a whole head")
         # An option with too few cases has a centroid of zeros, and so a cosine of 0.
         self._lengths = np.maximum(np.sqrt(np.square(self._centroids).sum(axis=1)), 1)
+        self.boilerplate = frozenset(self.arrays.get("boilerplate", np.zeros(0)).tolist())
+        self._lexicon = _lexicon(self.arrays, self.options)
 
-    def read(self, features: Features, letters: Sequence[float] = ()) -> HeadOutput:
+    def prepare(self, state: State) -> HeadInput:
+        """Takes time in proportion to the state. A model that takes prompts is shown all of it."""
+        if self.info.version == 1:
+            return HeadInput(state)
+        check_fields(state, self.info.fields)
+        passages = passages_of(state, self.boilerplate)
+        shown = passages.excerpt if self.info.prompt in EMBEDDING_PROMPTS else state
+        return HeadInput(shown, self._lexicon.vector(terms_of(passages)) if self._lexicon else None)
+
+    def read(
+        self, features: Features, letters: Sequence[float] = (), words: WordVector | None = None
+    ) -> HeadOutput:
         """Scores one state. `letters` holds the letters' logits, if the model takes prompts."""
         # The products are integers, so their sums are exact. Unlike @, einsum starts no threads.
         values = features.astype(np.float64)
@@ -79,6 +105,9 @@ class Head:
         logits = np.einsum("kd,d->k", self._weights, terms) * self._scale + self._bias
         if len(letters):
             logits += self.info.letter_weight * np.asarray(letters)
+        if words:
+            weights = self.arrays["words.weights"][words.columns]
+            logits += np.einsum("tk,t->k", weights, words.values) * self.arrays["words.scale"]
         nearest = (np.einsum("kd,d->k", self._centroids, values) / self._lengths).max()
         cosine = nearest / max(math.sqrt(np.einsum("d,d", values, values)), 1)
         return HeadOutput(logits.tolist(), round(float(cosine), 4))
@@ -91,6 +120,17 @@ def _pairs(arrays: Mapping[str, NDArray[Any]], width: int) -> Pairs | None:
     if not directions.shape[1:] == centre.shape == (width,):
         raise ValueError("is not a whole head")
     return Pairs(directions, centre)
+
+
+def _lexicon(arrays: Mapping[str, NDArray[Any]], options: int) -> Lexicon | None:
+    if "words.hashes" not in arrays:
+        return None
+    names = ("hashes", "rarity", "weights", "scale")
+    hashes, rarity, _, scale = parts = [arrays.get(f"words.{it}", np.zeros(())) for it in names]
+    shapes = [(hashes.size,), (hashes.size,), (hashes.size, options), (options,)]
+    if [part.shape for part in parts] != shapes or not np.isfinite(scale).all():
+        raise ValueError("is not a whole head")
+    return Lexicon(hashes, rarity)
 
 
 def load_heads(release: Release, files: Mapping[str, Path], width: int) -> dict[str, Head]:

@@ -10,8 +10,12 @@ from logitgate_adapter.contract.errors import StartupError
 from logitgate_adapter.contract.prompts import (
     DEFAULT_PROMPT,
     EMBEDDING_PROMPT,
+    EMBEDDING_PROMPTS,
+    MEAN_POOLING,
     NATIVE_PROMPT,
+    OPENING_TOKENS,
     PROMPT_VERSIONS,
+    pooling_of,
 )
 from logitgate_adapter.contract.release import MODEL_FILE, Release
 from logitgate_adapter.contract.settings import Settings
@@ -25,7 +29,7 @@ from logitgate_adapter.llama.model import Context, LoadedModel, read_keys, shoul
 from logitgate_adapter.prompts.decision_models import DecisionCard, other_prompt_warning, read_card
 from logitgate_adapter.prompts.native_tokens import NativeBuilder
 from logitgate_adapter.prompts.tokens import FramedBuilder, PromptBuilder
-from logitgate_adapter.prompts.windows import MAX_WINDOW_TOKENS, WindowBuilder
+from logitgate_adapter.prompts.windows import MAX_WINDOW_TOKENS, OpeningBuilder, WindowBuilder
 
 # A batch cannot be interrupted, so its size is how long a short request may wait behind a long one.
 CPU_BATCH_TOKENS = 256
@@ -57,7 +61,7 @@ class Scorer:
             model = LoadedModel(binding, gguf, devices, repack=repack)
             resources.callback(model.close)
             self.heads = load_heads(release, heads or {}, model.width)
-            embeds = release.prompt == EMBEDDING_PROMPT
+            embeds = release.prompt in EMBEDDING_PROMPTS
             load = _load_embedder if embeds else partial(_load_prompted, card=card)
             loaded = load(model, release, settings, threads, bool(devices.gpus), resources)
             self.prompts, self.engine, context, max_tokens, batch_tokens = loaded
@@ -159,14 +163,18 @@ def _load_embedder(
 ) -> _Loaded:
     if model.has_decoder:
         raise StartupError(
-            f"{EMBEDDING_PROMPT} needs an encoder such as BERT, and {release.model} writes text",
+            f"{release.prompt} needs an encoder such as BERT, and {release.model} writes text",
             f"use the prompt {DEFAULT_PROMPT} or plain-v1",
         )
     window = min(model.trained_tokens or MAX_WINDOW_TOKENS, MAX_WINDOW_TOKENS)
+    max_tokens, pooling, builder = settings.max_tokens, MEAN_POOLING, WindowBuilder
+    if release.prompt == EMBEDDING_PROMPT:  # No setting may cut a state, as that would move scores.
+        max_tokens = window = min(window, OPENING_TOKENS)
+        pooling, builder = pooling_of(model.pooling), OpeningBuilder
     contexts = []
     for _ in range(1 if on_gpu else min(threads, MAX_WORKERS)):
-        context = Context(model, max_tokens=window, batch_tokens=window, threads=1, pooled=True)
+        context = Context(model, max_tokens=window, batch_tokens=window, threads=1, pooling=pooling)
         contexts.append(resources.enter_context(closing(context)))
-    prompts = WindowBuilder(model, max_tokens=settings.max_tokens, window_tokens=window)
+    prompts = builder(model, max_tokens=max_tokens, window_tokens=window)
     embedder = Embedder(contexts, threads=1 if on_gpu else len(contexts))
-    return _Loaded(prompts, embedder, context, settings.max_tokens, window)
+    return _Loaded(prompts, embedder, context, max_tokens, window)

@@ -98,13 +98,14 @@ class LoadedModel:
                 "check that this llama.cpp supports the model, and that the model fits in memory",
             )
         # llama.cpp says that BERT has a decoder too, so look at its attention as well.
-        architecture = self._setting("general.architecture")
+        architecture = self.setting("general.architecture")
         self.has_decoder: bool = (
             lib.llama_model_has_decoder(self.pointer)
-            and self._setting(f"{architecture}.attention.causal") != "false"
+            and self.setting(f"{architecture}.attention.causal") != "false"
             and architecture not in UNMARKED_ENCODERS
         )
-        self.decision_type = self._setting(f"{architecture}.decision.type")
+        self.decision_type = self.setting(f"{architecture}.decision.type")
+        self.pooling = self.setting(f"{architecture}.pooling_type")
         self.width: int = lib.llama_model_n_embd_out(self.pointer)
         """The number of features."""
         self.vocabulary = Vocabulary(binding, lib.llama_model_get_vocab(self.pointer))
@@ -117,10 +118,11 @@ class LoadedModel:
             self.binding.lib.llama_model_free(self.pointer)
             self.pointer = None
 
-    def _setting(self, key: str) -> str:
-        """Returns the start of a value in the GGUF's header, or nothing if it has no such key."""
-        value = self.binding.ffi.new("char[]", 64)
-        self.binding.lib.llama_model_meta_val_str(self.pointer, key.encode(), value, len(value))
+    def setting(self, key: str) -> str:
+        """Returns a value in the GGUF's header as text, or nothing if it has no such key."""
+        ffi, read = self.binding.ffi, self.binding.lib.llama_model_meta_val_str
+        value = ffi.new("char[]", max(read(self.pointer, key.encode(), ffi.NULL, 0), 0) + 1)
+        read(self.pointer, key.encode(), value, len(value))
         return self.binding.text(value)
 
 
@@ -134,9 +136,9 @@ class Context:
         max_tokens: int,
         batch_tokens: int,
         threads: int,
-        pooled: bool = False,
+        pooling: int | None = None,
     ) -> None:
-        """A `pooled` context is for `embed`, and any other for the remaining methods."""
+        """A context with a `pooling` is for `embed`, and any other for the remaining methods."""
         self._model = model
         self._ffi, self._lib = model.binding.ffi, model.binding.lib
         lib = self._lib
@@ -145,8 +147,8 @@ class Context:
         params.n_batch = params.n_ubatch = batch_tokens
         params.n_seq_max = 1
         params.n_threads = params.n_threads_batch = threads
-        if pooled:
-            params.embeddings, params.pooling_type = True, lib.LLAMA_POOLING_TYPE_MEAN
+        if pooling:
+            params.embeddings, params.pooling_type = True, pooling
         elif not model.has_encoder:
             # Room for a vocabulary of logits per token would go unused.
             params.n_outputs_max = FEATURE_BATCH_TOKENS
@@ -158,7 +160,7 @@ class Context:
                 "lower max_tokens or use more memory",
             )
         self.tokens: int = lib.llama_n_ctx_seq(self._pointer)
-        self._wants_features = pooled
+        self._wants_features = bool(pooling)
         granted = (lib.llama_n_ubatch(self._pointer), lib.llama_n_threads_batch(self._pointer))
         if self.tokens < max_tokens or granted != (batch_tokens, threads):
             self.close()
@@ -207,7 +209,7 @@ class Context:
         return self._floats("features", pointer, self._model.width)
 
     def embed(self, tokens: Sequence[int], *, threads: int) -> NDArray[np.float32]:
-        """Returns the mean of the tokens' hidden states, which is valid until the next call."""
+        """Returns the tokens' pooled hidden states, which are valid until the next call."""
         ids = self._ffi.new("llama_token[]", tokens)
         self._lib.llama_set_n_threads(self._pointer, threads, threads)
         batch = self._lib.llama_batch_get_one(ids, len(tokens))

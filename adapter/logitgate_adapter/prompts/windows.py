@@ -1,20 +1,22 @@
-"""Turns a state into the windows that an embedding model reads, so that nothing is ever cut off."""
+"""Turns a state into the windows of tokens that an embedding model reads."""
 
 import hashlib
 from itertools import accumulate, pairwise
 
 from logitgate_adapter.contract.errors import Code, RequestError
-from logitgate_adapter.contract.prompts import state_text
+from logitgate_adapter.contract.prompts import PREFIX_KEY, state_text
 from logitgate_adapter.contract.wire import Row
 from logitgate_adapter.llama.model import LoadedModel
 from logitgate_adapter.prompts.tokens import Prompt, check_length, check_text, unknown_share
+from logitgate_adapter.prompts.word_pieces import WordPieces
 
 MAX_WINDOW_TOKENS = 512
 """The longest window, even if the model takes more. A change to it moves every long state."""
+_CHARS_PER_TOKEN = 16
 
 
 class WindowBuilder:
-    """Builds the input of `embedding-v1`, which is the state alone. Each cut ends a window."""
+    """Builds the input of `embedding-v1`, which is the whole state. Each cut ends a window."""
 
     def __init__(self, model: LoadedModel, *, max_tokens: int, window_tokens: int) -> None:
         self._vocabulary = vocabulary = model.vocabulary
@@ -33,16 +35,11 @@ class WindowBuilder:
                 "this is an embedding model, which answers learned decisions only",
                 "send a learned decision's name, or ask a model that takes prompts",
             )
-        text, vocabulary = self.render(row), self._vocabulary
-        check_text(row, text, self._max_tokens)
-        body = vocabulary.tokenize(text, reserved=False)
-        # The windows are of equal length, so that none is a fragment without context.
-        count = max(1, -(-len(body) // self._room))
-        edges = [len(body) * index // count for index in range(count + 1)]
-        windows = [[*self._opening, *body[a:b], *self._closing] for a, b in pairwise(edges)]
+        text = self.render(row)
+        bodies, share = self._bodies(row, text)
+        windows = [[*self._opening, *body, *self._closing] for body in bodies]
         tokens = tuple(token for window in windows for token in window)
         check_length(row, len(tokens), self._max_tokens)
-        unknown = sum(token in vocabulary.unknown for token in body)
         return Prompt(
             row=row,
             sha256=hashlib.sha256(text.encode()).hexdigest(),
@@ -50,7 +47,40 @@ class WindowBuilder:
             boundaries=(),
             cuts=tuple(accumulate(map(len, windows))),
             letters=(),
-            unknown_tokens=unknown,
-            unknown_share=unknown_share(vocabulary, row.state) if unknown else 0.0,
+            unknown_tokens=sum(token in self._vocabulary.unknown for token in tokens),
+            unknown_share=share,
             features=True,
         )
+
+    def _bodies(self, row: Row, text: str) -> tuple[list[list[int]], float]:
+        """Returns each window's tokens without its marks, and the share that is unreadable."""
+        check_text(row, text, self._max_tokens)
+        body, share = self._tokenize(text)
+        # The windows are of equal length, so that none is a fragment without context.
+        count = max(1, -(-len(body) // self._room))
+        edges = [len(body) * index // count for index in range(count + 1)]
+        return [body[start:end] for start, end in pairwise(edges)], share
+
+    def _tokenize(self, text: str) -> tuple[list[int], float]:
+        tokens = self._vocabulary.tokenize(text, reserved=False)
+        is_known = self._vocabulary.unknown.isdisjoint(tokens)
+        return tokens, 0.0 if is_known else unknown_share(self._vocabulary, text)
+
+
+class OpeningBuilder(WindowBuilder):
+    """Builds the input of `embedding-v2`: the model's prefix, and one window of the state."""
+
+    def __init__(self, model: LoadedModel, *, max_tokens: int, window_tokens: int) -> None:
+        super().__init__(model, max_tokens=max_tokens, window_tokens=window_tokens)
+        self._prefix = model.setting(PREFIX_KEY)
+        is_bert = model.setting("tokenizer.ggml.model") == "bert"
+        self._split = WordPieces(model).tokenize if is_bert else self._tokenize
+
+    def render(self, row: Row) -> str:
+        """Every word takes a token, so the later ones need not be tokenized."""
+        words = state_text(row.state).split(maxsplit=self._room)[: self._room]
+        return self._prefix + " ".join(words)[: self._room * _CHARS_PER_TOKEN]
+
+    def _bodies(self, row: Row, text: str) -> tuple[list[list[int]], float]:
+        tokens, share = self._split(text)
+        return [tokens[: self._room]], share

@@ -29,6 +29,7 @@ def check_convertible(config_path: Path) -> str:
     try:
         config = json.loads(config_path.read_bytes())
         architecture = str(config["model_type"])
+        architecture = "bert" if architecture == "xlm-roberta" else architecture
     except (ValueError, KeyError, TypeError):
         raise BuildError("config.json names no model_type", BRING_A_GGUF) from None
     if architecture not in _ARCHITECTURES or not _ARCHITECTURES[architecture][0](config):

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 BRING_A_GGUF = (
-    "logitgate converts only Flan-T5, SmolLM2 and BERT encoders, so pin a GGUF instead "
+    "logitgate converts only Flan-T5, SmolLM2, BERT and XLM-RoBERTa, so pin a GGUF instead "
     "(llama.cpp's convert_hf_to_gguf.py makes one)"
 )
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
@@ -31,6 +31,7 @@ class Tensor:
 
 class Checkpoint:
     def __init__(self, files: Mapping[str, Path]) -> None:
+        self.files = files
         self.config, self.tokenizer, self.tokenizer_config = (
             json.loads(files[name].read_bytes())
             for name in ("config.json", "tokenizer.json", "tokenizer_config.json")

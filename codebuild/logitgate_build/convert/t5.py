@@ -1,11 +1,11 @@
 """Translates Flan-T5's settings, vocabulary and tensors into llama.cpp's terms."""
 
-import base64
 from typing import Any
 
 import gguf
 
 from logitgate_build.convert.checkpoint import Checkpoint, Tensor
+from logitgate_build.convert.unigram import describe_unigram
 
 
 def supports(config: Any) -> bool:
@@ -28,28 +28,10 @@ def describe(checkpoint: Checkpoint, writer: gguf.GGUFWriter) -> list[Tensor]:
     writer.add_layer_norm_rms_eps(config["layer_norm_epsilon"])
     writer.add_relative_attn_buckets_count(config["relative_attention_num_buckets"])
     writer.add_decoder_start_token_id(config["decoder_start_token_id"])
-    _describe_vocabulary(checkpoint, writer)
-    layers = max(config["num_layers"], config["num_decoder_layers"])
-    return checkpoint.tensors(gguf.MODEL_ARCH.T5, layers)
-
-
-def _describe_vocabulary(checkpoint: Checkpoint, writer: gguf.GGUFWriter) -> None:
-    config, tokenizer = checkpoint.config, checkpoint.tokenizer
-    pieces, unknown = tokenizer["model"]["vocab"], tokenizer["model"]["unk_id"]
-    types = checkpoint.token_types(len(pieces))
-    types[unknown] = gguf.TokenType.UNKNOWN
-    spare = range(len(pieces), config["vocab_size"])  # The embedding has more rows than tokens.
-    normalizers = tokenizer["normalizer"].get("normalizers", [tokenizer["normalizer"]])
-    writer.add_tokenizer_model("t5")
-    writer.add_tokenizer_pre("default")
-    writer.add_token_list([text for text, _ in pieces] + [f"[PAD{index}]" for index in spare])
-    writer.add_token_scores([float(score) for _, score in pieces] + [-10_000.0] * len(spare))
-    writer.add_token_types(types + [gguf.TokenType.UNUSED] * len(spare))
-    writer.add_precompiled_charsmap(base64.b64decode(normalizers[0]["precompiled_charsmap"]))
-    writer.add_add_space_prefix(True)
-    writer.add_remove_extra_whitespaces(True)
-    writer.add_unk_token_id(unknown)
+    describe_unigram(checkpoint, writer)
     writer.add_pad_token_id(config["pad_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
     writer.add_add_eos_token(True)
+    layers = max(config["num_layers"], config["num_decoder_layers"])
+    return checkpoint.tensors(gguf.MODEL_ARCH.T5, layers)

@@ -1,0 +1,105 @@
+"""Picks the model for a new decision, from the language of its teaching cases."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from logitgate.cases.case import Case
+from logitgate.client.targets import Target
+from logitgate.errors import InputError, LogitgateError
+from logitgate.learning.heads import training_set
+from logitgate.learning.validation import Blend
+from logitgate.manifest.load import load_models
+from logitgate.models.headers import local_header
+from logitgate.scoring.features import FeatureReader
+from logitgate.scoring.score import Connect
+from logitgate.statistics.regression import CrossValidation, one_blas_thread
+from logitgate_adapter.contract.decisions import NamedDecision
+from logitgate_adapter.contract.plain_text import passages_of, words_of
+from logitgate_build.errors import BuildError
+
+ENGLISH, MULTILINGUAL = "minilm-l6", "multilingual-minilm"
+SOURCES = {
+    ENGLISH: "hf://sentence-transformers/all-MiniLM-L6-v2",
+    MULTILINGUAL: "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
+SAMPLE_CASES = 400
+_FOREIGN_SHARE = 0.1
+"""With fewer cases in other languages, the second model is not worth its download and its time."""
+_ONLY_ENGLISH = frozenset({"the", "and", "with", "not", "when", "from", "this", "that", "use"})
+_FEWEST_WORDS = 3
+_PENALTY = 0.1
+
+
+class ModelChoice(NamedTuple):
+    model: str
+    reason: str
+    """The sentence that says why."""
+
+
+def default_model(
+    target: Target, connect: Connect, decision: NamedDecision, teaching: Sequence[Case]
+) -> ModelChoice:
+    """Takes the English model, unless many cases are foreign and a sample favours the other."""
+    pinned = load_models(Path(target.manifests))
+    if ENGLISH not in pinned and MULTILINGUAL in pinned:
+        return ModelChoice(MULTILINGUAL, f"The model is {MULTILINGUAL}, which the manifest has.")
+    if ENGLISH not in pinned:
+        raise InputError(f"the manifest has no model {ENGLISH}", f"add it with {_pin(ENGLISH)}")
+    sample = random.Random(0).sample(teaching, min(len(teaching), SAMPLE_CASES))
+    foreign = _foreign_share(replace(target, model=ENGLISH), sample)
+    if foreign < _FOREIGN_SHARE:
+        return ModelChoice(ENGLISH, f"The model is {ENGLISH}, as the cases are in English.")
+    seen = f"{foreign:.0%} of the cases do not look like English"
+    if MULTILINGUAL not in pinned:
+        fix = f"add it with {_pin(MULTILINGUAL)}, or give --model {ENGLISH}"
+        raise InputError(f"{seen}, and the manifest has no model {MULTILINGUAL}", fix)
+    tried = {it: _trial(replace(target, model=it), connect, decision, sample) for it in SOURCES}
+    likelier, other = (MULTILINGUAL, ENGLISH) if foreign > 0.5 else (ENGLISH, MULTILINGUAL)
+    if tried[other][0].clearly_beats(tried[likelier][0]):
+        likelier, other = other, likelier
+    return ModelChoice(
+        likelier,
+        f"The model is {likelier}: {seen}, and on {len(sample):,} teaching cases it got "
+        f"{tried[likelier][1]:.0%} right, where {other} got {tried[other][1]:.0%}.",
+    )
+
+
+def _foreign_share(english: Target, cases: Sequence[Case]) -> float:
+    """A case is foreign if the English model's vocabulary lacks most of its words."""
+    gguf = english.local_model().gguf
+    tokens = local_header(gguf, ENGLISH).metadata.get("tokenizer.ggml.tokens", ())
+    known = {it[1:] for it in tokens if it.startswith("\u2581") and it[1:].isascii()}
+
+    def is_foreign(case: Case) -> bool:
+        words = [
+            word
+            for word in words_of(passages_of(case.row.state).excerpt)
+            if word[0].isalpha() and (len(word) > 2 or not word.isascii())
+        ]
+        enough = len(words) >= _FEWEST_WORDS or not "".join(words).isascii()
+        mostly_unknown = 2 * sum(word not in known for word in words) > len(words)
+        return enough and mostly_unknown and _ONLY_ENGLISH.isdisjoint(words)
+
+    return sum(map(is_foreign, cases)) / max(len(cases), 1)
+
+
+def _trial(
+    target: Target, connect: Connect, decision: NamedDecision, sample: Sequence[Case]
+) -> tuple[Blend, float]:
+    """Returns a model's answers out of fold, and its accuracy. The features are cached."""
+    try:
+        with connect(target) as connection:
+            training = training_set(FeatureReader(connection), decision, sample)
+    except BuildError as error:
+        fix = f"{error.fix}, or do without it by giving --model {ENGLISH}"
+        raise LogitgateError(f"cannot try {target.model}: {error.cause}", fix) from None
+    with one_blas_thread():
+        found = Blend.of([CrossValidation(training.design).logits(_PENALTY)], training.labels)
+    return found, float((found.logits.argmax(axis=1) == training.labels).mean())
+
+
+def _pin(model: str) -> str:
+    return f"logitgate pin {model} {SOURCES[model]}"

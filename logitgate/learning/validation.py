@@ -1,0 +1,101 @@
+"""Chooses a head's settings, by cross-validation on the teaching cases alone.
+
+A head is a blend of three linear classifiers: a regression on the model's features, a regression on
+the words, and naive Bayes on the words. Fitted apart, they do better than one regression on all.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_softmax
+
+from logitgate.learning.dataset import TrainingSet
+from logitgate.statistics.regression import (
+    FOLDS,
+    CrossValidation,
+    Labels,
+    Weights,
+    blend,
+    fit,
+    naive_bayes,
+)
+
+PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
+WORD_LEARNERS = ((fit, 0.05), (naive_bayes, 0.02))
+"""Each with its penalty or smoothing. Once they are blended, other values do about as well."""
+USUAL_FITS = FOLDS * (len(WORD_LEARNERS) + len(PENALTIES))
+"""About how many fits `choose` makes."""
+
+Floats = NDArray[np.float64]
+Tick = Callable[[], object]
+
+
+class Blend(NamedTuple):
+    factors: list[float]
+    logits: Floats
+    """Each teaching case's logits, out of fold."""
+    losses: Floats
+
+    @classmethod
+    def of(cls, parts: Sequence[Weights], labels: Labels) -> "Blend":
+        factors = blend(parts, labels)
+        logits = np.tensordot(factors, parts, 1)
+        return cls(factors, logits, -log_softmax(logits, axis=1)[np.arange(len(labels)), labels])
+
+    def clearly_beats(self, other: "Blend") -> bool:
+        """Says whether its log loss is lower by more than one standard error."""
+        gains = other.losses - self.losses
+        return bool(gains.mean() > gains.std() / math.sqrt(len(gains)))
+
+
+class Settings(NamedTuple):
+    training: TrainingSet
+    """It has pair terms if they were chosen."""
+    penalty: float | None
+    """None stands for no head at all."""
+    blend: Blend
+    """Its factors are for the model's features, and then for each of `WORD_LEARNERS`."""
+
+
+def choose(training: TrainingSet, tick: Tick) -> Settings:
+    """Takes pair terms over a plain head, and a head over the letters, only for a clear gain."""
+    words = word_logits(training, tick)
+    best = _best_penalty(training, PENALTIES, words, tick)
+    if paired := training.with_pairs():
+        # The terms double a row's squared length, so the same restraint takes twice the penalty.
+        penalties = [2 * it for it in PENALTIES if it <= (best.penalty or 0)]
+        if (curved := _best_penalty(paired, penalties, words, tick)).blend.clearly_beats(
+            best.blend
+        ):
+            best = curved
+    if training.letter_weight:
+        letters = Blend.of([training.design.offsets], training.labels)
+        if not best.blend.clearly_beats(letters):
+            return Settings(training, None, letters)
+    return best
+
+
+def word_logits(training: TrainingSet, tick: Tick, share: float = 1) -> list[Weights]:
+    return [
+        CrossValidation(training.word_design, learn, tick).logits(penalty, share=share)
+        for learn, penalty in WORD_LEARNERS
+    ]
+
+
+def _best_penalty(
+    training: TrainingSet, penalties: Sequence[float], words: Sequence[Weights], tick: Tick
+) -> Settings:
+    """Tries the penalties from the strongest down, and takes the least log loss out of fold."""
+    validation = CrossValidation(training.design, tick=tick)
+    least = previous = math.inf
+    for penalty in penalties:
+        blended = Blend.of([validation.logits(penalty), *words], training.labels)
+        if (loss := blended.losses.mean()) < least:
+            least, best = loss, Settings(training, penalty, blended)
+        if loss > previous and penalty < 1:  # Weaker penalties only overfit more, and are slow.
+            break
+        previous = loss
+    return best
