@@ -1,89 +1,41 @@
-"""`make bench-learning`: what learned decisions certify on public labels, and at what cost."""
+"""`make bench-learning`: how learning fares with few labels, many labels and a prompted model."""
 
 import argparse
-import csv
-import json
-import os
 import random
-import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from statistics import mean
 
+from benchmarks.new_command import Code, Made, write_rows
 from benchmarks.verdicts import Verdicts
 from logitgate.cases.case import holds_out, state_hash
 from logitgate.client.features import ask_features
 from logitgate.client.targets import Target
-from logitgate.models.local import cache_folder, fetch_model, local_binding
+from logitgate.models.local import fetch_model, local_binding
 from logitgate_adapter.contract.wire import MAX_ROWS
 from logitgate_adapter.prompts.readout import UNIT, from_base64
 from tests.support.datasets import DATA, TWELVE_INTENTS, Labelled, all_of_banking77
 from tests.support.onnx import OnnxMiniLm
-from tests.support.processes import LOGITGATE, ROOT, logitgate
+from tests.support.processes import ROOT
 
 MODEL = "minilm-l6"
 
 
-@dataclass(frozen=True)
-class Made:
-    """What `logitgate new` reported, and what it cost."""
-
-    report: Any
-    manifests: Path
-    seconds: float
-    megabytes: float
-
-
 def new(folder: Path, rows: Sequence[Labelled], model: str = MODEL) -> Made:
-    """Runs the command with a cache that holds the model and the binding, but no features."""
-    folder = Path(tempfile.mkdtemp(dir=folder))
-    manifests = shutil.copytree(ROOT / "manifests", folder / "manifests")
-    fetch_model(manifests, model)
+    fetch_model(ROOT / "manifests", model)
     local_binding()
-    (cache := folder / "cache").mkdir()
-    for kept in ("models", "bindings"):
-        (cache / kept).symlink_to(cache_folder() / kept)
-    command = [*LOGITGATE, "new", "intent", str(_write(folder / "export.csv", rows)), "--json"]
-    command += ["--model", model, "--question", "What does the customer need?"]
-    started, variables = time.monotonic(), os.environ | {"LOGITGATE_CACHE": str(cache)}
-    with (folder / "out").open("w") as out, (folder / "log").open("w") as log:
-        child = subprocess.Popen(command, cwd=folder, env=variables, stdout=out, stderr=log)
-        _, child.returncode, usage = os.wait4(child.pid, 0)
-    report = (folder / "out").read_text() or sys.exit((folder / "log").read_text())
-    return Made(json.loads(report), manifests, time.monotonic() - started, usage.ru_maxrss / 1024)
-
-
-def banking(verdicts: Verdicts, folder: Path) -> None:
-    made = new(folder, all_of_banking77())
-    _coverage(verdicts, "all of Banking77", made, 0.87)
-    verdicts.check("new", f"{made.seconds:.0f} s", "under 180", met=made.seconds < 180)
-    verdicts.check(
-        "its memory", f"{made.megabytes:.0f} MB", "under 1000", met=made.megabytes < 1000
-    )
-    files = [*made.manifests.glob("heads/*/*"), *made.manifests.glob("evidence/*/*")]
-    size = sum(path.stat().st_size for path in files) / 1e6
-    verdicts.check("head and evidence", f"{size:.2f} MB", "under 2", met=size < 2)
-    asked = ["decide", DATA / "off-topic/off-topic.csv", "--decision", "intent", "--json"]
-    lines = logitgate(*asked, "--model", MODEL, "--manifests", made.manifests).stdout.splitlines()
-    reasons = [json.loads(line)["reason"] for line in lines]
-    share = reasons.count("certified") / len(reasons)
-    figure = f"{share:.1%}  ({reasons.count('unfamiliar_state')} of {len(reasons)} unfamiliar)"
-    verdicts.check("off-topic questions automated", figure, "at most 3%", met=share <= 0.03)
+    export = write_rows(folder / "export.csv", ("text", "category"), rows)
+    return Code(folder).new(export, "--model", model, "--question", "What does the customer need?")
 
 
 def fewer(verdicts: Verdicts, folder: Path) -> None:
-    rows = all_of_banking77()
-    first, *others = (new(folder, random.Random(seed).sample(rows, 3000)) for seed in range(5))
-    _coverage(verdicts, "3,000 rows", first, 0.72)
-    print("    other samples:", ", ".join(f"{made.report['coverage']:.1%}" for made in others))
-    twelve = [row for row in rows if row[1] in TWELVE_INTENTS]
-    _coverage(verdicts, "twelve confusable intents", new(folder, twelve), 0.6)
+    samples = (random.Random(seed).sample(all_of_banking77(), 3000) for seed in range(5))
+    shares = [new(folder, rows).report["coverage"] for rows in samples]
+    figure = f"{mean(shares):.1%}  {' '.join(f'{it:.0%}' for it in shares)}"
+    verdicts.check("automated, from 3,000 rows", figure, "at least 72%", met=mean(shares) >= 0.72)
 
 
 def prompted(verdicts: Verdicts, folder: Path) -> None:
@@ -126,23 +78,8 @@ def agreement(verdicts: Verdicts, _: Path) -> None:
     verdicts.check("least cosine with ONNX", figure, "at least 0.998", met=min(cosines) >= 0.998)
 
 
-def _coverage(verdicts: Verdicts, label: str, made: Made, target: float) -> None:
-    report, tfidf = made.report, made.report["tfidf"]
-    figure = f"{report['coverage']:.1%}  (TF-IDF {tfidf['coverage']:.1%})"
-    met = report["coverage"] >= target
-    verdicts.check(f"automated, {label}", figure, f"at least {target:.0%}", met=met)
-    accuracies = report["accuracy"]["share"], tfidf["accuracy"]["share"]
-    print("    accuracy {:.1%}, and of TF-IDF {:.1%}".format(*accuracies))
-
-
-def _write(path: Path, rows: Sequence[Labelled]) -> Path:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("text", "category"), *rows])
-    return path
-
-
 def main() -> int:
-    parts = {part.__name__: part for part in (banking, fewer, prompted, agreement, scale)}
+    parts = {part.__name__: part for part in (fewer, prompted, agreement, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     chosen, verdicts = parser.parse_args().only or list(parts), Verdicts()

@@ -172,6 +172,11 @@ def embedding():
 
 
 @pytest.fixture(scope="session")
+def multilingual():
+    return local.fetch_model(ROOT / "manifests", "multilingual-minilm")
+
+
+@pytest.fixture(scope="session")
 def learned_once(embedding, tmp_path_factory):
     folder = tmp_path_factory.mktemp("learned")
     shutil.copytree(ROOT / "manifests", folder / "manifests")

@@ -14,7 +14,7 @@ from logitgate.cases.labels import is_slip
 from logitgate.certification.certificate import Certificate
 from logitgate.certification.certify import Certification
 from logitgate.certification.verdict import LIKELY
-from logitgate.evidence.conclusion import percent
+from logitgate.evidence.conclusion import Conclusion, percent
 from logitgate.evidence.heads import HASH_DIGITS
 from logitgate.evidence.looks import held_out_states
 from logitgate.evidence.runs import Run, Scored
@@ -30,10 +30,11 @@ MAX_SUSPECTS = 25
 _USUAL_BOUNDS = (0.01, 0.02, 0.05, 0.1, 0.2)
 _LOOSER_BOUNDS = (0.02, 0.03, 0.05, 0.08, 0.1, 0.15, 0.2, 0.25, 0.3)
 _DRAWS = 50
+_CLEAR_GAIN = 0.02
 _OFTEN_LOW = 0.1
 """From this share of cases on, low letter mass is worth a warning."""
 _FEWEST_TO_FORECAST = 80
-"""With fewer teaching cases, two lucky answers move the learning curve by two points."""
+"""With fewer teaching cases, two lucky answers move the learning curve by `_CLEAR_GAIN`."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,10 @@ class Advice:
     diagnostics: LearningDiagnostics | None
     forecasts: Mapping[float, Forecast] = field(default_factory=dict)
     """What each of some values of max_error would certify. They come with the diagnostics."""
+    remedy: str | None = None
+    """The one thing to try if max_error is out of reach. It replaces the verdict's own guess."""
     looser_bound: float | None = None
-    """The max_error to advise, if the present one is out of reach."""
+    """The max_error that the remedy names, if it names one."""
 
     @property
     def outlook(self) -> str | None:
@@ -95,16 +98,6 @@ class Advice:
             f"Going from {half.cases:,} to {whole.cases:,} teaching cases moved the accuracy by "
             f"{(whole.accuracy - half.accuracy) * 100:+.1f} points, and the share that could be "
             f"automated by {(whole.coverage - half.coverage) * 100:+.1f}."
-        )
-
-    @property
-    def remedy(self) -> str | None:
-        """The advice that replaces the verdict's own, which knows nothing of other bounds."""
-        if not (bound := self.looser_bound):
-            return None
-        return (
-            f"A max_error of {percent(bound)} would probably pass, and automate about "
-            f"{self.forecasts[bound].share:.0%}."
         )
 
     def without_text(self) -> "Advice":
@@ -127,21 +120,19 @@ def advise(certification: Certification) -> Advice:
         {it.case.hash: it for it in wrong if it.case.hash[:HASH_DIGITS] not in held}.values()
     )
     wrong.sort(key=lambda suspect: -suspect.confidence)
-    forecasts, looser = _forecasts(certificate) if certification.diagnostics else ({}, None)
-    return Advice(
+    advice = Advice(
         confusions=[
             Confusion((first, second), errors, labels[first] + labels[second])
             for (first, second), errors in pairs.most_common(MAX_CONFUSIONS)
         ],
         suspects=_with_text(wrong[:MAX_SUSPECTS], certification),
         diagnostics=certification.diagnostics,
-        forecasts=forecasts,
-        looser_bound=looser,
     )
+    return _with_forecasts(advice, certificate) if certification.diagnostics else advice
 
 
-def _forecasts(certificate: Certificate) -> tuple[dict[float, Forecast], float | None]:
-    """Returns a forecast for the usual bounds, the decision's own and any to advise, and that."""
+def _with_forecasts(advice: Advice, certificate: Certificate) -> Advice:
+    """Forecasts the usual bounds, the decision's own, and any that is to be advised."""
     search, plan = certificate.search, HoldoutPlan.of(certificate.search)
 
     @cache
@@ -150,10 +141,29 @@ def _forecasts(certificate: Certificate) -> tuple[dict[float, Forecast], float |
 
     own, looser = search.limits[0].bound, None
     if certificate.worded.is_too_strict:
-        looser = next(
-            (it for it in _LOOSER_BOUNDS if it > own and under(it).chance >= LIKELY), None
-        )
-    return {it: under(it) for it in sorted({*_USUAL_BOUNDS, own, looser or own})}, looser
+        likely = (it for it in _LOOSER_BOUNDS if it > own and under(it).chance >= LIKELY)
+        looser = next(likely, None)
+    bounds = sorted({*_USUAL_BOUNDS, own, looser or own})
+    advice = replace(advice, forecasts={it: under(it) for it in bounds})
+    return _with_remedy(advice, certificate, looser) if certificate.worded.is_too_strict else advice
+
+
+def _with_remedy(advice: Advice, certificate: Certificate, looser: float | None) -> Advice:
+    """Labels come first while they still teach, unless the bound is clearly far off."""
+    assert advice.diagnostics
+    *_, half, whole = advice.diagnostics.curve
+    is_learning = whole.accuracy - half.accuracy >= _CLEAR_GAIN
+    if looser and (certificate.verdict is Conclusion.FAIL or not is_learning):
+        share = advice.forecasts[looser].share
+        remedy = f"A max_error of {percent(looser)} would probably pass, and automate {share:.0%}."
+        return replace(advice, remedy=remedy, looser_bound=looser)
+    if is_learning or whole.cases < _FEWEST_TO_FORECAST or not advice.confusions:
+        more = certificate.labels_needed or len(certificate.search.fit) + certificate.held_out
+        return replace(advice, remedy=f"Try {more:,} more labelled cases, to teach the head.")
+    first, second = advice.confusions[0].options
+    return replace(
+        advice, remedy=f'Merge confused options, starting with "{first}" and "{second}".'
+    )
 
 
 def warnings(certification: Certification) -> Iterator[str]:

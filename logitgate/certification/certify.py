@@ -174,12 +174,12 @@ def certify(
     reader = FeatureReader(connection, fresh=rescore)
     _require_identity(reader.origin)
     named, teaching = decision.named(name), teaching_cases(cases)
-    head, file = current_head(reader, folder, name, decision, teaching)
+    head, file, training = current_head(reader, folder, name, decision, teaching)
     run = score_with_head(reader, head, named, tested)
     _require_one_scorer(reader.origin, run)
     found = judged(run, head)
     if with_diagnostics:
-        training = replace(training_set(reader, named, teaching), pairs=head.pairs)
+        training = replace(training or training_set(reader, named, teaching), pairs=head.pairs)
         step = "Measuring the learning curve"
         tick = ticker(connection.progress, step, len(teaching), DIAGNOSTIC_FITS)
         limits = promised(found.run.header, terms)

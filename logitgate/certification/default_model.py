@@ -49,6 +49,8 @@ def default_model(
     if ENGLISH not in pinned:
         raise InputError(f"the manifest has no model {ENGLISH}", f"add it with {_pin(ENGLISH)}")
     sample = random.Random(0).sample(teaching, min(len(teaching), SAMPLE_CASES))
+    if len({case.label for case in sample}) < 2:  # Lopsided cases must still give a trial.
+        sample += {case.label: case for case in teaching if case.label != sample[0].label}.values()
     foreign = _foreign_share(replace(target, model=ENGLISH), sample)
     if foreign < _FOREIGN_SHARE:
         return ModelChoice(ENGLISH, f"The model is {ENGLISH}, as the cases are in English.")

@@ -193,7 +193,7 @@ def _learned(connection: Connection, plan: Plan) -> _Scores:
     header = RunHeader(title=plan.name, origin=clock.origin)
     timed = collect(connection, header, plan.timed, answers, answers)
     reader, named = FeatureReader(connection), plan.decision.named(plan.name)
-    head, _ = current_head(reader, plan.folder, plan.name, plan.decision, plan.fit)
+    head = current_head(reader, plan.folder, plan.name, plan.decision, plan.fit).head
     run = score_with_head(reader, head, named, plan.must_pass)
     fit = taught(head.file, run.header.option_ids)
     drawn = [case for case in fit if not case.example]

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import compress, count
 from pathlib import Path
+from typing import NamedTuple
 
 from logitgate.cases.case import Case
 from logitgate.cases.read import row_fields
@@ -32,6 +33,13 @@ from logitgate_adapter.engine.head import Head
 from logitgate_build.progress import Progress
 
 
+class CurrentHead(NamedTuple):
+    head: Head
+    file: bytes | None = None
+    """With `training`, this is there only if the head was learned just now."""
+    training: TrainingSet | None = None
+
+
 def committed_head(
     folder: Path, name: str, decision: Decision, origin: ScorerIdentity
 ) -> Head | None:
@@ -50,19 +58,19 @@ def current_head(
     name: str,
     decision: Decision,
     teaching: Sequence[Case],
-) -> tuple[Head, bytes | None]:
-    """Returns the committed head if these cases taught it, and otherwise a new one and its file."""
+) -> CurrentHead:
+    """Returns the committed head if these cases taught it, and otherwise a new one."""
     named = decision.named(name)
     wanted = teaching_hash(teaching, named.abstain)
     with suppress(UnreadableHeadError):
         head = committed_head(folder, name, decision, reader.origin)
         if head and head.info.teaching == wanted and not _is_altered(folder, name, head):
-            return head, None
+            return CurrentHead(head)
     training = training_set(reader, named, teaching)
     tick = ticker(reader.connection.progress, "Learning", len(training.cases), USUAL_FITS)
     with one_blas_thread():
         file = train_head(training, reader.origin, wanted, tick)
-    return Head(unpack(file)), file
+    return CurrentHead(Head(unpack(file)), file, replace(training))  # The copy holds no matrices.
 
 
 def ticker(progress: Progress, step: str, rows: int, fits: int) -> Tick:

@@ -6,13 +6,17 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 
 from logitgate.bulk.sample_rows import words
 from logitgate.client.features import ask_features
 from logitgate.client.transports import LocalTransport
+from logitgate.manifest import load_model
 from logitgate.models import local
 from logitgate_adapter.contract.errors import RequestError, StartupError
 from logitgate_adapter.contract.settings import Settings
@@ -21,6 +25,10 @@ from logitgate_adapter.contract.wire import MAX_ROWS, Row
 from logitgate_adapter.engine import scheduler
 from logitgate_adapter.llama.model import Context
 from logitgate_adapter.prompts.readout import UNIT, from_base64
+from logitgate_build.artifacts import CONVERSION_INPUTS, parse_source
+from logitgate_build.convert import convert
+from logitgate_build.progress import silent
+from tests.support.awkward import AWKWARD
 from tests.support.onnx import OnnxMiniLm
 from tests.support.rows import row
 from tests.support.waiting import wait_until
@@ -30,7 +38,7 @@ TEXTS = [
     "WHERE IS MY CAFÉ ORDER?? It's 3 days late; ref #A-1029/x",
     "naïve £20 top-up…\tfailed\nagain 😞",
     "我的卡还没有到",
-    words(400),
+    words(200),
 ]
 
 
@@ -53,6 +61,11 @@ def transport(connect):
 def features(transport, states):
     rows = [{"id": str(number), "state": state} for number, state in enumerate(states)]
     return [item["features"] for item in ask_features(transport, rows)["features"]]
+
+
+def published_file(model, name):
+    source = parse_source(load_model(model.manifests, model.release.model).source)
+    return hf_hub_download(source.repo, name, revision=source.revision)
 
 
 def vector(transport, state):
@@ -99,29 +112,84 @@ def test_behind_a_long_queue_even_a_small_request_is_admitted_off_the_event_loop
     assert on_reader == [False, True, True]
 
 
-def test_a_long_state_is_read_to_its_end_in_equal_windows(load, embedding, transport):
-    prompt = load(embedding).prompts.build(
-        Row(id="1", state="word " * 1100, question="", options=()), features=True
-    )
+def built(scorer, state):
+    return scorer.prompts.build(Row(id="1", state=state, question="", options=()), features=True)
+
+
+def test_the_first_prompt_reads_a_long_state_to_its_end_in_equal_windows(load, embedding):
+    earlier = replace(embedding, release=replace(embedding.release, prompt="embedding-v1"))
+    prompt = built(load(earlier), "word " * 1100)
     assert np.diff([0, *prompt.cuts]).tolist() == [368, 369, 369]
     assert [prompt.tokens[cut - 1] for cut in prompt.cuts] == [102] * 3  # This is [SEP].
     start, ending = words(510), "The stars of distant galaxies shine on the telescope. " * 40
-    topic = vector(transport, ending)
-    assert vector(transport, f"{start} {ending}") @ topic > vector(transport, start) @ topic + 0.3
-
-
-def test_a_state_past_the_limit_is_refused_and_special_tokens_stay_text(load, embedding):
-    prompts = load(embedding, max_tokens=600).prompts
-
-    def build(state):
-        return prompts.build(Row(id="1", state=state, question="", options=()), features=True)
-
+    service = local.start_service(earlier, Settings(), Telemetry(None))
+    with closing(LocalTransport(service)) as transport:
+        topic, whole = vector(transport, ending), vector(transport, f"{start} {ending}")
+        assert whole @ topic > vector(transport, start) @ topic + 0.3
     with pytest.raises(RequestError, match=r"\b604\b.*\b600\b") as refused:
-        build("word " * 600)
+        built(load(earlier, max_tokens=600), "word " * 600)
     assert refused.value.code == "too_many_tokens"
-    tokens = build("[SEP] [CLS] [MASK] [UNK]").tokens
+
+
+def test_any_state_takes_one_window_whatever_the_settings(load, embedding):
+    scorer = load(embedding, max_tokens=100)
+    assert built(scorer, "word " * 200_000).tokens == (101, *[2773] * 254, 102)
+    assert built(scorer, " " * 500_000 + "word").tokens == (101, 2773, 102)
+    assert built(scorer, "w" * 500_000).unknown_share == 1
+
+
+def test_special_tokens_stay_text_and_what_is_lost_counts_as_unknown(load, embedding):
+    scorer = load(embedding)
+    tokens = built(scorer, "[SEP] [CLS] [MASK] [UNK]").tokens
     assert [token for token in tokens if 100 <= token <= 103] == [101, 102]
-    assert build("ab ᚠᚢᚦᚨᚱᚲ").unknown_share == 0.75
+    shares = [built(scorer, it).unknown_share for it in ("ab ᚠᚢᚦᚨᚱᚲ", "कुल", "café")]
+    assert shares == [0.75, 1 / 3, 0]
+    assert len({built(scorer, it).tokens for it in ("배송", "보상", "दिन", "दान")}) == 4
+
+
+@pytest.mark.parametrize("name", ["embedding", "multilingual"])
+def test_awkward_texts_get_the_tokens_of_the_models_own_tokenizer(request, load, name):
+    model = request.getfixturevalue(name)
+    own = Tokenizer.from_file(published_file(model, "tokenizer.json"))
+    own.no_padding()
+    scorer = load(model)
+    assert len(AWKWARD) == 50
+    assert {it: list(built(scorer, it).tokens) for it in AWKWARD} == {
+        it: own.encode(it).ids for it in AWKWARD
+    }
+
+
+def test_the_multilingual_model_puts_a_sentence_beside_its_translations(multilingual):
+    card = ["I lost my card.", "Ich habe meine Karte verloren.", "我的卡丢了。", "Я потерял карту."]
+    service = local.start_service(multilingual, Settings(), Telemetry(None))
+    with closing(LocalTransport(service)) as transport:
+        first, *others, unrelated = (vector(transport, it) for it in [*card, "The sun is hot."])
+    assert min(first @ it for it in others) > 0.6 and first @ unrelated < 0.2
+
+
+def test_a_models_own_pooling_and_prefix_are_honoured(embedding, tmp_path):
+    files = {it: Path(published_file(embedding, it)) for it in CONVERSION_INPUTS}
+    published = {
+        "1_Pooling/config.json": {"pooling_mode": "cls"},
+        "config_sentence_transformers.json": {"prompts": {"Classification": "query: "}},
+    }
+    for number, (name, content) in enumerate(published.items()):
+        (path := tmp_path / str(number)).write_text(json.dumps(content))
+        files[name] = path
+    convert(files, tmp_path / "m.gguf", "q8_0", silent)
+    service = local.start_service(
+        local.model_in_file(tmp_path / "m.gguf"), Settings(), Telemetry(None)
+    )
+    with closing(LocalTransport(service)) as transport:
+        found, onnx = vector(transport, TEXTS[0]), OnnxMiniLm(1)
+    assert found @ onnx.embed(f"query: {TEXTS[0]}", first=True) >= 0.998
+    assert (
+        found @ onnx.embed(TEXTS[0], first=True) < 0.99 > found @ onnx.embed(f"query: {TEXTS[0]}")
+    )
+    assert (
+        "ignores the pooling"
+        in local.model_in_file(tmp_path / "m.gguf", "embedding-v1").warnings[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -150,7 +218,7 @@ def test_one_failed_window_fails_its_request_and_no_other(transport, monkeypatch
 
 
 def test_a_model_and_a_prompt_of_different_kinds_name_the_right_prompt(load, embedding, hybrid):
-    with pytest.raises(StartupError, match="prompt embedding-v1"):
+    with pytest.raises(StartupError, match="prompt embedding-v2"):
         load(embedding, release={"prompt": "plain-v1"})
     with pytest.raises(StartupError, match="prompt direct-options-v1"):
         load(replace(hybrid, release=replace(hybrid.release, prompt="embedding-v1")))

@@ -141,7 +141,7 @@ def test_a_kept_version_stays_while_the_model_starts_with_it(header):
 
 def test_an_encoder_whose_file_does_not_say_so_is_known_as_one(model):
     gguf = model(None, "gemma-embedding")
-    assert choose_prompt(read_metadata(gguf)) == PromptChoice("embedding-v1")
+    assert choose_prompt(read_metadata(gguf)) == PromptChoice("embedding-v2")
     check_against_the_server(gguf, PROMPT_NAMES)
 
 
@@ -180,7 +180,7 @@ def test_a_decision_model_gets_its_own_prompt_and_an_unknown_type_gets_none(head
         ({"tokenizer.ggml.tokens": ["A", "▁A"]}, None, "the letter B is not one token"),
         ({"general.architecture": None}, None, "architecture"),
         ({"llama.context_length": 16}, None, "reads 16 tokens"),
-        ({"llama.attention.causal": False}, V1, "no logits; use prompt embedding-v1"),
+        ({"llama.attention.causal": False}, V1, "no logits; use prompt embedding-v2"),
         ({}, "native-v1", "not marked as one; use prompt direct-options-v1"),
         ({}, "embedding-v1", "writes text; use prompt direct-options-v1"),
         ({}, "plain", 'did you mean "plain-v1"'),

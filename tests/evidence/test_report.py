@@ -132,4 +132,4 @@ def test_a_learned_decisions_report_stays_readable_with_150_options(
     assert page.locator("#options td:first-child").count() == 150
     assert page.locator("#options").bounding_box()["height"] < 800
     assert page.locator("#confused tr").count() == 15 and page.locator("#curve td").count() == 12
-    assert "TF-IDF alone" in page.inner_text("#figures") and page.title() == "intent · logitgate"
+    assert "words alone" in page.inner_text("#candidates") and page.title() == "intent · logitgate"

@@ -5,8 +5,10 @@ import llama_cpp
 import numpy as np
 import pytest
 
+from logitgate_build.artifacts import LocalSource, Pin
 from logitgate_build.convert import convert
 from logitgate_build.errors import BuildError
+from logitgate_build.fetch import discover, fetch
 from logitgate_build.progress import silent
 
 WEIGHTS = np.random.default_rng(0).integers(-64, 64, (8, 32)).astype(np.float32) / 16
@@ -95,3 +97,64 @@ def test_converted_smollm2_still_speaks(causal):
     question = {"role": "user", "content": "What is the capital of France?"}
     reply = model.create_chat_completion([question], max_tokens=10, temperature=0)
     assert "Paris" in reply["choices"][0]["message"]["content"]
+
+
+def with_pipeline(folder, files):
+    (folder / "1_Pooling").mkdir()
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    return bert(folder, []) | {name: folder / name for name in files}
+
+
+def module(kind, path=""):
+    return {"type": f"sentence_transformers.models.{kind}", "path": path}
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"modules.json": [module("Transformer"), module("Dense", "2_Dense")]}, "a Dense layer"),
+        ({"modules.json": [module("Pooling", "1_Pooling")]}, "pooling is not described"),
+        ({"1_Pooling/config.json": {"pooling_mode_max_tokens": True}}, "pools by max"),
+        ({"1_Pooling/config.json": {"pooling_mode": ["cls", "mean"]}}, "pools by cls and mean"),
+        ({"modules.json": "junk"}, "unusual"),
+        (
+            {
+                "1_Pooling/config.json": {"include_prompt": False},
+                "config_sentence_transformers.json": {
+                    "prompts": {"q": "q"},
+                    "default_prompt_name": "q",
+                },
+            },
+            "leaves its prefix out",
+        ),
+    ],
+)
+def test_a_model_that_would_not_run_as_published_is_refused_when_it_is_pinned(
+    tmp_path, files, cause
+):
+    (folder := tmp_path / "model").mkdir()
+    with_pipeline(folder, files)
+    with pytest.raises(BuildError, match=cause):
+        discover(LocalSource(folder), tmp_path / "cache")
+
+
+def test_an_earlier_pin_converts_without_the_files_that_it_does_not_name(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    bert(folder, ["embeddings.LayerNorm.weight"])
+    earlier = discover(LocalSource(folder), tmp_path / "first")
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
+    assert discover(LocalSource(folder), tmp_path / "first").pin != earlier.pin
+    assert Pin.of(fetch(earlier, tmp_path / "second")) == earlier.pin
+
+
+def test_xlm_robertas_positions_start_after_its_padding(tmp_path):
+    files = bert(tmp_path, ["roberta.embeddings.position_embeddings.weight", "lm_head.bias"])
+    config = json.loads(files["config.json"].read_text())
+    config |= {"model_type": "xlm-roberta", "max_position_embeddings": 8, "pad_token_id": 1}
+    files["config.json"].write_text(json.dumps(config))
+    convert(files, tmp_path / "out.gguf", "f32", silent)
+    [tensor] = (reader := gguf.GGUFReader(tmp_path / "out.gguf")).tensors
+    assert reader.fields["bert.context_length"].contents() == 6
+    np.testing.assert_array_equal(tensor.data, WEIGHTS[2:])

@@ -2,17 +2,25 @@
 
 import csv
 import gzip
+import html
 import json
 import re
 import shlex
 
 import pytest
 
+from logitgate.cases.labels import is_slip
+from logitgate.certification.certify import certify
 from logitgate.client import Action, Client
-from logitgate.manifest import load_decision
+from logitgate.manifest import load_decision, load_manifest
+from logitgate.manifest.edit import apply_changes
+from logitgate.operations.instances import InstanceInfo
+from logitgate.scoring.score import Connection
+from tests.support.mails import WRAPPERS
 from tests.support.processes import ROOT, serve
 from tests.support.scripted import ScriptedScorer, served
-from tests.support.word_counter import labelled, write_rows
+from tests.support.tickets import german, shipped
+from tests.support.word_counter import WordCounter, labelled, write_learned, write_rows
 
 MODEL = ("--model", "minilm-l6")
 ROWS = labelled(24)
@@ -30,16 +38,16 @@ def test_an_export_becomes_a_decision_with_the_lines_that_serve_it(run, manifest
     with (tmp_path / "Export.CSV").open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file, delimiter=";").writerows([["March"], ["Message", "Team"], *rows])
     found = report(ran := run("new", "triage", "Export.CSV", "--max-error", "15%", "--json"))
-    assert ran.returncode == 0 and found["coverage"] > 0.5 and found["tfidf"]["accuracy"]["total"]
+    assert ran.returncode == 0 and found["coverage"] > 0.5 and found["model"] == "minilm-l6"
     options = load_decision(manifests, "triage").options
     assert [(it.id, it.abstain) for it in options if it.id < "S"] == [
         ("ACCESS", False),
         ("BILLING", False),
         ("NONE", True),
     ]
-    assert "TF-IDF alone" in (tmp_path / "reports/triage.html").read_text()
+    assert "the words alone" in (tmp_path / "reports/triage.html").read_text()
     with (manifests / "environments/dev.yaml").open("a") as file:
-        file.write(found["next"].split("\n\n")[1] + "\n")
+        file.write(found["next"].split("\n\n")[0].partition("\n")[2] + "\n")
     warnings = report(run("validate", "--json"))["warnings"]
     unserved = [it for it in warnings if "triage" in it]
     for name, warning in zip(("prod", "staging"), unserved, strict=True):
@@ -52,9 +60,11 @@ def test_an_untidy_export_is_taken_in_one_go(run, manifests, tmp_path):
     write_rows(tmp_path / "x.csv", rows, ("Message", "Team", "Ticket #", "Created at"))
     ran = run("new", "team", "x.csv", "--max-miss", "Access=20%")
     assert ran.returncode == 3
-    assert re.search('grouped.*"Ticket #".*text.*dated.*"Created at"', ran.stdout)
+    assert "left out 2 rows" in ran.stderr
+    page = html.unescape((tmp_path / "reports/team.html").read_text())
+    assert re.search('grouped.*"Ticket #".*text.*dated.*"Created at"', page)
     for line in ("is blank: 2.", "count each time: 1.", "counts as error: 1."):
-        assert line in ran.stdout
+        assert line in page
     options = load_decision(manifests, "team").options
     assert {it.id: it.max_miss for it in options} == {
         "access": 0.2,
@@ -111,7 +121,8 @@ def test_labels_that_yaml_would_misread_stay_as_they_are(run, manifests, tmp_pat
 def test_long_labels_that_differ_at_the_end_stay_apart_in_the_summary(run, manifests, tmp_path):
     labels = [f"wrong_exchange_rate_for_a_withdrawal_of_cash_{end}" for end in ("home", "abroad")]
     write_rows(tmp_path / "x.csv", labelled(24, labels), ("text", "label"))
-    printed = run("new", "rates", "x.csv").stdout
+    run("new", "rates", "x.csv")
+    printed = run("certify", "rates", *MODEL).stdout
     assert "wrong_exchange_ra...hdrawal_of_cash_home" in printed
     assert "wrong_exchange_ra...rawal_of_cash_abroad" in printed
 
@@ -119,14 +130,103 @@ def test_long_labels_that_differ_at_the_end_stay_apart_in_the_summary(run, manif
 def test_a_misspelt_label_is_pointed_out(run, manifests, tmp_path):
     rows = [*labelled(24, ["billing", "access"]), ("a refund", "billing."), ("a job", "hiring")]
     write_rows(tmp_path / "x.csv", rows, ("text", "label"))
-    [warning] = [it for it in run("new", "team", "x.csv").stdout.splitlines() if "misspel" in it]
+    [warning] = [
+        it for it in report(run("new", "team", "x.csv", "--json"))["warnings"] if "misspel" in it
+    ]
     assert re.search(r'"billing\.".*\b3\b.*"billing"', warning)
+
+
+@pytest.mark.parametrize(
+    ("label", "other", "expected"),
+    [
+        *((it, "shipping", True) for it in ("shiping", "shippnig", "shipplng", "Ship-ping.")),
+        ("Tier 1 support", "Tier 2 support", False),
+        ("Sales UK", "Sales US", False),
+        ("EMEA network team", "APAC network team", False),
+        ("north", "worth", False),
+        ("Platform", "Platform Ops", False),
+        ("C++", "C#", False),
+        ("A-", "A", False),
+    ],
+)
+def test_names_that_are_merely_alike_are_no_misspellings(label, other, expected):
+    assert is_slip(label, other) is expected
+
+
+def test_a_bound_out_of_reach_gets_one_screen_with_the_bound_that_would_pass(
+    run, manifests, tmp_path
+):
+    rows = [
+        (text, "access" if n % 8 == 0 else label) for n, (text, label) in enumerate(labelled(900))
+    ]
+    write_rows(tmp_path / "x.csv", rows)
+    ran = run("new", "noisy", "x.csv")
+    lines = ran.stdout.splitlines()
+    assert ran.returncode == 1 and lines[0].startswith("fail:")
+    assert len(lines) <= 20 and max(map(len, lines)) <= 100
+    assert re.search(r"forecast.*\n.*1% +2% +5% +10% +15% +20%\n.*none +none +none", ran.stdout)
+    assert "more labelled" not in ran.stdout + (tmp_path / "reports/noisy.html").read_text()
+    [bound] = re.findall(r"max_error:\s(\d+%)", ran.stdout)
+    apply_changes(manifests / "decisions/noisy.yaml", {"max_error": bound})
+    assert run(*shlex.split(lines[-1])[1:]).returncode == 0
+
+
+def test_progress_moves_while_it_learns(manifests):
+    write_learned(manifests, labelled(90))
+    steps, decision = [], load_decision(manifests, "intent")
+    connection = Connection(WordCounter(manifests), InstanceInfo(), 1, lambda *it: steps.append(it))
+    certify(connection, manifests, "intent", decision)
+    done = [done for step, done, _ in steps if step == "Learning"]
+    assert done == sorted(done) and len(set(done)) > 10
+
+
+def test_foreign_cases_get_the_multilingual_model_and_idle_endpoints_too(
+    run, tmp_path, monkeypatch
+):
+    assert run("init", "team").returncode == 0
+    monkeypatch.chdir(tmp_path / "team")
+    write_rows(tmp_path / "de.csv", german())
+    write_rows(tmp_path / "en.csv", ROWS)
+    found = report(run("new", "de", "../de.csv", "--json"))
+    assert found["model"] == found["origin"]["model"] == "multilingual-minilm"
+    assert "do not look like English" in found["notes"][1]
+    assert report(run("new", "en", "../en.csv", "--model", "minilm-l6", "--json"))["model"]
+    endpoints = load_manifest(tmp_path / "team/manifests").endpoints
+    assert {it.model for it in endpoints.values()} == {"multilingual-minilm"}
+
+
+@pytest.mark.parametrize("wrapper", ["footer", "html", "token"])
+def test_boilerplate_costs_little(run, manifests, tmp_path, wrapper):
+    write_rows(tmp_path / "x.csv", [(WRAPPERS[wrapper](text), label) for text, label in shipped()])
+    found = report(run("new", "mail", "x.csv", "--max-error", "15%", "--json"))
+    assert found["candidates"]["both"]["accuracy"] > 0.83 and found["model"] == "minilm-l6"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "".join(f"__label__{label} {text}, again\n" for text, label in ROWS),
+        "Case,Text,Team\n"
+        + "".join(f"{n},{text},{label}\n" for n, (text, label) in enumerate(ROWS))
+        + '\n\n"Cases by team"\n"For internal use"\n',
+    ],
+)
+def test_fasttexts_format_and_a_reports_footer_give_every_case(run, manifests, tmp_path, text):
+    (tmp_path / "x.txt").write_text(text)
+    ran = run("new", "team", "x.txt")
+    assert "Found 24 cases of 3 options" in ran.stderr and "left out" not in ran.stderr
+    column = [] if text.startswith("_") else ["--state-column", "Text"]
+    decided = run("decide", "x.txt", *column, "--decision", "team", *MODEL, "--json")
+    assert decided.returncode == 0 and len(decided.stdout.splitlines()) == 24
 
 
 @pytest.mark.parametrize(
     ("header", "rows", "flags", "message"),
     [
         (("a", "b"), ROWS, [], "--state-column"),
+        (ROWS[0][::-1], [row[::-1] for row in ROWS[1:]], [], "no header"),
+        (("text", "label"), ROWS, ["--state-column=text", "--state-column=Text"], "twice"),
+        (("text", "label"), ROWS, ["--state-column=text", "--state-column=Body"], 'column "Body"'),
         (("text", "team", "topic"), [(*row, "x") for row in ROWS], [], 'be "team" and "topic"'),
         (("text", "label"), [(text, "one") for text, _ in ROWS], [], "has 1 different labels"),
         (("text", "label"), [(f"t{n}", n) for n in range(256)], [], "takes 2 to 255"),

@@ -14,12 +14,19 @@ from logitgate.manifest import load_manifest
 from tests.rehearsal.project import ONE, TWO, TYPE
 from tests.support.account import create_key
 from tests.support.processes import ROOT
+from tests.support.tickets import subject_and_body
 from tests.support.waiting import wait_until
+from tests.support.word_counter import write_rows
 
 pytestmark = pytest.mark.rehearsal
 
 CERTIFY = ("certify", "route-ticket", "--each-pool", "--in", "dev")
 TICKET = {"id": "1", "name": "route-ticket", "state": "I was charged twice for my subscription."}
+GERMAN = {
+    "id": "1",
+    "name": "triage",
+    "state": {"Body": "Mein Abo wurde zweimal abgebucht.", "Subject": "Rechnung"},
+}
 
 
 def answer(project, environment):
@@ -75,10 +82,10 @@ def test_deploy_dev_certify_and_promote_to_prod(project, cloud, encoder_decoder)
     assert "logitgate-prod-pipeline" in entry["by"] and len(entry["evidence"]) == 1
 
 
-def check_batch(project, cloud, decision):
+def check_batch(project, cloud, decision, shaped=str):
     """Runs a batch job in dev, whose answers must be the endpoint's own."""
     states = [TICKET["state"], "I cannot sign in.", "Where is my parcel?"]
-    rows = [{"id": str(n), "name": decision, "state": it} for n, it in enumerate(states)]
+    rows = [{"id": str(n), "name": decision, "state": shaped(it)} for n, it in enumerate(states)]
     (project.folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     out, known = project.folder / f"{decision}.jsonl", set(cloud.transform.jobs)
     with project.running(cloud.variables(ONE)):  # A person runs it, and not the pipeline.
@@ -146,30 +153,35 @@ def test_a_rollback_builds_nothing_and_the_next_merge_does_not_undo_it(project, 
 
 
 def test_a_learned_decision_is_certified_promoted_verified_and_rolled_back(
-    project, cloud, embedding
+    project, cloud, multilingual
 ):
-    """The same endpoint moves from a prompt to a head, then to another head, and back."""
+    """The same endpoint moves from a prompt to a head, then to another head, and back.
+
+    The decision has two fields and learns in English, and the ticket is in German.
+    """
 
     def triage(environment):
-        return project.ask(environment, {"decision": {**TICKET, "name": "triage"}})["result"]
+        return project.ask(environment, {"decision": GERMAN})["result"]
 
     def promote():
         project.logitgate("dev", "certify", "--all", "--each-pool", "--in", "dev")
         project.logitgate("dev", "promote", "dev")
         return triage("dev")
 
-    project.pin(embedding.gguf, "embedding-v1")
-    cases = ROOT / "manifests/decisions/route-ticket.csv"
+    project.pin(multilingual.gguf, "embedding-v2")
+    write_rows(cases := project.folder / "x.csv", subject_and_body(), ("Subject", "Body", "Team"))
     project.logitgate("dev", "new", "triage", cases, "--model", "decider", "--max-error", "20%")
     first = promote()
-    assert first["action"] == "automate"
+    english = GERMAN | {"state": {"Subject": "Help", "Body": TICKET["state"]}}
+    assert first["choice"] == "billing"
+    assert project.ask("dev", {"decision": english})["result"]["action"] == "automate"
     refused = project.logitgate("prod", "promote", "prod", status=1)
     assert "nothing in prod serves route-ticket" in refused
     project.edit("environments/prod.yaml", not_served=["route-ticket"])
     project.logitgate("prod", "gate", "prod")
 
     (project.manifests / "decisions/more.csv").write_text(
-        "state,label\nWhere is my box?,shipping\n"
+        "Subject,Body,label\nWhere is my box?,,shipping\n"
     )
     project.edit("decisions/triage.yaml", examples=["more.csv"])
     assert promote()["head"] != first["head"]
@@ -195,7 +207,7 @@ def test_a_learned_decision_is_certified_promoted_verified_and_rolled_back(
 
 
 def test_a_batch_job_runs_a_learned_decision(project, cloud):
-    check_batch(project, cloud, "triage")
+    check_batch(project, cloud, "triage", lambda text: {"Body": text, "Subject": "Help"})
 
 
 def test_smoke_reports_on_the_story_so_far_and_names_no_account(project, cloud):
@@ -232,10 +244,10 @@ def test_an_endpoint_sleeps_is_woken_by_a_call_and_is_rolled_and_destroyed_aslee
             patch.setenv(key, variables[key])
         options = {"manifests": project.manifests, "session": boto3.Session()}
         with Client.for_endpoint("dev/idle", **options) as client:
-            spare = client.decide("triage", TICKET["state"])
+            spare = client.decide("triage", GERMAN["state"])
             let_pass(minutes=3)
             wait_until(lambda: cloud.components.all[ONE, name].copies)
-            own = client.decide("triage", TICKET["state"])
+            own = client.decide("triage", GERMAN["state"])
     assert (spare.used_fallback, own.used_fallback, own.choice) == (True, False, spare.choice)
 
     fall_asleep()

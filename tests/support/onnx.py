@@ -22,9 +22,9 @@ class OnnxMiniLm:
         options.intra_op_num_threads = threads
         self._session = onnxruntime.InferenceSession(model, options)
 
-    def embed(self, text: str) -> NDArray[np.float32]:
-        """The mean of the tokens' states, at length 1."""
+    def embed(self, text: str, *, first: bool = False) -> NDArray[np.float32]:
+        """The mean of the tokens' states, or the `first` token's state, at length 1."""
         ids = np.array([self._tokenizer.encode(text).ids])
         inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-        mean = self._session.run(None, inputs)[0][0].mean(axis=0)
+        mean = self._session.run(None, inputs)[0][0][: 1 if first else None].mean(axis=0)
         return np.asarray(mean / np.linalg.norm(mean))

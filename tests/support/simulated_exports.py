@@ -8,7 +8,7 @@ import csv
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,16 @@ from logitgate.evidence.bounds import automated
 from logitgate.evidence.conclusion import Conclusion
 from logitgate.evidence.looks import Looks
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity
-from logitgate.learning.dataset import TrainingSet
+from logitgate.learning.dataset import TrainingSet, group_numbers
 from logitgate.learning.train import train_head
+from logitgate.learning.words import teaching_passages, teaching_words
 from logitgate.manifest import Cases, Decision, DecisionOption
 from logitgate.scoring.features import RowFeatures
 from logitgate.statistics.regression import one_blas_thread
 from logitgate_adapter.contract.head_file import unpack
+from logitgate_adapter.contract.plain_text import passages_of
 from logitgate_adapter.engine.head import Head
+from logitgate_adapter.engine.words import Terms, terms_of
 from tests.support.traffic import (
     OPTIONS,
     Message,
@@ -105,7 +108,7 @@ def is_false(world: World, found: Certification) -> bool:
         return world.true_error > MAX_ERROR
     policy, counts = found.certificate.policy, np.zeros(2)
     for message, times in _fresh(world.traffic):
-        case = _scored(message.row_features, found.head, hash="", label=message.label)
+        case = _scored(message.text, message.row_features, found.head, hash="", label=message.label)
         if automated(case, policy, ()) and policy.profile and policy.profile.admits(message.text):
             counts[int(case.right)] += times
     return bool(counts[0] > MAX_ERROR * counts.sum())
@@ -131,17 +134,13 @@ def _certify(messages: list[Message], looks: Looks, *, learned: bool, naive: boo
     if learned:
         teaching = teaching_cases(cases)
         features = [row_features[it.text]._replace(letters=()) for it in teaching]
+        words = teaching_words(*teaching_passages(teaching), group_numbers(teaching), len(OPTIONS))
+        training = TrainingSet(decision.named(""), teaching, features, words)
         with one_blas_thread():
-            head = Head(
-                unpack(
-                    train_head(
-                        TrainingSet(decision.named(""), teaching, features), _HEADER.origin, ""
-                    )
-                )
-            )
+            head = Head(unpack(train_head(training, _HEADER.origin, "")))
         tested = [it for it in tested if holds_out(it.group_id, learned=True)]
     header = _HEADER.model_copy(update={"head": head.sha256 if head else None})
-    run = Run(header, [_scored(row_features[it.text], head, **it.marks) for it in tested])
+    run = Run(header, [_scored(it.text, row_features[it.text], head, **it.marks) for it in tested])
     return certification_of(with_facts(run, tested, cases, ()), decision, _TERMS, looks, head)
 
 
@@ -154,6 +153,15 @@ def _read(messages: Sequence[Message], decision: Decision) -> CaseSet:
         return decision_cases(Path(folder), "", decision)
 
 
-def _scored(row_features: RowFeatures, head: Head | None, **marks: Any) -> Scored:
-    logits, familiarity = head.read(row_features.features) if head else (row_features.letters, None)
+def _scored(text: str, row_features: RowFeatures, head: Head | None, **marks: Any) -> Scored:
+    if not head:
+        return Scored(option_ids=OPTIONS, logits=row_features.letters, **marks)
+    words = head.lexicon.vector(_terms(text, head.boilerplate)) if head.lexicon else None
+    logits, familiarity = head.read(row_features.features, words=words)
     return Scored(option_ids=OPTIONS, logits=tuple(logits), familiarity=familiarity, **marks)
+
+
+@lru_cache(_FRESH_ROWS * 2)
+def _terms(text: str, boilerplate: frozenset[int]) -> list[Terms]:
+    """This is the slow part of `Head.prepare`, and every head gets the same fresh messages."""
+    return terms_of(passages_of(text, boilerplate))

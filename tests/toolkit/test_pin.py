@@ -69,7 +69,7 @@ def test_other_sources_are_hashed_and_need_a_licence(pin, manifests, web, tmp_pa
 
 def test_an_embedding_model_gets_the_prompt_that_suits_it(embedding, pin, manifests):
     assert pin("mine", embedding.gguf, "--license", "apache-2.0").returncode == 0
-    assert load_manifest(manifests).models["mine"].prompt == "embedding-v1"
+    assert load_manifest(manifests).models["mine"].prompt == "embedding-v2"
 
 
 def test_a_runtime_gets_the_digest_that_its_tag_points_at(pin, manifests, web):

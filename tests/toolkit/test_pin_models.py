@@ -235,7 +235,7 @@ def test_a_folder_converts_as_it_does_from_the_hub(pin, run, web, folder, tmp_pa
     files = {it.name: it.read_bytes() for it in folder.iterdir()}
     publish(web, "org/tuned", files | {"m-Q8_0.gguf": MODEL})
     remote, local = pin("remote", "org/tuned"), pin("local", "tuned/", "--license", "mit")
-    assert (local["source"], local["prompt"]) == ("../tuned", "embedding-v1")
+    assert (local["source"], local["prompt"]) == ("../tuned", "embedding-v2")
     assert (local["sha256"], local["convert"]) == (remote["sha256"], remote["convert"])
     assert not pin("local")["changed"] and not pin("remote")["changed"]
     assert pin("remote", "org/tuned:Q8_0")["sha256"] == SHA256

@@ -84,7 +84,7 @@ class Head:
         # An option with too few cases has a centroid of zeros, and so a cosine of 0.
         self._lengths = np.maximum(np.sqrt(np.square(self._centroids).sum(axis=1)), 1)
         self.boilerplate = frozenset(self.arrays.get("boilerplate", np.zeros(0)).tolist())
-        self._lexicon = _lexicon(self.arrays, self.options)
+        self.lexicon = _lexicon(self.arrays, self.options)
 
     def prepare(self, state: State) -> HeadInput:
         """Takes time in proportion to the state. A model that takes prompts is shown all of it."""
@@ -93,7 +93,7 @@ class Head:
         check_fields(state, self.info.fields)
         passages = passages_of(state, self.boilerplate)
         shown = passages.excerpt if self.info.prompt in EMBEDDING_PROMPTS else state
-        return HeadInput(shown, self._lexicon.vector(terms_of(passages)) if self._lexicon else None)
+        return HeadInput(shown, self.lexicon.vector(terms_of(passages)) if self.lexicon else None)
 
     def read(
         self, features: Features, letters: Sequence[float] = (), words: WordVector | None = None

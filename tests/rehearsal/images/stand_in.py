@@ -21,7 +21,7 @@ _FILES = Path(__file__).with_name("files")
 
 def push_stand_in(engine, web):
     """Returns the runtime's entry for a manifest. `web` serves the source archive."""
-    llama = build_llama(plugins=True)
+    llama = build_llama(os.getenv("LOGITGATE_TEST_LLAMA_RELEASE"), plugins=True)
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         archive.add(llama / "include", "llama.cpp-vendored/include")
