@@ -7,7 +7,7 @@ from typing import Any
 from logitgate_adapter.contract.decisions import Action, NamedDecision, Reason, judge
 from logitgate_adapter.contract.errors import Code, RequestError, quoted
 from logitgate_adapter.contract.fields import in_fields, is_blank, readable_text
-from logitgate_adapter.contract.wire import NamedRow, Row, State
+from logitgate_adapter.contract.wire import NamedRow, Row
 from logitgate_adapter.llama.cpu import former_policy
 
 UNCERTIFIED = "uncertified"
@@ -64,8 +64,8 @@ class Decider:
         """
         return action if name in self._certified else UNCERTIFIED
 
-    def judge(self, row: NamedRow, state: State, result: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns what a named row's result adds, such as its action. `expand` gives `state`."""
+    def judge(self, row: NamedRow, result: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns what a named row's result adds, such as its action."""
         decision, policy = self._decisions[row.name], self._policies.get(row.name)
         unjudged = Reason.UNLISTED_HARDWARE if decision.policies else Reason.NO_EVIDENCE
         profile = policy.profile if policy else None
@@ -78,7 +78,9 @@ class Decider:
             unknown_share=result["unknown_share"],
             known_options=row.known_options,
             familiarity=result.get("familiarity"),
-            unlike_cases=bool(profile and not profile.admits(readable_text(state))),
+            unlike_cases=bool(
+                profile and not profile.admits(readable_text(self.expand(row).state))
+            ),
             temperature=result.get("temperature", 1),
             without_policy=Reason.ADVISORY if decision.advisory else unjudged,
         )

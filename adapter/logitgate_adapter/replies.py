@@ -65,7 +65,7 @@ def learned(task: Task, head: Head, words: WordVector | None) -> Json:
         "temperature": 1.0,
         "familiarity": familiarity,
         "head": head.sha256,
-        "readout": "a learned head over the model's features and the words; no generated tokens",
+        "readout": "a learned head over the model's features; no generated tokens",
     }
 
 

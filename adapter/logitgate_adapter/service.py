@@ -248,7 +248,7 @@ class Service:
             if isinstance(row, NamedRow):
                 if head := self.scorer.heads.get(row.name):
                     result |= replies.learned(task, head, words)
-                result |= self._decider.judge(row, task.prompt.row.state, result)
+                result |= self._decider.judge(row, result)
                 logged["counted_as"] = self._decider.counted_as(row.name, result["action"])
             self.telemetry.decision(task.prompt.row, result, queue_seconds=queue_seconds, **logged)
             results.append(result)

@@ -3,6 +3,7 @@
 import random
 import secrets
 from collections.abc import Iterator
+from functools import cache
 from itertools import count
 from typing import Any
 
@@ -48,6 +49,6 @@ def sample_rows(transport: Transport, decision: str | None) -> Iterator[dict[str
             if error.code != Code.NOT_LEARNED:
                 raise
             decision = learned_decision(transport)
-    fields = served_fields(transport).get(decision) if decision else None
+    fields = cache(lambda: served_fields(transport).get(decision) if decision else None)
     run = secrets.token_hex(4)  # No run may find an earlier run's rows cached.
-    return (sample_row(f"{run}-{n}", decision, fields) for n in count())
+    return (sample_row(f"{run}-{n}", decision, fields()) for n in count())

@@ -31,7 +31,7 @@ from logitgate.files.columns import FileOptions, fold, fold_label
 from logitgate.files.records import problem_at
 from logitgate.files.tables import TableRow
 from logitgate.files.writing import locked, write_whole
-from logitgate.manifest import Cases, Columns, Decision, load_decisions, values
+from logitgate.manifest import Cases, Columns, Decision, load_decision, load_decisions, values
 from logitgate.manifest.decision import DECISIONS_FOLDER, PRIVATE_FOLDER
 from logitgate.manifest.discovery import yaml_files
 from logitgate.manifest.explain import fault_message
@@ -124,7 +124,8 @@ def update_decision(
     folder: Path, name: str | None, export: str | None, options: FileOptions, note: Say
 ) -> None:
     """Writes what the gate must know into the decision: which cases, and how to read them."""
-    reading = options.keys
+    fields = load_decision(folder, name).fields if name and options.columns else ()
+    reading = options.for_fields(fields).keys
     if not name and (export or reading):
         raise InputError("cases, columns, sheets and encodings are one decision's", "name it")
     if name and export:

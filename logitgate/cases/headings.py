@@ -18,6 +18,7 @@ _BODIES = (
     *("ticket description", "email body", "beschreibung", "nachricht"),
 )
 _LABELS = ("label", "intent", "category", "class", "team", "queue", "topic", "tag", "outcome")
+_LONGEST_NAME = 32
 
 
 def find_columns(data: bytes, source: Cases) -> tuple[list[TableRow], dict[str, Any]]:
@@ -39,8 +40,9 @@ def find_columns(data: bytes, source: Cases) -> tuple[list[TableRow], dict[str, 
     state = given.state or _state(rows, label, source.source)
     if fold(label) in map(fold, parts := [state] if isinstance(state, str) else state):
         raise InputError("the state and the label are the same column", "name two columns")
-    for _, row in () if given.state else rows:
-        row["state"] = {it: row.get(_key(it)) for it in parts}
+    if not given.state:
+        for _, row in rows:
+            row["state"] = {it: row.get(_key(it)) for it in parts}
     return rows, {"state": state, "label": label}
 
 
@@ -48,7 +50,7 @@ def _state(rows: Sequence[TableRow], label: str, name: str) -> str | tuple[str, 
     subjects, bodies = (
         [it for it in _present(usual, rows) if it != fold(label)] for usual in (_SUBJECTS, _BODIES)
     )
-    if not (subjects or bodies) or (_present(["state"], rows) and not _is_status(rows)):
+    if not (subjects or bodies) or _holds_text(rows, is_rivalled=bool(subjects and bodies)):
         return "state" if _present(["state"], rows) else label
     if not (subjects and bodies):
         return _only("state", subjects or bodies, name)
@@ -56,12 +58,13 @@ def _state(rows: Sequence[TableRow], label: str, name: str) -> str | tuple[str, 
     return tuple(spelling.get(it, it) for it in (subjects[0], _only("state", bodies, name)))
 
 
-def _is_status(rows: Sequence[TableRow]) -> bool:
-    """ServiceNow and GitHub have a column "state" that says whether a ticket is open."""
-    watch = StatusColumnDetector()
-    for _, row in rows:
-        watch.see(row.get(_key("state")))
-    return bool(watch.statuses)
+def _holds_text(rows: Sequence[TableRow], *, is_rivalled: bool) -> bool:
+    """Says whether the column "state" is ours. It may say that a ticket is open, or from Texas."""
+    states, watch = [row.get(_key("state")) for _, row in rows], StatusColumnDetector()
+    for state in states:
+        watch.see(state)
+    are_short = all(len(str(it)) <= _LONGEST_NAME for it in states)
+    return any(states) and not watch.statuses and not (is_rivalled and are_short)
 
 
 def _key(heading: str) -> str:

@@ -88,7 +88,11 @@ def replace_cases(folder: Path, name: str, source: Cases) -> Path:
     given, earlier = source.columns.model_dump(exclude_none=True), decision.cases
     if earlier:
         source = source.model_copy(update={"columns": earlier.columns.model_copy(update=given)})
-    kept = extract(name, decision.model_copy(update={"cases": source}), source, cases_bytes(source))
+    changed = decision.model_copy(update={"cases": source})
+    if changed.fields and any(set(it.state) != set(changed.fields) for it in decision.must_pass):
+        fix = f"remove must_pass from {path}, and write it again with these fields afterwards"
+        raise InputError(f"the must-pass cases of {name} have other fields than these columns", fix)
+    kept = extract(name, changed, source, cases_bytes(source))
     try:
         key = lasting_key(folder, name, decision)
     except InputError:

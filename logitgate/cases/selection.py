@@ -63,6 +63,7 @@ def select_cases(
     folded, learned, like = {}, None, None
     if name:
         entry = load_decision(manifests, name)
+        reading = reading.for_fields(entry.fields)
         folded = {} if "options" in fields else entry.folded_labels
         learned = entry if entry.learn and not fields else None
         like = learned.cases.columns if learned and learned.cases else None

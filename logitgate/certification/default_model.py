@@ -11,13 +11,14 @@ from logitgate.client.targets import Target
 from logitgate.errors import InputError, LogitgateError
 from logitgate.learning.heads import training_set
 from logitgate.learning.validation import Blend
+from logitgate.learning.words import teaching_passages
 from logitgate.manifest.load import load_models
 from logitgate.models.headers import local_header
 from logitgate.scoring.features import FeatureReader
 from logitgate.scoring.score import Connect
 from logitgate.statistics.regression import CrossValidation, one_blas_thread
 from logitgate_adapter.contract.decisions import NamedDecision
-from logitgate_adapter.contract.plain_text import passages_of, words_of
+from logitgate_adapter.contract.plain_text import Passages, words_of
 from logitgate_build.errors import BuildError
 
 ENGLISH, MULTILINGUAL = "minilm-l6", "multilingual-minilm"
@@ -30,13 +31,25 @@ _FOREIGN_SHARE = 0.1
 """With fewer cases in other languages, the second model is not worth its download and its time."""
 _ONLY_ENGLISH = frozenset({"the", "and", "with", "not", "when", "from", "this", "that", "use"})
 _FEWEST_WORDS = 3
-_PENALTY = 0.1
+_PENALTY, _CLEAR_GAIN = 0.1, 0.02
 
 
 class ModelChoice(NamedTuple):
     model: str
     reason: str
     """The sentence that says why."""
+
+
+class _Trial(NamedTuple):
+    """How a model did on a sample, out of fold."""
+
+    blend: Blend
+    accuracy: float
+
+    def clearly_beats(self, other: "_Trial") -> bool:
+        return self.accuracy > other.accuracy + _CLEAR_GAIN and self.blend.clearly_beats(
+            other.blend
+        )
 
 
 def default_model(
@@ -60,38 +73,41 @@ def default_model(
         raise InputError(f"{seen}, and the manifest has no model {MULTILINGUAL}", fix)
     tried = {it: _trial(replace(target, model=it), connect, decision, sample) for it in SOURCES}
     likelier, other = (MULTILINGUAL, ENGLISH) if foreign > 0.5 else (ENGLISH, MULTILINGUAL)
-    if tried[other][0].clearly_beats(tried[likelier][0]):
+    if tried[other].clearly_beats(tried[likelier]):
         likelier, other = other, likelier
     return ModelChoice(
         likelier,
         f"The model is {likelier}: {seen}, and on {len(sample):,} teaching cases it got "
-        f"{tried[likelier][1]:.0%} right, where {other} got {tried[other][1]:.0%}.",
+        f"{tried[likelier].accuracy:.0%} right, where {other} got {tried[other].accuracy:.0%}.",
     )
 
 
 def _foreign_share(english: Target, cases: Sequence[Case]) -> float:
-    """A case is foreign if the English model's vocabulary lacks most of its words."""
+    """A case is foreign if the English model's vocabulary lacks most of its words.
+
+    It lacks jargon too, so the words that hold an English sentence together count three times.
+    """
     gguf = english.local_model().gguf
     tokens = local_header(gguf, ENGLISH).metadata.get("tokenizer.ggml.tokens", ())
     known = {it[1:] for it in tokens if it.startswith("\u2581") and it[1:].isascii()}
 
-    def is_foreign(case: Case) -> bool:
+    def is_foreign(passages: Passages) -> bool:
         words = [
             word
-            for word in words_of(passages_of(case.row.state).excerpt)
+            for word in words_of(passages.excerpt)
             if word[0].isalpha() and (len(word) > 2 or not word.isascii())
         ]
         enough = len(words) >= _FEWEST_WORDS or not "".join(words).isascii()
-        mostly_unknown = 2 * sum(word not in known for word in words) > len(words)
-        return enough and mostly_unknown and _ONLY_ENGLISH.isdisjoint(words)
+        english = sum((word in known) + 2 * (word in _ONLY_ENGLISH) for word in words)
+        return enough and 2 * english < len(words)
 
-    return sum(map(is_foreign, cases)) / max(len(cases), 1)
+    return sum(map(is_foreign, teaching_passages(cases)[0])) / max(len(cases), 1)
 
 
 def _trial(
     target: Target, connect: Connect, decision: NamedDecision, sample: Sequence[Case]
-) -> tuple[Blend, float]:
-    """Returns a model's answers out of fold, and its accuracy. The features are cached."""
+) -> _Trial:
+    """The features are cached, so the chosen model need not read these cases again."""
     try:
         with connect(target) as connection:
             training = training_set(FeatureReader(connection), decision, sample)
@@ -100,7 +116,7 @@ def _trial(
         raise LogitgateError(f"cannot try {target.model}: {error.cause}", fix) from None
     with one_blas_thread():
         found = Blend.of([CrossValidation(training.design).logits(_PENALTY)], training.labels)
-    return found, float((found.logits.argmax(axis=1) == training.labels).mean())
+    return _Trial(found, float((found.logits.argmax(axis=1) == training.labels).mean()))
 
 
 def _pin(model: str) -> str:

@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass
 from datetime import UTC, datetime, timedelta
 from functools import wraps
 from pathlib import Path
@@ -149,12 +149,12 @@ class RowFileFlags(_FileFlags):
             raise InputError(
                 "a column, a sheet or an encoding goes with a file of rows", "give the file"
             )
-        if not (file and decision) or self.state_column:
+        if not (file and decision):
             return self.options()
         from logitgate.manifest import load_decision
 
         with suppress(LogitgateError):  # A server may have decisions that this machine lacks.
-            return replace(self.options(), fields=load_decision(manifests, decision).fields)
+            return self.options().for_fields(load_decision(manifests, decision).fields)
         return self.options()
 
 

@@ -34,6 +34,15 @@ class FileOptions:
     fields: Sequence[str] = ()
     """The fields of the decision that the rows are for, which may be columns of the file."""
 
+    def for_fields(self, fields: Sequence[str]) -> "FileOptions":
+        """Returns the options for a decision's rows. A field's column takes its spelling."""
+        columns, spelling = dict(self.columns), {fold(it): it for it in fields}
+        if isinstance(state := columns.get("state"), tuple):
+            columns["state"] = tuple(spelling.get(fold(it), it) for it in state)
+        if fields and sorted(columns.get("state", ())) == sorted(fields):
+            columns["state"] = tuple(fields)
+        return replace(self, columns=columns, fields=fields)
+
     @property
     def keys(self) -> dict[str, Any]:
         """What was said, as keys of a decision's `cases`."""
@@ -66,7 +75,7 @@ class ColumnNames:
     def joined(self, values: dict[str, Any]) -> dict[str, Any]:
         """Adds the state that a row's parts make. JSON often leaves out a key that is empty."""
         absent = self.absent_parts(values)
-        if len(absent) == len(self.parts) or (absent and "state" in values):
+        if len(absent) == len(self.parts) or (absent and isinstance(values.get("state"), dict)):
             return values
         state = {it: values.get(_PART + it) for it in self.parts}
         return values | {"state": in_fields(state, self.parts)}
@@ -102,8 +111,8 @@ class ColumnNames:
         if not self.find(best) and _is_data(best, filled):
             return (
                 "this file seems to have no header, as in Amazon Comprehend's format; add a first "
-                "line that names each column, such as label,text, or else name the columns with "
-                "--state-column and --label-column"
+                "line that names each column, such as label,text. If it does have a header, choose "
+                "the columns with --state-column and --label-column"
             )
         return self.lacking(self._absent(best)[0], "the header", [it[:40] for it in best])
 

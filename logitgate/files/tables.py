@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from logitgate.errors import FileError, InputError, Problem
-from logitgate.files.columns import MAX_TITLE_ROWS, ColumnNames, NumberedCells, is_filled
+from logitgate.files.columns import MAX_TITLE_ROWS, ColumnNames, NumberedCells
 from logitgate.files.delimited import delimited_rows
 from logitgate.files.fasttext import fasttext_rows, is_fasttext
 from logitgate.files.limits import check_bytes, check_shape
@@ -111,10 +111,9 @@ def table_rows(
     line, header = next(rows)
     check_shape(name, 0, len(header))
     places, table, size = _places(name, line, header, wanted), PackedTable(header), 0
-    needed = max(at for key, at in places.items() if key in wanted.required or wanted.parts)
-    for index, (line, cells) in enumerate(
-        _body(_without_footer(rows, needed), name, header, places)
-    ):
+    if not wanted.find(header[:1]).keys() - {"id", "label"} and header[1:]:
+        rows = _without_footer(rows, len(header))
+    for index, (line, cells) in enumerate(_body(rows, name, header, places)):
         values = {key: "".join(cells[at : at + 1]).strip() for key, at in places.items()}
         if held:
             check_shape(name, index + 1, max(len(header), len(cells)))
@@ -134,20 +133,21 @@ def _places(name: str, line: int, header: list[str], wanted: ColumnNames) -> dic
     return {key: at[0] for key, at in columns.items()}
 
 
-def _without_footer(rows: Iterator[NumberedCells], needed: int) -> Iterator[NumberedCells]:
-    """Leaves out the lines of one cell that end a report after a blank line, as in Salesforce's.
+def _without_footer(rows: Iterator[NumberedCells], width: int) -> Iterator[NumberedCells]:
+    """Leaves out the notes that end a report, as Salesforce's do. They can hold no state.
 
-    `needed` is the last column that a row must have. If that is the first, they may be rows.
+    They are two or more lines of words in one cell, after rows that are all whole and a blank line.
     """
-    held_back, due = list[NumberedCells](), math.inf
+    notes, due, are_whole = list[NumberedCells](), math.inf, True
     for line, cells in rows:
-        is_note = needed and not is_filled(cells[1:]) and (held_back or line > due)
-        if is_note and len(held_back) < MAX_TITLE_ROWS:
-            held_back.append((line, cells))
+        is_note = are_whole and len(cells) == 1 and " " in cells[0] and (notes or line > due)
+        if is_note and len(notes) < MAX_TITLE_ROWS:
+            notes.append((line, cells))
         else:
-            yield from (*held_back, (line, cells))
-            held_back = []
+            yield from (*notes, (line, cells))
+            notes, are_whole = [], are_whole and not notes and len(cells) >= width
         due = line + 1 + sum(cell.count("\n") for cell in cells)
+    yield from () if notes[1:] else notes
 
 
 def _body(

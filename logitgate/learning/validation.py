@@ -67,9 +67,8 @@ def choose(training: TrainingSet, tick: Tick) -> Settings:
     if paired := training.with_pairs():
         # The terms double a row's squared length, so the same restraint takes twice the penalty.
         penalties = [2 * it for it in PENALTIES if it <= (best.penalty or 0)]
-        if (curved := _best_penalty(paired, penalties, words, tick)).blend.clearly_beats(
-            best.blend
-        ):
+        curved = _best_penalty(paired, penalties, words, tick)
+        if curved.blend.clearly_beats(best.blend):
             best = curved
     if training.letter_weight:
         letters = Blend.of([training.design.offsets], training.labels)

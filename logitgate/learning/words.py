@@ -1,5 +1,6 @@
 """Finds the boilerplate and the terms of the teaching cases, and makes a matrix of their words."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from logitgate_adapter.prompts.readout import UNIT
 MAX_TERMS = 50_000
 MAX_WEIGHTS = 1_500_000
 """The limit on terms times options. Each weight takes a byte of the head's file."""
+_SURPRISE = 6
+"""A log likelihood ratio that chance exceeds about once in 4,000 times."""
 _RARITY_UNIT = 8
 _WORD_BOOST = 2
 """A word would otherwise be outweighed by its own runs of characters."""
@@ -50,10 +53,7 @@ def teaching_words(
 
 
 def _boilerplate(cases: Sequence[Case], passages: Sequence[Passages]) -> frozenset[int]:
-    """Returns the keys of the sentences that many tickets have, and that point to no option.
-
-    A sentence points to an option if it takes that option's share half of the way to 1.
-    """
+    """Returns the keys of the sentences that many tickets have, and that point to no option."""
     labels: dict[int, dict[str, str]] = defaultdict(dict)
     for case, found in zip(cases, passages, strict=True):
         for text in filter(None, found.own.values()):
@@ -63,9 +63,16 @@ def _boilerplate(cases: Sequence[Case], passages: Sequence[Passages]) -> frozens
 
     def is_stock(by_group: dict[str, str]) -> bool:
         counts = Counter(by_group.values()).items()
-        return all(2 * n / len(by_group) < 1 + usual[it] / len(cases) for it, n in counts)
+        return not any(_tells(n, len(by_group), usual[it] / len(cases)) for it, n in counts)
 
     return frozenset(key for key, it in labels.items() if len(it) >= FREQUENT and is_stock(it))
+
+
+def _tells(count: int, total: int, usual: float) -> bool:
+    """Says whether an option's share goes halfway to 1, or grows by half and beyond chance."""
+    expected = total * usual
+    surprise = count * math.log(count / expected) - count + expected
+    return 2 * count / total >= 1 + usual or (count > 1.5 * expected and surprise > _SURPRISE)
 
 
 def _lexicon(terms: Sequence[list[Terms]], groups: NDArray[np.intp], options: int) -> Lexicon:
@@ -75,7 +82,8 @@ def _lexicon(terms: Sequence[list[Terms]], groups: NDArray[np.intp], options: in
         for own, group in zip(terms, groups, strict=True)
         for it in own
     ]
-    distinct = np.unique(np.concatenate([np.zeros(0, np.uint64), *pairs]), return_counts=True)[0]
+    ordered = np.sort(np.concatenate([np.zeros(0, np.uint64), *pairs]))
+    distinct = np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
     hashes, counts = np.unique((distinct >> 32).astype("<u4"), return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[: min(MAX_TERMS, MAX_WEIGHTS // options)]
     kept = np.sort(commonest[counts[commonest] >= MIN_GROUPS])

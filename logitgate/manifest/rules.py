@@ -231,13 +231,13 @@ def _is_off(value: object) -> bool:
 
 def _check_must_pass_fields(decision: Entry) -> Faults:
     columns = ((decision.get("cases") or {}).get("columns") or {}).get("state")
-    fields = [it.strip() for it in columns] if isinstance(columns, list) and columns[1:] else None
+    fields = [it.strip() for it in columns] if isinstance(columns, list) and columns[1:] else []
     for index, case in enumerate(decision.get("must_pass") or []):
         try:
             if state := (case or {}).get("state"):
                 check_fields(state, fields)
         except RequestError as error:
-            yield ("must_pass", index, "state"), f"{error.cause}; write each field with its text"
+            yield ("must_pass", index, "state"), str(error)
 
 
 def _check_labels(options: Sequence[Entry]) -> Faults:

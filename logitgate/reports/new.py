@@ -27,10 +27,12 @@ def of_new(made: NewDecision, manifests: Path, path: Path) -> tuple[Report, str]
         steps = [
             another_try(manifests, report.title, made.model, path, remedy, advice.looser_bound)
         ]
-    rest = "the rest, and the steps after this one" if steps[1:] else "the rest"
+    # A warning about the file may mean that the wrong column was read, so it cannot wait.
     warnings = made.result.cases.warnings if made.result.cases else ()
+    more = len(report.warnings) - len(warnings)
+    rest = "the rest" + f", with {more:,} warning{'s' * (more > 1)}" * bool(more)
     blocks = [
-        _wrapped(f"{report.verdict}: {worded.finding}"),
+        _wrapped(f"{report.verdict}: {worded.finding} {made.result.certificate.served_worst}"),
         [FORECAST_TITLE, *(f"  {line}" for line in aligned(forecast_rows(advice)))],
         [
             *_wrapped(" ".join([*made.notes, *warnings])),

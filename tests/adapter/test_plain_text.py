@@ -25,8 +25,9 @@ def terms(state):
         f"{TEXT}\r\n\r\n-----Original Message-----\r\nFrom: Desk\r\nYour invoice is attached.",
         f"{TEXT}\n\nVon: Desk\nGesendet: Montag\n\nIhre Rechnung",
         f"{TEXT}\nAm 3.3.2026 um 09:14 schrieb Desk:\nIhre Rechnung",
-        f"On 3 March, Desk wrote:\n> Your invoice is attached.\n{TEXT}",
+        f"On 3 March 2026, Desk wrote:\n> Your invoice is attached.\n{TEXT}",
         f"<div>{TEXT}</div><blockquote>Your invoice is attached.</blockquote>",
+        f"<blockquote><p>Your invoice is attached.</p></blockquote><p>{TEXT}</p>",
         f"{TEXT}\n\nMit freundlichen Grüßen\nAda\nEinkauf",
         f"{TEXT}\n-- \nAda",
         f"{TEXT} 3f2504e0-4f89-11d3-9a0c-0305e82c3301",
@@ -41,6 +42,12 @@ def test_the_model_is_shown_what_the_author_wrote(mail):
     [
         "List<String> fails if a < b and c > d, see #include <stdio.h>",
         "Thanks",
+        "Hi team,\nThanks\nMy card was stolen",
+        "Please change the booking below.\nFrom: London\nTo: Paris\nI want to cancel",
+        "The sync fails, and details follow.\n--- Error log ---\nConnection refused",
+        "This is the second time that I ask.\nOn 3 May I wrote about this:\nMy card was stolen",
+        "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256 fails at /api/v2/invoices/20240131/pdf",
+        "I typed <!-- in the editor, where price<max and a<b and qty>0",
         "Set CURLOPT_SSL_CIPHER_LIST_FOR_PROXIES in docs/libcurl/opts/README",
         "Name: Ada\nTopic: refund\nThanks for nothing, I want my money",
     ],
@@ -50,9 +57,10 @@ def test_what_only_looks_like_wrapping_stays(text):
 
 
 def test_a_bare_forward_shows_the_quote_and_the_words_miss_nothing():
-    assert passages_of(with_thread("See below", TEXT)).excerpt == f"See below\n{TEXT}"
+    forward = {"Subject": "FW: A message from the contact form", "Body": with_thread("FYI", TEXT)}
+    assert passages_of(forward).excerpt.endswith(TEXT)
     found = passages_of(f"{TEXT}\nRegards\nAda\nP.S. Cancel it\n> earlier")
-    assert (found.quoted, found.stock) == ("earlier", "Regards\nAda\nP.S. Cancel it")
+    assert found.aside == "Regards\nAda\nP.S. Cancel it\nearlier"
 
 
 def test_a_long_body_cuts_off_no_subject_and_the_order_of_fields_changes_nothing():
@@ -64,7 +72,7 @@ def test_a_long_body_cuts_off_no_subject_and_the_order_of_fields_changes_nothing
 
 
 def test_words_keep_their_vowel_signs_and_lose_addresses_and_long_numbers():
-    assert words_of("दिन दान, 我的 PIN: 4711/12 ada@example.com?") == [
+    assert words_of("दिन दान, 我的 PIN: 06 12 34 56, 12 ada@example.com?") == [
         *("दिन", "दान", "我", "的", "pin", "0", "12", "0", "?")
     ]
 
@@ -96,6 +104,8 @@ def test_any_text_has_an_excerpt_and_terms():
         "<!--",
         "<style>",
         "&#0;",
+        f"&#{'1' * 5000};",
+        "<blockquote>",
         "&#xd800;",
         ">",
         "\n",

@@ -52,7 +52,7 @@ def test_eval_reports_every_figure(ask):
     assert (found["flips"]["count"], found["flips"]["total"]) == (0, 50)
     assert 0 < found["latency_ms"]["p50"] <= found["latency_ms"]["p99"]
     assert found["cost_per_thousand"] == pytest.approx(1126.7 / 3600 / found["per_second"])
-    assert "Scoring: 0 of 270 rows" in ran.stderr
+    assert "Scoring: 0% of 270 rows" in ran.stderr
 
 
 def test_a_scorer_that_always_says_a_flips_every_case(ask):

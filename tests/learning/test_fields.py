@@ -87,7 +87,9 @@ def test_every_command_reads_the_fields_from_their_columns(run, folder, tmp_path
     rows = subject_and_body()[:6]
     write_rows(tmp_path / "x.csv", rows, ("summary", "DESCRIPTION", "team"))
     objects = [{key: it for key, it in zip(HEADER, row, strict=True) if it} for row in rows]
-    (tmp_path / "x.jsonl").write_text("\n".join(map(json.dumps, objects)))
+    (tmp_path / "x.jsonl").write_text(
+        "\n".join(json.dumps(it | {"state": "open"}) for it in objects)
+    )
     whole = [{"state": dict(zip(HEADER, row[:2], strict=False))} for row in rows]
     (tmp_path / "whole.jsonl").write_text("\n".join(map(json.dumps, whole)))
     flags = ("--state-column", "Description", "--state-column", "Summary")
@@ -118,7 +120,9 @@ def test_the_server_gives_the_held_out_cases_the_logits_that_were_certified(
     )
     assert run("certify", "team", *MODEL, "--out", "run", "--show-text").returncode == 0
     cases = [json.loads(line) for line in (tmp_path / "run").read_text().splitlines()[1:]]
-    states = [dict(zip(HEADER, it["text"].split("\n"), strict=False)) for it in cases]
+    rows = [TICKET, *(dict(zip(HEADER, row[:2], strict=False)) for row in subject_and_body())]
+    by_text = {"\n".join(row.values()).strip(): row for row in rows}
+    states = [by_text[it["text"].strip()] for it in cases]
     answers = client.decide_many(
         {"id": str(n), "name": "team", "state": it} for n, it in enumerate(states)
     )
@@ -129,6 +133,9 @@ def test_the_server_gives_the_held_out_cases_the_logits_that_were_certified(
 
 
 def test_a_new_export_with_other_columns_changes_the_fields(run, folder, tmp_path):
+    flags = ("--state-column", "description", "--state-column", "SUMMARY")
+    assert run("certify", "team", *flags).returncode == 0
+    assert load_decision(folder, "team").fields == HEADER[:2]
     write_rows(tmp_path / "x.csv", subject_and_body(), ("Title", "Text", "Team"))
     flags = ("--cases", "x.csv", "--state-column", "Title", "--state-column", "Text")
     assert run("certify", "team", *flags, *MODEL).returncode in (0, 3)

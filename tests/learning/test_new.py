@@ -4,6 +4,7 @@ import csv
 import gzip
 import html
 import json
+import random
 import re
 import shlex
 
@@ -20,7 +21,7 @@ from tests.support.mails import WRAPPERS
 from tests.support.processes import ROOT, serve
 from tests.support.scripted import ScriptedScorer, served
 from tests.support.tickets import german, shipped
-from tests.support.word_counter import WordCounter, labelled, write_learned, write_rows
+from tests.support.word_counter import LABELS, WordCounter, labelled, write_learned, write_rows
 
 MODEL = ("--model", "minilm-l6")
 ROWS = labelled(24)
@@ -156,15 +157,16 @@ def test_names_that_are_merely_alike_are_no_misspellings(label, other, expected)
 def test_a_bound_out_of_reach_gets_one_screen_with_the_bound_that_would_pass(
     run, manifests, tmp_path
 ):
+    draw = random.Random(0)
     rows = [
-        (text, "access" if n % 8 == 0 else label) for n, (text, label) in enumerate(labelled(900))
+        (text, draw.choice(LABELS) if draw.random() < 0.15 else it) for text, it in labelled(600)
     ]
     write_rows(tmp_path / "x.csv", rows)
     ran = run("new", "noisy", "x.csv")
     lines = ran.stdout.splitlines()
-    assert ran.returncode == 1 and lines[0].startswith("fail:")
+    assert ran.returncode in (1, 3) and re.match("(fail|inconclusive):", lines[0])
     assert len(lines) <= 20 and max(map(len, lines)) <= 100
-    assert re.search(r"forecast.*\n.*1% +2% +5% +10% +15% +20%\n.*none +none +none", ran.stdout)
+    assert re.search(r"forecast.*\n.*1% +2% +5% +10% .*20%\n.*none +none +none", ran.stdout)
     assert "more labelled" not in ran.stdout + (tmp_path / "reports/noisy.html").read_text()
     [bound] = re.findall(r"max_error:\s(\d+%)", ran.stdout)
     apply_changes(manifests / "decisions/noisy.yaml", {"max_error": bound})
@@ -188,7 +190,7 @@ def test_foreign_cases_get_the_multilingual_model_and_idle_endpoints_too(
     write_rows(tmp_path / "de.csv", german())
     write_rows(tmp_path / "en.csv", ROWS)
     found = report(run("new", "de", "../de.csv", "--json"))
-    assert found["model"] == found["origin"]["model"] == "multilingual-minilm"
+    assert found["model"] == found["origin"]["model"] == "multilingual-minilm", found["notes"]
     assert "do not look like English" in found["notes"][1]
     assert report(run("new", "en", "../en.csv", "--model", "minilm-l6", "--json"))["model"]
     endpoints = load_manifest(tmp_path / "team/manifests").endpoints

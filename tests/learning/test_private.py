@@ -197,7 +197,8 @@ def test_text_is_shown_at_a_terminal_and_in_files_that_ask_for_it(
         HEADER,
     )
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    assert MARKER in run("new", "team", "x.csv").stdout
+    run("new", "team", "x.csv")
+    assert MARKER in run("certify", "team", *MODEL).stdout
     assert MARKER not in (tmp_path / "reports/team.html").read_text()
     monkeypatch.setenv("CI", "true")
     assert MARKER not in run("certify", "team", *MODEL).stdout
@@ -357,7 +358,7 @@ def test_cases_in_s3_reach_no_file(run, manifests, tmp_path, aws):
     (s3 := aws.client("s3")).create_bucket(Bucket="ours")
     s3.upload_file(str(tmp_path / "x.csv"), "ours", "desk/x.csv")
     (tmp_path / "x.csv").unlink()
-    assert "check case" in run("new", "team", "s3://ours/desk/x.csv").stdout
+    assert json.loads(run("new", "team", "s3://ours/desk/x.csv", "--json").stdout)["suspect_labels"]
     secrets = {MARKER.encode(), *giveaways(manifests, "team")}
     assert (
         leaks({it: it.read_bytes() for it in tmp_path.rglob("*.*") if it.is_file()}, secrets) == []

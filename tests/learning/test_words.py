@@ -50,6 +50,14 @@ def test_boilerplate_is_learned_and_a_common_sentence_that_tells_is_kept(manifes
     assert found.verdict is Conclusion.PASS and len(found.head.boilerplate) == 2
 
 
+def test_a_sentence_that_marks_a_rare_option_or_holds_a_code_is_no_boilerplate(manifests):
+    codes = dict(zip(LABELS, (5001, 4002, 3007), strict=True))
+    rows = [(f"Sync fails with error {codes[label]}. {text}", label) for text, label in ROWS]
+    denials = [*labelled(24, ["fraud"], start=900), *labelled(24, start=950)]
+    rows += [(f"I did not pay this. {text}", label) for text, label in denials]
+    assert not learn(manifests, rows, (*LABELS, "fraud"))[1].head.boilerplate
+
+
 def test_a_word_of_two_tickets_an_address_and_a_long_number_get_no_weight(manifests):
     extra = ["Quixote"] * 2 + ["zed@example.org 99887766"] * 200 + [""] * 158
     _, found = learn(manifests, [(f"{a} {it}", b) for (a, b), it in zip(ROWS, extra, strict=True)])

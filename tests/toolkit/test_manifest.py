@@ -45,7 +45,14 @@ def problems(folder):
 
 
 def test_the_shipped_manifests_hold_the_promised_models_and_endpoints():
-    fetched = {"flan-t5-base", "flan-t5-large", "smollm2-135m", "smollm2-1.7b", "minilm-l6"}
+    fetched = {
+        "flan-t5-base",
+        "flan-t5-large",
+        "smollm2-135m",
+        "smollm2-1.7b",
+        "minilm-l6",
+        "multilingual-minilm",
+    }
     recorded = {"qwen3.5-4b", "qwen3.5-2b", "qwen3.5-0.8b", "h2o-lightning-4b"}
     assert set(SHIPPED.models) == fetched | recorded
     endpoints = {name: list(env.endpoints) for name, env in SHIPPED.environments.items()}

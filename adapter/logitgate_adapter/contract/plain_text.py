@@ -19,26 +19,34 @@ _FEW_CHARS = 30
 """An author who wrote less, such as "see below", is pointing at the quoted text."""
 
 ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]++|https?://\S++")
-_LONG_NUMBER = re.compile(r"\d{4,}")
+_LONG_NUMBER = re.compile(r"\d(?:[ ./-]?\d){3,}+")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _SIGNS = "!-/:-@\\[-`{-\xbf\u0964\u2000-\u2bff\u3000-\u303f\uff01-\uff0f\uff1f\U0001f000-\U0001ffff"
 _WORD = re.compile(f"[{_UNSPACED}?$%\xa3\u20ac\U0001f000-\U0001ffff]|[^\\s{_UNSPACED}{_SIGNS}]++")
 """Unlike \\w, it keeps the vowel signs of Indian scripts. Chinese has a word for each character."""
 
-_BLOCK = "p|div|br|tr|td|li|h1|h2|h3|h4|table|body|html|blockquote|pre"
-_BLOCK_NAMES = frozenset(_BLOCK.split("|"))
-_IS_HTML = re.compile(rf"</(?:{_BLOCK}|span|a|b|i|font|strong)>|<(?:br ?/?|p)>", re.IGNORECASE)
-_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
-_UNSEEN = re.compile(r"<(?:style|script|title)\b[^<>]*+>[^<]*+(?=</)", re.IGNORECASE)
-_TAG = re.compile(r"<(/?)([a-z!?][\w:]*+)(?:[\s/][^<>]*+)?>", re.IGNORECASE)
-_CODE = re.compile(r"[A-Za-z0-9+/=_-]{24,}+")
+_BLOCKS = "p|div|br|hr|tr|td|th|li|ul|ol|h[1-6]|table|tbody|thead|body|html|head|pre|center"
+_INLINE = r"span|a|b|i|u|em|strong|font|img|meta|link|sup|sub|small|code|style|title|[a-z]:\w++"
+_ATTRIBUTES = r"(?:\s[^<>=]*+=[^<>]*+|\s*+/?)>"
+_BLOCK_TAG = re.compile(f"</?(?:{_BLOCKS}){_ATTRIBUTES}", re.IGNORECASE)
+_QUOTE_TAG = re.compile(f"<(/?)blockquote{_ATTRIBUTES}", re.IGNORECASE)
+_UNSEEN = re.compile(
+    rf"<(?:style|script|title){_ATTRIBUTES}[^<]*+</\w++>|</?(?:{_INLINE}){_ATTRIBUTES}"
+    r"|<[!?](?:doctype|xml)[^<>]*+>|&#\d{8,};?",
+    re.IGNORECASE,
+)
+_COMMENT = re.compile(r"<!--(?:(?!<!--).)*?-->", re.DOTALL)
+_CODE = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){4}[0-9a-fA-F]{8}|[A-Za-z0-9]{20,}+")
 _RULE = re.compile(r"([-=_*~#.])\1{3,}+")
 
 _WROTE = "wrote|schrieb|a écrit|escribió|escreveu|ha scritto|schreef|skrev|napisał|写道"
+_MESSAGE = "[Mm]essage|Nachricht|[Mm]ensa[jg]em?|[Mm]essaggio|bericht|meddelande"
 _FROM = "From|Von|De|Da|Van|Fra|Från|Od|От|差出人|发件人"
+_SENT = "Sent|Date|Gesendet|Datum|Envoyé|Enviado|Fecha|Inviato|Data|Verzonden|Sendt|Skickat"
 _QUOTE_START = re.compile(
-    rf"^(?=.{{0,80}}\d)(?=.{{0,200}}(?:{_WROTE})).{{0,200}}[:\uff1a] ?$"
-    rf"|^-{{2,3}} ?\w+ \w+ ?-{{2,3}} ?$|^(?:{_FROM}) ?: .*+\n\w+ ?: ",
+    rf"^(?=.{{0,150}}(?:\d:\d\d|\d{{4}}|@))(?=.{{0,200}}(?:{_WROTE})).{{0,200}}[:\uff1a]$"
+    rf"|^-{{2,3}}(?=.{{0,20}}(?:{_MESSAGE})).{{0,40}}--$"
+    rf"|^(?:{_FROM}) ?: (?:(?=.*@).*+(?=\n\w+ ?: )|.*+(?=\n(?:{_SENT}) ?: ))",
     re.MULTILINE,
 )
 _SIGN_OFF = re.compile(
@@ -48,7 +56,7 @@ _SIGN_OFF = re.compile(
     r"atenciosamente|cordiali saluti|met vriendelijke groet(?:en)?|med v[eä]nlig h\w+),?",
     re.IGNORECASE,
 )
-_SIGNATURE_LINES = 12
+_SIGNATURE_LINES, _NAME_WORDS = 12, 5
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s++")
 
 
@@ -57,27 +65,30 @@ class Passages(NamedTuple):
 
     own: dict[str, str]
     """What its author wrote, by field. A state that is one text has the field ""."""
-    quoted: str
-    stock: str
-    """Its signatures and boilerplate."""
+    aside: str
+    """Its quotes, signatures and boilerplate."""
 
     @property
     def excerpt(self) -> str:
         """What an embedding model is shown. Short fields come first, so that none is cut off."""
         own = "\n".join(sorted(filter(None, self.own.values()), key=len))
-        text = f"{own}\n{self.quoted}" if len(own) < _FEW_CHARS else own
-        return (text.strip() or self.stock or "-")[:EXCERPT_CHARS]
+        return (own or self.aside or "-")[:EXCERPT_CHARS]
 
 
 def passages_of(state: State, boilerplate: Collection[int] = ()) -> Passages:
     """`boilerplate` has the `sentence_key` of each sentence that says nothing about a state."""
-    own, quoted, stock = {}, list[str](), list[str]()
+    own, aside = {}, list[str]()
     for field, text in _fields(state):
-        lines = _without_signature(_without_quotes(_plain(text), quoted), stock)
+        lines, quoted = _parted_from_quotes(_plain(text))
+        lines = _without_signature(lines, aside)
+        if sum(map(len, lines)) < _FEW_CHARS:
+            lines += _without_signature(quoted, aside)
+        else:
+            aside += quoted
         if boilerplate:
-            lines = [_without(line, boilerplate, stock) for line in lines]
+            lines = [_without(line, boilerplate, aside) for line in lines]
         own[field] = "\n".join(filter(None, lines))
-    return Passages(own, "\n".join(quoted), "\n".join(stock))
+    return Passages(own, "\n".join(aside))
 
 
 def words_of(text: str) -> list[str]:
@@ -91,7 +102,8 @@ def sentences_of(text: str) -> list[str]:
 
 
 def sentence_key(sentence: str) -> int:
-    return zlib.crc32(" ".join(words_of(sentence)).encode(errors="replace"))
+    """Its numbers count, since the code of an error may be all that tells two sentences apart."""
+    return zlib.crc32(" ".join(_WORD.findall(sentence.casefold())).encode(errors="replace"))
 
 
 def _fields(state: State) -> Iterator[tuple[str, str]]:
@@ -110,16 +122,15 @@ def _json(value: object) -> str:
 
 
 def _plain(text: str) -> str:
-    if _IS_HTML.search(text):
-        text = html.unescape(_TAG.sub(_instead, _UNSEEN.sub("", _COMMENT.sub("", text))))
-    text = _RULE.sub(r"\1\1\1", _CODE.sub(_unless_random, text))
-    return "\n".join(filter(None, (" ".join(line.split()) for line in text.splitlines())))
-
-
-def _instead(tag: re.Match[str]) -> str:
-    if (name := tag[2].lower()) == "blockquote" and not tag[1]:
-        return "\n--- quoted text ---\n"
-    return "\n" if name in _BLOCK_NAMES else ""
+    """Only known tags go, so List<String> stays. A quote in HTML gets the marks of one in text."""
+    text = _BLOCK_TAG.sub("\n", _UNSEEN.sub("", _COMMENT.sub("", text)))
+    parts, depth, lines = _QUOTE_TAG.split(text), 0, []
+    for part, closes in zip(parts[::2], [*parts[1::2], ""], strict=True):
+        part = _RULE.sub(r"\1\1\1", _CODE.sub(_unless_random, html.unescape(part)))
+        filled = filter(None, (" ".join(line.split()) for line in part.splitlines()))
+        lines += [f"> {line}" if depth > 0 else line for line in filled]
+        depth += -1 if closes else 1
+    return "\n".join(lines)
 
 
 def _unless_random(code: re.Match[str]) -> str:
@@ -127,28 +138,32 @@ def _unless_random(code: re.Match[str]) -> str:
     return "" if 8 * sum(map(code[0].count, "0123456789")) >= len(code[0]) else code[0]
 
 
-def _without_quotes(text: str, quoted: list[str]) -> list[str]:
-    """A quote runs to the end of the text, unless its lines are marked."""
-    rest = ""
+def _parted_from_quotes(text: str) -> tuple[list[str], list[str]]:
+    """Returns the author's lines and the quoted ones. An unmarked quote runs to the text's end."""
+    quoted = []
     if start := _QUOTE_START.search(text):
-        text, rest = text[: start.start()], text[start.end() :].lstrip()
-        if rest.startswith(">"):
-            text, rest = text + rest, ""
+        text, rest = text[: start.start()], text[start.end() + 1 :]
+        quoted = [start[0]] if rest.startswith(">") else [start[0], *rest.splitlines()]
+        text += rest if rest.startswith(">") else ""
     lines = text.splitlines()
-    quoted += filter(None, [*(it.lstrip("> ") for it in lines if it.startswith(">")), rest])
-    return [line for line in lines if not line.startswith(">")]
+    quoted += filter(None, (line.lstrip("> ") for line in lines if line.startswith(">")))
+    return [line for line in lines if not line.startswith(">")], quoted
 
 
-def _without_signature(lines: list[str], stock: list[str]) -> list[str]:
+def _without_signature(lines: list[str], aside: list[str]) -> list[str]:
+    """A sign-off is one only if a name follows it, or nothing does."""
     for at in range(max(1, len(lines) - _SIGNATURE_LINES), len(lines)):
         if len(lines[at]) < 50 and _SIGN_OFF.fullmatch(lines[at]):
-            stock += lines[at:]
-            return lines[:at]
+            name = "".join(lines[at + 1 : at + 2]).split()
+            is_name = len(name) <= _NAME_WORDS and not any(map(str.islower, name[2:]))
+            if is_name or lines[at] == "--":
+                aside += lines[at:]
+                return lines[:at]
     return lines
 
 
-def _without(line: str, boilerplate: Collection[int], stock: list[str]) -> str:
+def _without(line: str, boilerplate: Collection[int], aside: list[str]) -> str:
     kept = list[str]()
     for sentence in sentences_of(line):
-        (stock if sentence_key(sentence) in boilerplate else kept).append(sentence)
+        (aside if sentence_key(sentence) in boilerplate else kept).append(sentence)
     return " ".join(kept)

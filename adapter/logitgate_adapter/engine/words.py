@@ -69,7 +69,7 @@ def _terms(passages: Passages) -> Iterator[Terms]:
     for field, text in passages.own.items():
         if words := words_of(text):
             yield _counted(1, _of_words(words, 0, field), _of_characters(words))
-    if words := words_of(f"{passages.quoted}\n{passages.stock}"):
+    if words := words_of(passages.aside):
         yield _counted(_ASIDE_WEIGHT, _of_words(words, _ASIDE, ""))
 
 

@@ -1,6 +1,7 @@
 """Turns a state into the windows of tokens that an embedding model reads."""
 
 import hashlib
+import re
 from itertools import accumulate, pairwise
 
 from logitgate_adapter.contract.errors import Code, RequestError
@@ -13,6 +14,10 @@ from logitgate_adapter.prompts.word_pieces import WordPieces
 MAX_WINDOW_TOKENS = 512
 """The longest window, even if the model takes more. A change to it moves every long state."""
 _CHARS_PER_TOKEN = 16
+_COMPOSED = re.compile(
+    "[\u1160-\u11ff\u3099\u309a\uff9e\uff9f]|(?<=[\u0300-\u036f])[\u0300-\u036f]"
+)
+"""llama.cpp joins these marks to their letter, and a tokenizer.json does not. They are unknown."""
 
 
 class WindowBuilder:
@@ -74,7 +79,7 @@ class OpeningBuilder(WindowBuilder):
         super().__init__(model, max_tokens=max_tokens, window_tokens=window_tokens)
         self._prefix = model.setting(PREFIX_KEY)
         is_bert = model.setting("tokenizer.ggml.model") == "bert"
-        self._split = WordPieces(model).tokenize if is_bert else self._tokenize
+        self._split = WordPieces(model).tokenize if is_bert else self._unigrams
 
     def render(self, row: Row) -> str:
         """Every word takes a token, so the later ones need not be tokenized."""
@@ -84,3 +89,7 @@ class OpeningBuilder(WindowBuilder):
     def _bodies(self, row: Row, text: str) -> tuple[list[list[int]], float]:
         tokens, share = self._split(text)
         return [tokens[: self._room]], share
+
+    def _unigrams(self, text: str) -> tuple[list[int], float]:
+        tokens, share = self._tokenize(text)
+        return tokens, min(1, share + len(_COMPOSED.findall(text)) / max(len(text), 1))
