@@ -32,6 +32,7 @@ _BURST = 0.25
 _MOST_ROWS = FREQUENT * MAX_CLUSTER - 1
 """No link makes a larger group. A ticket with an id counts as `MAX_CLUSTER` rows."""
 _MANY_THREADS = 15
+_AGREED = 0.9
 
 _Keys = Iterable[tuple[int, Hashable]]
 """Rows, each with a key. Those with the same key are related."""
@@ -41,9 +42,11 @@ def grouped(cases: Sequence[Case]) -> list[Case]:
     """Returns the cases with their `group`, `frequent` and `burst`. Their order has no effect."""
     shapes = [shape_of(case.text) for case in cases]
     links = _Links(cases)
-    links.repeats(enumerate(case.hash for case in cases), thread_size=_longest_thread(cases))
-    links.repeats(enumerate(shapes))
     alike, forms = _alike(cases, shapes)
+    links.repeats(_families(cases, alike))
+    others = [row for row in range(len(cases)) if row not in links.frequent]
+    links.repeats(((row, cases[row].hash) for row in others), thread_size=_longest_thread(cases))
+    links.repeats((row, shapes[row]) for row in others)
     for rows in _sharing(it for it in enumerate(alike) if it[0] not in links.frequent):
         links.frequent.update(() if links.join(rows) else rows)
     links.frequent.update(row for row, shape in enumerate(shapes) if shape in forms)
@@ -91,6 +94,26 @@ class _Links:
             if not (is_thread and self.join(rows)):
                 self.frequent.update(rows)
                 self.burst.update(rows if burst else ())
+
+
+def _families(cases: Sequence[Case], alike: Sequence[int]) -> _Keys:
+    """Yields the rows of each request that many tickets make, in several wordings or languages.
+
+    No one wording need be frequent, but tickets that have two of them join them up. A chain of very
+    many tickets, or of several labels, runs through greetings instead, and is no family.
+    """
+    tickets, sizes = _tickets(cases)
+    chains, linking = Clusters([0] * len(cases)), list[int]()
+    for rows in _sharing((row, key) for row, key in enumerate(alike) if sizes[row] > 1):
+        if len(separate := {tickets[row] for row in rows}) > 1:
+            chains.join(separate, 0)
+            linking += rows
+    for rows in _sharing((row, chains.of(tickets[row])) for row in linking):
+        is_one_request = max(Counter(cases[it].label for it in rows).values()) >= _AGREED * len(
+            rows
+        )
+        if is_one_request and FREQUENT <= len({tickets[row] for row in rows}) <= MAX_CLUSTER:
+            yield from ((row, rows[0]) for row in rows)
 
 
 def _longest_thread(cases: Sequence[Case]) -> int:

@@ -132,7 +132,7 @@ def advise(certification: Certification) -> Advice:
 
 
 def _with_forecasts(advice: Advice, certificate: Certificate) -> Advice:
-    """Forecasts the usual bounds, the decision's own, and any that is to be advised."""
+    """Forecasts the usual bounds, the decision's own, and the least that would pass if it fails."""
     search, plan = certificate.search, HoldoutPlan.of(certificate.search)
 
     @cache
@@ -140,7 +140,7 @@ def _with_forecasts(advice: Advice, certificate: Certificate) -> Advice:
         return forecast(search.fit, plan.allowing(max_error), _DRAWS)
 
     own, looser = search.limits[0].bound, None
-    if certificate.worded.is_too_strict:
+    if certificate.verdict is not Conclusion.PASS and under(own).chance < LIKELY:
         likely = (it for it in _LOOSER_BOUNDS if it > own and under(it).chance >= LIKELY)
         looser = next(likely, None)
     bounds = sorted({*_USUAL_BOUNDS, own, looser or own})

@@ -33,6 +33,8 @@ UNTESTED_SHARE = 0.02
 """No threshold admits this least confident share of the fitting cases, which tests too little."""
 WORTH_A_LOOK = 1 / 3
 """With a lower chance of a pass, the held-out cases are left unopened."""
+_STRAY_ERRORS = 0.1
+"""The share of max_error that wrong labels are expected to take, however sure the model is."""
 _AMPLE_HEADROOM = 3
 """The fitting cases say little about an option that is rare enough to have its own sample.
 
@@ -216,7 +218,11 @@ class Search:
         if test.cases < test.fewest:
             return -math.inf
         doubt = float((1 - self._ranked[self._ranked >= threshold]).mean())
-        scores = [_headroom(doubt, test.cases / test.design_effect, max_error.bound)]
+        if self.earlier_rules:
+            scores = [_headroom(doubt, test.cases / test.design_effect, max_error.bound)]
+        else:  # The root of a small count has a deviation of a half.
+            errors = (doubt + _STRAY_ERRORS * max_error.bound) * test.cases
+            scores = [2 * (math.sqrt(test.allowed + 0.75) - math.sqrt(errors))]
         for limit, test in misses:
             known, own = self._fitted[limit].tally(threshold, limit), self.own_cases(limit)
             if own and not known.errors:

@@ -292,3 +292,17 @@ def test_json_and_workbooks_have_their_columns_found_too(read, tmp_path):
         assert (cases.ticket_columns, cases.time_column) == (["ticket.id"], "ticket.createdAt")
         assert sizes(grouped(cases.cases)) == [2, 2]
         assert cases.cases[3].time - cases.cases[0].time == 3 * 86400
+
+
+@pytest.mark.parametrize(
+    ("tickets", "labels", "is_family"),
+    [(12, "a", True), (9, "a", False), (12, "ab", False), (60, "a", False)],
+)
+def test_wordings_that_many_tickets_connect_are_frequent(groups, tickets, labels, is_family):
+    """Each ticket shares one message with the ticket before it, and one with the next."""
+    rows = [
+        (sentence(at + step), labels[at % len(labels)], f"T-{at}")
+        for at in range(tickets)
+        for step in (0, 1)
+    ]
+    assert (sizes(groups(rows, "Ticket ID"))[0] == 2) is is_family
