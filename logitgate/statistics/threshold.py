@@ -218,9 +218,9 @@ class Search:
         if test.cases < test.fewest:
             return -math.inf
         doubt = float((1 - self._ranked[self._ranked >= threshold]).mean())
-        if self.earlier_rules:
+        if self.earlier_rules or self.candidates < LEARNED_CANDIDATES:
             scores = [_headroom(doubt, test.cases / test.design_effect, max_error.bound)]
-        else:  # The root of a small count has a deviation of a half.
+        else:  # Fine steps can aim at the exact test. A count's root has a deviation of a half.
             errors = (doubt + _STRAY_ERRORS * max_error.bound) * test.cases
             scores = [2 * (math.sqrt(test.allowed + 0.75) - math.sqrt(errors))]
         for limit, test in misses:

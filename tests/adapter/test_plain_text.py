@@ -44,7 +44,7 @@ def test_the_model_is_shown_what_the_author_wrote(mail):
         "Thanks",
         "Hi team,\nThanks\nMy card was stolen",
         "Please change the booking below.\nFrom: London\nTo: Paris\nI want to cancel",
-        "The sync fails, and details follow.\n--- Error log ---\nConnection refused",
+        "The sync fails, and details follow.\n--- Error message ---\nConnection refused",
         "This is the second time that I ask.\nOn 3 May I wrote about this:\nMy card was stolen",
         "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256 fails at /api/v2/invoices/20240131/pdf",
         "I typed <!-- in the editor, where price<max and a<b and qty>0",

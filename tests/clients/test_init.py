@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 import pytest
 
+from logitgate.certification.default_model import ENGLISH
 from logitgate.ci.starter import (
     SHIPPED,
     Requirement,
@@ -19,7 +20,6 @@ from logitgate.ci.starter import (
     write_repository,
 )
 from logitgate.ci.workflows import stale_workflows
-from logitgate.cli.new import DEFAULT_MODEL
 from logitgate.errors import InputError
 from logitgate.manifest import load_manifest
 from logitgate.operations.costs import monthly_range
@@ -48,7 +48,7 @@ def test_the_start_is_small_gated_retained_and_tested_on_one_instance(tmp_path):
     done = logitgate("init", tmp_path)
     manifest = load_manifest(tmp_path / "manifests")
     assert list(manifest.endpoints) == ["dev/cpu", "prod/cpu"] and not manifest.decisions
-    assert {it.model for it in manifest.endpoints.values()} == {DEFAULT_MODEL}
+    assert {it.model for it in manifest.endpoints.values()} == {ENGLISH}
     prod = manifest.environments["prod"]
     assert prod.gate and prod.retains("prod") and prod.promote_from == "dev"
     assert max(monthly_range(manifest.endpoints.values())) < 200

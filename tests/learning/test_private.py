@@ -96,7 +96,8 @@ def test_no_marker_and_no_unkeyed_hash_reaches_git_or_a_log(run, tmp_path, monke
         printed[f"{len(printed)} {arguments}"] = (ran.stdout + ran.stderr).encode()
         return ran.stdout
 
-    assert "check case" in say("new", "route", "data/my export [1].csv", "--max-error", "20%")
+    say("new", "route", "data/my export [1].csv", "--max-error", "20%")
+    assert "check case" in say("certify", "route", *MODEL)
     say("certify", "route", *MODEL, "--out", "certified.jsonl", "--report", "a.html", "--json")
     say("eval", "route", *MODEL, "--out", "old.jsonl", "--report", "b.html")
     columns = ("--decision", "route")

@@ -40,12 +40,12 @@ _CODE = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){4}[0-9a-fA-F]{8}|[A-Za-z0
 _RULE = re.compile(r"([-=_*~#.])\1{3,}+")
 
 _WROTE = "wrote|schrieb|a écrit|escribió|escreveu|ha scritto|schreef|skrev|napisał|写道"
-_MESSAGE = "[Mm]essage|Nachricht|[Mm]ensa[jg]em?|[Mm]essaggio|bericht|meddelande"
+_EARLIER = "[Oo]rigin|Forwarded|Ursprünglich|Weitergeleitet|transféré|reenviado|Oorspronkelijk"
 _FROM = "From|Von|De|Da|Van|Fra|Från|Od|От|差出人|发件人"
 _SENT = "Sent|Date|Gesendet|Datum|Envoyé|Enviado|Fecha|Inviato|Data|Verzonden|Sendt|Skickat"
 _QUOTE_START = re.compile(
     rf"^(?=.{{0,150}}(?:\d:\d\d|\d{{4}}|@))(?=.{{0,200}}(?:{_WROTE})).{{0,200}}[:\uff1a]$"
-    rf"|^-{{2,3}}(?=.{{0,20}}(?:{_MESSAGE})).{{0,40}}--$"
+    rf"|^-{{2,3}}(?=.{{0,20}}(?:{_EARLIER})).{{0,40}}--$"
     rf"|^(?:{_FROM}) ?: (?:(?=.*@).*+(?=\n\w+ ?: )|.*+(?=\n(?:{_SENT}) ?: ))",
     re.MULTILINE,
 )
