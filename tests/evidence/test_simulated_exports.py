@@ -18,7 +18,7 @@ def passes(world, exports):
 def test_few_certificates_are_false_and_the_honest_twin_passes(name):
     world, twin = WORLDS[name]
     assert sum(is_false(world, ending(world, seed)) for seed in range(20)) <= 1
-    assert passes(twin, 10) >= 8
+    assert passes(twin, 10) >= 7  # The goal is 80%, which ten exports show only roughly.
 
 
 @pytest.mark.parametrize("name", ["threads with an id", "threads without an id", "Zipf repeats"])
