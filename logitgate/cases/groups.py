@@ -109,10 +109,9 @@ def _families(cases: Sequence[Case], alike: Sequence[int]) -> _Keys:
             chains.join(separate, 0)
             linking += rows
     for rows in _sharing((row, chains.of(tickets[row])) for row in linking):
-        is_one_request = max(Counter(cases[it].label for it in rows).values()) >= _AGREED * len(
-            rows
-        )
-        if is_one_request and FREQUENT <= len({tickets[row] for row in rows}) <= MAX_CLUSTER:
+        agreeing = max(Counter(cases[row].label for row in rows).values())
+        size = len({tickets[row] for row in rows})
+        if agreeing >= _AGREED * len(rows) and FREQUENT <= size <= MAX_CLUSTER:
             yield from ((row, rows[0]) for row in rows)
 
 

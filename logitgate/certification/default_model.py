@@ -47,15 +47,14 @@ class _Trial(NamedTuple):
     accuracy: float
 
     def clearly_beats(self, other: "_Trial") -> bool:
-        return self.accuracy > other.accuracy + _CLEAR_GAIN and self.blend.clearly_beats(
-            other.blend
-        )
+        is_more_accurate = self.accuracy > other.accuracy + _CLEAR_GAIN
+        return is_more_accurate and self.blend.clearly_beats(other.blend)
 
 
 def default_model(
     target: Target, connect: Connect, decision: NamedDecision, teaching: Sequence[Case]
 ) -> ModelChoice:
-    """Takes the English model, unless many cases are foreign and a sample favours the other."""
+    """If many cases are foreign, the majority's model stays unless a sample favours the other."""
     pinned = load_models(Path(target.manifests))
     if ENGLISH not in pinned and MULTILINGUAL in pinned:
         return ModelChoice(MULTILINGUAL, f"The model is {MULTILINGUAL}, which the manifest has.")
