@@ -141,7 +141,9 @@ def web():
 @pytest.fixture
 def manifests(tmp_path):
     """A copy of the shipped manifests."""
-    return shutil.copytree(ROOT / "manifests", tmp_path / "manifests")
+    return shutil.copytree(
+        ROOT / "manifests", tmp_path / "manifests", ignore=shutil.ignore_patterns("private")
+    )
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from logitgate.cases.case import Case
 from logitgate.client.targets import Target
 from logitgate.errors import InputError, LogitgateError
 from logitgate.learning.heads import training_set
-from logitgate.learning.validation import Blend
+from logitgate.learning.validation import Blend, word_logits
 from logitgate.learning.words import teaching_passages
 from logitgate.manifest.load import load_models
 from logitgate.models.headers import local_header
@@ -41,7 +41,7 @@ class ModelChoice(NamedTuple):
 
 
 class _Trial(NamedTuple):
-    """How a model did on a sample, out of fold."""
+    """How a model did on a sample, out of fold and with the words beside it, as in a head."""
 
     blend: Blend
     accuracy: float
@@ -114,7 +114,8 @@ def _trial(
         fix = f"{error.fix}, or do without it by giving --model {ENGLISH}"
         raise LogitgateError(f"cannot try {target.model}: {error.cause}", fix) from None
     with one_blas_thread():
-        found = Blend.of([CrossValidation(training.design).logits(_PENALTY)], training.labels)
+        model = CrossValidation(training.design).logits(_PENALTY)
+        found = Blend.of([model, *word_logits(training, lambda: None)], training.labels)
     return _Trial(found, float((found.logits.argmax(axis=1) == training.labels).mean()))
 
 
