@@ -113,7 +113,7 @@ def blend(parts: Sequence[Weights], labels: Labels) -> list[float]:
 
 
 def _minimise(loss: Callable[[Weights], tuple[float, Weights]], point: Weights) -> Weights:
-    """L-BFGS. scipy's works in float64, and on a million weights takes longer than the loss."""
+    """L-BFGS in float32. scipy's would hold many float64 copies of a million weights."""
     (value, slope), history = loss(point), deque[tuple[Weights, Weights, float]](maxlen=5)
     for _ in range(_MAX_STEPS):
         step, factors = -slope, []
