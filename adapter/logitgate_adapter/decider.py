@@ -4,9 +4,11 @@ import random
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from logitgate_adapter.contract.decisions import Action, NamedDecision, Reason, judge
+from logitgate_adapter.contract.decisions import AUTOMATABLE, Action, NamedDecision, Reason, judge
 from logitgate_adapter.contract.errors import Code, RequestError, quoted
 from logitgate_adapter.contract.fields import in_fields, is_blank, readable_text
+from logitgate_adapter.contract.guard import TrafficGuard
+from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_adapter.contract.wire import NamedRow, Row
 from logitgate_adapter.llama.cpu import former_policy
 
@@ -18,7 +20,12 @@ class Decider:
     """A release's named decisions, with their policies for the hardware that it runs on."""
 
     def __init__(
-        self, decisions: Iterable[NamedDecision], hardware: str, *, repacked: bool = True
+        self,
+        decisions: Iterable[NamedDecision],
+        hardware: str,
+        *,
+        repacked: bool = True,
+        telemetry: Telemetry | None = None,
     ) -> None:
         """Evidence under AMX's former name comes from `repacked` weights, and holds only so."""
         self._decisions = {decision.name: decision for decision in decisions}
@@ -36,6 +43,13 @@ class Decider:
             if any(policy.threshold is not None for policy in decision.policies)
         }
         self._policy_versions = {name: policy.version for name, policy in self._policies.items()}
+        self._telemetry = telemetry or Telemetry(None)
+        self.guards = {
+            name: TrafficGuard(reference)
+            for name, policy in self._policies.items()
+            for reference in self._decisions[name].guards
+            if reference.hardware == policy.hardware
+        }
 
     def expand(self, row: Row | NamedRow) -> Row:
         """Fills in a named row's question, options and layout. Any other row passes unchanged."""
@@ -56,19 +70,24 @@ class Decider:
             layout=decision.layout,
         )
 
-    def counted_as(self, name: str, action: str) -> str:
-        """Returns the word under which a decision's own metrics count an answer.
+    def logged(self, row: NamedRow, result: Mapping[str, Any]) -> dict[str, object]:
+        """Returns what the log adds to a result, such as the word under which metrics count it.
 
-        Until some hardware has a threshold, nothing predicts its actions. Counting those answers
-        apart keeps them from tripping its alarms in the hour after it is certified.
+        Until some hardware has a threshold, nothing predicts a decision's actions. Counting those
+        answers apart keeps them from tripping its alarms in the hour after it is certified.
         """
-        return action if name in self._certified else UNCERTIFIED
+        word = result["reason" if result["reason"] == Reason.TRAFFIC_SHIFTED else "action"]
+        fields = {"counted_as": word if row.name in self._certified else UNCERTIFIED}
+        if (guard := self.guards.get(row.name)) and guard.threshold:
+            fields["guard_threshold"] = guard.threshold
+        return fields | ({"synthetic": True} if row.synthetic else {})
 
     def judge(self, row: NamedRow, result: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns what a named row's result adds, such as its action."""
+        """Returns what a named row's result adds, such as its action. Call it from one thread."""
         decision, policy = self._decisions[row.name], self._policies.get(row.name)
         unjudged = Reason.UNLISTED_HARDWARE if decision.policies else Reason.NO_EVIDENCE
         profile = policy.profile if policy else None
+        text = readable_text(self.expand(row).state)
         choice, confidence, margin, reason = judge(
             result["option_ids"],
             result["option_logits"],
@@ -76,14 +95,15 @@ class Decider:
             abstain=decision.abstain,
             letter_mass=result["allowed_token_mass"],
             unknown_share=result["unknown_share"],
-            known_options=row.known_options,
             familiarity=result.get("familiarity"),
-            unlike_cases=bool(
-                profile and not profile.admits(readable_text(self.expand(row).state))
-            ),
+            unlike_cases=bool(profile and not profile.admits(text)),
             temperature=result.get("temperature", 1),
             without_policy=Reason.ADVISORY if decision.advisory else unjudged,
         )
+        if row.name in self.guards and reason is not Reason.ABSTAIN_OPTION:
+            reason = self._guarded(row, text, confidence, reason)
+        if row.known_options is not None and choice not in row.known_options:
+            reason = Reason.UNKNOWN_OPTION
         return {
             "name": row.name,
             "choice": choice,
@@ -99,3 +119,14 @@ class Decider:
             "policy_version": self._policy_versions.get(row.name),
             **({"advisory": True} if decision.advisory else {}),
         }
+
+    def _guarded(self, row: NamedRow, text: str, confidence: float, reason: Reason) -> Reason:
+        """A synthetic row feels the guard too, or else any caller could evade it."""
+        guard = self.guards[row.name]
+        was_tightened = bool(guard.threshold)
+        if not row.synthetic:
+            guard.observe(text, confidence if reason in AUTOMATABLE else 0)
+        if bool(guard.threshold) != was_tightened:
+            self._telemetry.event("traffic_guard", name=row.name, tightened=not was_tightened)
+        is_held_back = reason is Reason.CERTIFIED and confidence < (guard.threshold or 0)
+        return Reason.TRAFFIC_SHIFTED if is_held_back else reason

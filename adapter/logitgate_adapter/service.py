@@ -67,7 +67,9 @@ class Service:
             else Scheduler(engine, max_wait=max_wait)
         )
         hardware, repacked = scorer.identity["hardware"], scorer.identity["weights_repacked"]
-        self._decider = Decider(scorer.release.decisions, hardware, repacked=repacked)
+        self._decider = Decider(
+            scorer.release.decisions, hardware, repacked=repacked, telemetry=telemetry
+        )
         self._time_limit_ms = settings.time_limit_ms
         # Parsing, tokenizing and admission run off the event loop, which must stay free for /ping.
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="reader")
@@ -105,7 +107,8 @@ class Service:
     def metrics(self) -> str:
         cache = self.scorer.engine.cache
         gauges = {"queued_requests": self.scheduler.queued, "cache_bytes": cache.used_bytes}
-        return self.telemetry.metrics(gauges)
+        guards = {name: it.threshold or 0 for name, it in self._decider.guards.items()}
+        return self.telemetry.metrics(gauges, guards)
 
     def close(self) -> None:
         self.scheduler.abort()
@@ -249,7 +252,7 @@ class Service:
                 if head := self.scorer.heads.get(row.name):
                     result |= replies.learned(task, head, words)
                 result |= self._decider.judge(row, result)
-                logged["counted_as"] = self._decider.counted_as(row.name, result["action"])
+                logged |= self._decider.logged(row, result)
             self.telemetry.decision(task.prompt.row, result, queue_seconds=queue_seconds, **logged)
             results.append(result)
         if not prepared.request.grouped:

@@ -16,6 +16,7 @@ from logitgate import client
 from logitgate.client.transports import Reply, Transport
 from logitgate.errors import LogitgateError
 from logitgate.terminal import Say, one_line
+from logitgate_adapter.contract.wire import is_named
 
 MAX_IN_FLIGHT = 512
 """The most calls at once. Others wait, but their latency still counts from when they were due."""
@@ -87,6 +88,7 @@ class LoadTest:
         retries: int,
         tell: Say,
     ) -> None:
+        rows = (row | {"synthetic": True} if is_named(row) else row for row in map(dict, rows))
         self._transport, self._rows, self._retries = transport, rows, retries
         self.seconds, self.tell = seconds, tell
         self.single_ms = single_call_ms(transport, rows)

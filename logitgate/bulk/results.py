@@ -12,7 +12,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
@@ -21,6 +21,7 @@ from filelock import Timeout
 
 from logitgate.bulk.rows import AnyRow, BadRow
 from logitgate.errors import InputError
+from logitgate.files.spreadsheets import csv_line, inert
 from logitgate.files.writing import locked, naming
 from logitgate_adapter.contract.wire import is_named
 
@@ -29,12 +30,6 @@ COLUMNS = (
     *("id", "state", "choice", "probability", "action", "confidence", "reason", "spot_check"),
     *("probabilities", "release", "fallback", "error", "code", "row_hash"),
 )
-MAX_CELL_CHARS = 32_000
-"""Longer CSV cells are cut to this length, because Excel's limit is 32,767."""
-
-# Where the list separator is a semicolon, a spreadsheet starts a new cell at each one.
-_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 _START_AGAIN = "remove the file to start again, or choose another --out"
 
@@ -64,7 +59,7 @@ class ResultFile:
 
         A last line that an interrupted run left incomplete is removed.
         """
-        header = codecs.BOM_UTF8 + _csv_line(COLUMNS) if self._is_csv else b""
+        header = codecs.BOM_UTF8 + csv_line(COLUMNS) if self._is_csv else b""
         self._file.seek(0)
         if not header.startswith(found := self._file.read(len(header))):
             raise self._foreign(1)
@@ -106,7 +101,7 @@ class ResultFile:
     def write(self, row: AnyRow, record: ResultLine) -> None:
         record = {"row_hash": self._hash(row), **record}
         if self._is_csv:
-            self._file.write(_csv_line(_cells(row, record)))
+            self._file.write(csv_line(_cells(row, record)))
         else:
             self._file.write(f"{json.dumps(record)}\n".encode())
         self._file.flush()
@@ -116,7 +111,7 @@ class ResultFile:
         if not isinstance(row, BadRow):
             return record.get("row_hash") == self._hash(row)
         # The hash of a bad row covers its message, which another release may word differently.
-        id = _inert(row.id).encode(errors="backslashreplace").decode() if self._is_csv else row.id
+        id = inert(row.id).encode(errors="backslashreplace").decode() if self._is_csv else row.id
         return "row_hash" in record and (record.get("id"), record.get("code")) == (id, row.code)
 
     def _count(self, record: ResultLine) -> None:
@@ -191,18 +186,6 @@ def _cells(row: AnyRow, record: ResultLine) -> list[object]:
         cells |= {"choice": choice, "probability": shares[choice], "probabilities": shares}
         cells["release"] = record.get("model", {}).get("release")
     return [cells.get(column) for column in COLUMNS]
-
-
-def _csv_line(cells: Iterable[object]) -> bytes:
-    line = io.StringIO()
-    csv.writer(line).writerow(map(_inert, cells))
-    return line.getvalue().encode(errors="backslashreplace")
-
-
-def _inert(cell: object) -> str:
-    """Formats a cell as one line, with a quote before anything that a spreadsheet would run."""
-    text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
-    return "" if cell is None else _FORMULA.sub(r"\1'", _CONTROL.sub(" ", text))[:MAX_CELL_CHARS]
 
 
 def what_changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:

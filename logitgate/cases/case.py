@@ -8,18 +8,20 @@ import json
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from logitgate.cases.keys import HashKey
-from logitgate_adapter.contract.decisions import short_hash
+from logitgate_adapter.contract.decisions import NamedDecision, short_hash
 from logitgate_adapter.contract.fields import readable_text
 from logitgate_adapter.contract.wire import Row, State
 
 _MARKS = ("label", "must_pass", "own_sample", "frequent", "burst", "recency")
 
+SKIPPED = "(skipped)"
+"""The label of a drawn row that nobody labelled. It teaches nothing, and no answer is right."""
 WINDOWS = (0.2, 0.1, 0.05, 0.025)
 """The shares of newest rows that are each checked for a late change."""
 
@@ -93,7 +95,10 @@ class CaseSet:
     """How many rows were left out, as they have no state or no label."""
     ticket_columns: Sequence[str] = ()
     time_column: str | None = None
+    has_ids: bool = False
     examples: Sequence[Case] = ()
+    announced: frozenset[str] = frozenset()
+    """The labels of the examples that may be newer than the cases, and so show today's traffic."""
     dropped: int = 0
     """How many examples and rows of options' own samples were left out, as they match cases."""
     warnings: Sequence[str] = ()
@@ -125,6 +130,12 @@ class CaseSet:
         """How many states have more than one label."""
         labelled = {(case.hash, case.row.question, case.label) for case in self.drawn}
         return sum(count > 1 for count in Counter(it[:2] for it in labelled).values())
+
+
+def asking(cases: Iterable[Case], decision: NamedDecision) -> list[Case]:
+    """Returns the cases with rows that have this wording."""
+    wording = {key: getattr(decision, key) for key in ("question", "options", "layout")}
+    return [replace(case, row=replace(case.row, **wording)) for case in cases]
 
 
 def state_hash(state: State) -> str:

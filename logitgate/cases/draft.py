@@ -24,7 +24,7 @@ from logitgate.cases.private import (
     replace_cases,
 )
 from logitgate.cases.read import discreetly
-from logitgate.cases.sets import change_reading
+from logitgate.cases.sets import change_reading, read_like
 from logitgate.cases.storage import cases_bytes, cases_checksum
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError
 from logitgate.files.columns import FileOptions, fold, fold_label
@@ -40,8 +40,9 @@ from logitgate_adapter.contract.fields import is_blank
 from logitgate_adapter.contract.wire import MAX_OPTIONS
 
 DEFAULT_QUESTION = "Which option fits this best?"
+_USUAL = {"version": values.FORMAT_VERSION, "question": DEFAULT_QUESTION, "learn": True}
 _NOTHING_FITS = {"none", "other", "others", "none of these", "out of scope", "oos", "off topic"}
-_LIKE_TEXT = re.compile(r"^(\S++\s++){8}|\w@\w|\d{8}")
+LIKE_TEXT = re.compile(r"^(\S++\s++){8}|\w@\w|\d{8}")
 """It finds over eight words, an e-mail address or a long number."""
 
 
@@ -79,13 +80,12 @@ def drafting(
     the decision, and `misses` a max_miss for some options, as OPTION=SHARE. The columns in use are
     copied, and a new copy is removed again unless the block writes the draft.
     """
-    root, (*team, name) = folder / DECISIONS_FOLDER, name.split("/")
-    _check_name(team, name)
-    path, data = root.joinpath(*team, f"{name}.yaml"), cases_bytes(source)
+    root, path, data = folder / DECISIONS_FOLDER, _path(folder, name), cases_bytes(source)
+    name = path.stem
     columns, labels = _labels(data, source)
     source = source.model_copy(update={"columns": Columns(**columns)})
-    fields = {"version": values.FORMAT_VERSION, "question": DEFAULT_QUESTION, "learn": True}
-    fields |= {"cases": None, "hash_key": None, **settings, "options": _options(labels, misses)}
+    options = _with_misses(list(map(option_entry, labels)), misses)
+    fields = _USUAL | {"cases": None, "hash_key": None, **settings, "options": options}
     # The export is checked where the user has it, so that a message names the lines to mend.
     kept = extract(name, _decision(fields), source, data)
     cases, copy = source.model_dump(exclude_defaults=True), None
@@ -105,7 +105,7 @@ def drafting(
         own = cases | ({"source": path_from(parent, file)} if file else {})
         return {key: it for key, it in (fields | {"cases": own}).items() if it is not None}
 
-    text = _as_yaml(seen_from(path.parent), len(team))
+    text = _as_yaml(seen_from(path.parent), root, path)
     _check_free(root, path, text)
     root.mkdir(exist_ok=True)
     is_new = copy and not copy.exists()
@@ -118,6 +118,34 @@ def drafting(
     finally:
         if copy and is_new and not (path.exists() and path.read_bytes() == text):
             copy.unlink(missing_ok=True)
+
+
+def unlabelled_draft(
+    folder: Path,
+    name: str,
+    source: Cases,
+    settings: Mapping[str, Any],
+    options: Sequence[Mapping[str, str]],
+    misses: Sequence[str],
+) -> tuple[Draft, int]:
+    """Returns a decision with these options and no cases, and how many rows its export has."""
+    root, path, data = folder / DECISIONS_FOLDER, _path(folder, name), cases_bytes(source)
+    entries = [
+        option_entry(it["id"].strip())
+        | ({} if it["id"] == it["description"] else {"description": it["description"]})
+        for it in options
+    ]
+    for key in ("id", "description"):
+        if len({fold_label(it[key]) for it in entries}) < max(len(entries), 2):
+            raise InputError(f"--option takes two or more, each with its own {key}", "give them so")
+    with discreetly():
+        state = find_columns(data, source, labelled=False)[1]["state"]
+    columns = source.columns.model_dump(exclude_none=True) | {"state": state}
+    fields = _USUAL | {"columns": columns, **settings, "options": _with_misses(entries, misses)}
+    decision, text = _decision(fields), _as_yaml(fields, root, path)
+    _check_free(root, path, text)
+    rows = read_like(path.stem, decision, source, data, labels="none").cases
+    return Draft(decision, path, text, None, root), len(rows)
 
 
 def update_decision(
@@ -150,7 +178,8 @@ def _decision(fields: Mapping[str, Any]) -> Decision:
         raise InputError(f"{where}: {fault_message(fault)}") from None
 
 
-def _check_name(team: Sequence[str], name: str) -> None:
+def _path(folder: Path, given: str) -> Path:
+    *team, name = given.split("/")
     if not all(re.fullmatch(r"[^\W_][\w. -]*", part) for part in team):
         fix = f"start each folder's name with a letter or a digit, as in cards/{name}"
         raise InputError(f'"{"/".join(team)}/" is not a name for a folder', fix)
@@ -158,6 +187,7 @@ def _check_name(team: Sequence[str], name: str) -> None:
         TypeAdapter(values.Name).validate_python(name)
     except ValidationError as error:
         raise InputError(str(error.errors()[0]["ctx"]["error"])) from None
+    return folder.joinpath(DECISIONS_FOLDER, *team, f"{name}.yaml")
 
 
 def _check_free(root: Path, path: Path, text: bytes) -> None:
@@ -199,7 +229,7 @@ def _labels(data: bytes, source: Cases) -> tuple[dict[str, Any], list[str]]:
 
 def _refuse_stray_text(counts: Counter[str], rows: Sequence[TableRow], name: str) -> None:
     """Every label becomes an option, which is committed. A customer's words must not be one."""
-    wordy = {label: count for label, count in counts.items() if _LIKE_TEXT.search(label)}
+    wordy = {label: count for label, count in counts.items() if LIKE_TEXT.search(label)}
     if wordy and max(wordy.values()) == 1 < max(counts.values()):
         message = "this label occurs once, and looks like a customer's text; mend or remove the row"
         labels = (is_blank(row.get("state")) or label_text(row.get("label")) for _, row in rows)
@@ -207,8 +237,8 @@ def _refuse_stray_text(counts: Counter[str], rows: Sequence[TableRow], name: str
         raise FileError([problem_at(name, rows, it, message) for it in stray[:MAX_PROBLEMS]])
 
 
-def _options(labels: Sequence[str], misses: Sequence[str]) -> list[dict[str, Any]]:
-    options = {label: _option(label) for label in labels}
+def _with_misses(entries: Sequence[dict[str, Any]], misses: Sequence[str]) -> list[dict[str, Any]]:
+    labels = list(options := {entry["id"]: entry for entry in entries})
     for text in misses:
         label, _, share = text.rpartition("=")
         if not label.strip():
@@ -220,14 +250,14 @@ def _options(labels: Sequence[str], misses: Sequence[str]) -> list[dict[str, Any
     return list(options.values())
 
 
-def _option(label: str) -> dict[str, Any]:
+def option_entry(label: str) -> dict[str, Any]:
     abstain = {"abstain": True} if fold(label) in _NOTHING_FITS else {}
     return {"id": label, "description": label.replace("_", " ").strip() or label, **abstain}
 
 
-def _as_yaml(fields: Mapping[str, Any], depth: int) -> bytes:
+def _as_yaml(fields: Mapping[str, Any], root: Path, path: Path) -> bytes:
     text = yaml.safe_dump(
         dict(fields), sort_keys=False, allow_unicode=True, default_flow_style=None, width=1 << 16
     )
-    schema = "../" * (depth + 1) + "schemas/decision.json"
+    schema = "../" * len(path.relative_to(root).parts) + "schemas/decision.json"
     return f"# yaml-language-server: $schema={schema}\n{text}".encode()

@@ -21,7 +21,9 @@ _LABELS = ("label", "intent", "category", "class", "team", "queue", "topic", "ta
 _LONGEST_NAME = 32
 
 
-def find_columns(data: bytes, source: Cases) -> tuple[list[TableRow], dict[str, Any]]:
+def find_columns(
+    data: bytes, source: Cases, *, labelled: bool = True
+) -> tuple[list[TableRow], dict[str, Any]]:
     """Returns the rows, and the headings of their state and label, unless `source` names them.
 
     A subject and a body make a state together, whose fields are spelt as the file has them.
@@ -30,13 +32,15 @@ def find_columns(data: bytes, source: Cases) -> tuple[list[TableRow], dict[str, 
     labels = [given.label] if given.label else _LABELS
     texts = [] if given.state else ["state", *_BODIES, *_SUBJECTS]
     each = {_key(heading): [heading] for heading in (*texts, *labels)}
-    wanted = ColumnNames({"state": texts, "label": labels, **each}, ["state", "label"])
+    wanted = ColumnNames(
+        {"state": texts, "label": labels, **each}, ["state", *["label"] * labelled]
+    )
     wanted = wanted.with_state(given.state) if given.state else wanted
     rows = read_records(data, source.source, wanted, sheet=source.sheet, encoding=source.encoding)
     if not rows:
         fix = "add a row for each, with its state and label"
         raise InputError(f"{source.source} holds no cases", fix)
-    label = _only("label", _present(labels, rows), source.source)
+    label = _only("label", _present(labels, rows), source.source) if labelled else ""
     state = given.state or _state(rows, label, source.source)
     if fold(label) in map(fold, parts := [state] if isinstance(state, str) else state):
         raise InputError("the state and the label are the same column", "name two columns")

@@ -86,8 +86,8 @@ def replace_cases(folder: Path, name: str, source: Cases) -> Path:
     """Makes a private copy of an export the decision's cases, and returns the copy."""
     decision, path = load_decision(folder, name), decision_path(folder, name)
     given, earlier = source.columns.model_dump(exclude_none=True), decision.cases
-    if earlier:
-        source = source.model_copy(update={"columns": earlier.columns.model_copy(update=given)})
+    source = source.model_copy(update={"columns": decision.reading.model_copy(update=given)})
+    given = given if earlier else source.columns.model_dump(mode="json", exclude_none=True)
     changed = decision.model_copy(update={"cases": source})
     if changed.fields and any(set(it.state) != set(changed.fields) for it in decision.must_pass):
         fix = f"remove must_pass from {path}, and write it again with these fields afterwards"
@@ -107,7 +107,7 @@ def replace_cases(folder: Path, name: str, source: Cases) -> Path:
     remembered = (
         {"share_to": posixpath.dirname(earlier.source)} if earlier and earlier.remote else {}
     )
-    change_files(path, {("cases",): entry}, hash_key=key.id, **remembered)
+    change_files(path, {("cases",): entry}, hash_key=key.id, columns=None, **remembered)
     return copy
 
 
@@ -149,7 +149,9 @@ def pin_private_files(folder: Path, name: str, say: Say) -> None:
         say(f"{path} now pins {file} as it is today, so commit the decision")
 
 
-def change_files(path: Path, entries: Mapping[Location, Mapping[str, Any]], **keys: str) -> None:
+def change_files(
+    path: Path, entries: Mapping[Location, Mapping[str, Any]], **keys: str | None
+) -> None:
     """Sets `keys` of a decision, and those of its files. A bare path gets the long form."""
     data: Any = read_or_start(path).data
     changes: dict[Any, Any] = dict(keys)

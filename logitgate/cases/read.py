@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from logitgate.cases.case import Case, CaseSet, state_hash
+from logitgate.cases.case import SKIPPED, Case, CaseSet, state_hash
 from logitgate.cases.columns import ticket_columns, ticket_ids, time_column, times
 from logitgate.cases.keys import HashKey
 from logitgate.cases.labels import cell, label_text, match_label
@@ -25,6 +25,9 @@ from logitgate_adapter.contract.errors import RequestError
 from logitgate_adapter.contract.fields import in_fields, is_blank
 from logitgate_adapter.contract.prompts import state_text
 from logitgate_adapter.contract.wire import MAX_BODY_BYTES, Row, as_json_data, parse_row
+
+LabelRule = Literal["options", "any", "none"]
+"""Whether a row's label must be an option's, may be anything or blank, or is not read."""
 
 _STATE_FIELDS = "state fields"
 _WITHHELD = (
@@ -76,6 +79,7 @@ def cases_in(
     only: str | None = None,
     like: Columns | None = None,
     dated: bool = False,
+    labels: LabelRule = "options",
     encoding_setting: str = "the key encoding beside this file's source in the decision",
 ) -> tuple[Sequence[TableRow], CaseSet]:
     """Returns the records of a file, and its cases, which are not grouped or keyed yet.
@@ -86,22 +90,24 @@ def cases_in(
     looks for a column of dates even if none is named.
     """
     chosen, shared = source.columns.named, like.named if like else {}
-    labels = ["label", "expected", "gold_option_id", "outcome"]
-    names = {"state": ["state"], "label": labels, "id": ["id"]}
+    usual = ["label", "expected", "gold_option_id", "outcome"]
+    names = {"state": ["state"], "label": usual, "id": ["id"]}
     state, implied = chosen.pop("state", None), shared.pop("state", fields.get(_STATE_FIELDS))
     names |= {key: [it, *names.get(key, ())] for key, it in shared.items() if key != "time"}
     fix = ColumnNames.fix + ", or in columns.{field} beside this file's source in the decision"
-    required = ["state", *([] if only else ["label"]), *chosen]
+    required = ["state", *([] if only or labels == "none" else ["label"]), *chosen]
     names |= {key: [chosen[key]] for key in chosen}
     wanted = ColumnNames(names, required, fix, encoding_setting)
     if state or implied:
         wanted = wanted.with_state(state or implied, named=bool(state))
     records = read_records(data, name, wanted, sheet=source.sheet, encoding=source.encoding)
-    maker = _CaseMaker(fields, folded, only, cache=source.cache or not source.remote)
+    maker = _CaseMaker(fields, folded, only, labels, cache=source.cache or not source.remote)
     status = None if state or not maker.template else _status_warning(records, name)
     hint = [Problem(name, 1, status)] if status else []
     filled = _checked(records, name, maker, hint)
     if not filled:
+        if labels == "none":
+            raise InputError(f"{name} holds no states", "add a row for each, or check the path")
         raise InputError(f"{name} holds no cases", "add a row for each, with its state and label")
     taken = ["state", "label", *wanted.names["state"], *wanted.parts, *wanted.names["label"]]
     taken += [key for key in wanted.names if key not in names]
@@ -132,6 +138,7 @@ def cases_in(
         blanks=len(records) - len(cases),
         ticket_columns=list(tickets),
         time_column=heading,
+        has_ids=all(cell(records[row][1].get("id")) for row in filled),
         warnings=[status] if status else [],
         checksums=[cases_checksum(source, data)],
         content_key=HashKey.from_content(data),
@@ -164,6 +171,7 @@ class _CaseMaker:
     fields: Mapping[str, Any]
     folded: Mapping[str, str]
     only: str | None
+    labels: LabelRule
     cache: bool
 
     @cached_property
@@ -177,9 +185,9 @@ class _CaseMaker:
         """Returns None for a row that has no state or no label."""
         if is_jevbench_task(record):
             record = jevbench_row(record)
-        state, label = record.get("state"), record.get("label")
+        state, label = record.get("state"), None if self.labels == "none" else record.get("label")
         if not label_text(label):
-            label = self.only
+            label = self.only if self.labels == "options" else ""
         if not state or is_blank(state) or label is None:
             return None
         if not isinstance(state, str):
@@ -190,6 +198,12 @@ class _CaseMaker:
         if _STATE_FIELDS in self.fields:
             record = record | {"state": in_fields(state, self.fields[_STATE_FIELDS])}
         row = self._row({**record, **self.fields, "id": cell(record.get("id")) or str(number)})
+        label = self._option(label, row, record) if self.labels == "options" else label_text(label)
+        return Case(row=row, hash=state_hash(row.state), label=label, cache=self.cache)
+
+    def _option(self, label: Any, row: Row, record: Mapping[str, Any]) -> str:
+        if label == SKIPPED and not self.only:
+            return SKIPPED
         # SemIf's files give the label as a position in the row's own list of options.
         if type(label) is int and isinstance(own := record.get("options"), list):
             if not (0 <= label < len(own) and isinstance(own[label], dict)):
@@ -202,7 +216,7 @@ class _CaseMaker:
             raise ValueError(
                 f"this is labelled {label}, in a sample of {self.only}; remove the row"
             )
-        return Case(row=row, hash=state_hash(row.state), label=label, cache=self.cache)
+        return str(label)
 
     def _row(self, raw: dict[str, Any]) -> Row:
         if not raw.keys() >= {"question", "options"}:

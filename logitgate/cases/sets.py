@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from logitgate.cases.case import Case, CaseSet, holds_out, state_hash, with_recency
+from logitgate.cases.case import SKIPPED, Case, CaseSet, holds_out, state_hash, with_recency
 from logitgate.cases.groups import grouped, relatives
 from logitgate.cases.keys import key_of
 from logitgate.cases.private import change_files
-from logitgate.cases.read import read_cases, row_fields
-from logitgate.errors import InputError
+from logitgate.cases.read import LabelRule, cases_in, discreetly, read_cases, row_fields
+from logitgate.errors import InputError, listed
 from logitgate.manifest import Cases, Decision, load_decision
 from logitgate.manifest.decision import DECISIONS_FOLDER, NONE, MustPass
 from logitgate.manifest.discovery import decision_path
@@ -22,24 +21,27 @@ from logitgate_adapter.contract.wire import State, parse_row
 def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
     """Returns a decision's cases, its options' own samples, must-pass cases and examples."""
     if not decision.cases:
-        raise InputError(
-            f"{name} has no cases", f"add cases: FILE to its file in {DECISIONS_FOLDER}/"
-        )
-    fields, base = row_fields(decision.named(name)), folder / DECISIONS_FOLDER
-    read = partial(read_cases, fields=fields, base=base, folded=decision.folded_labels)
-    found, like = read(decision.cases, dated=True), decision.cases.columns
+        fix = f"add cases: FILE to its file in {DECISIONS_FOLDER}/, or start with logitgate sample"
+        raise InputError(f"{name} has no cases", fix)
+    fields = row_fields(decision.named(name))
+    found = read_file(folder, name, decision, decision.cases)
     drawn, sets = with_recency(grouped(found.cases)), [found]
 
     def further(source: Cases, only: str | None = None) -> Sequence[Case]:
-        sets.append(more := read(source, like=like, only=only))
-        if source.columns.group != NONE and not more.ticket_columns:
-            _refuse_if_threaded(found, source)
-        return more.cases
+        sets.append(more := read_file(folder, name, decision, source, only))
+        if found.ticket_columns and not (
+            more.ticket_columns or source.older or source.columns.group == NONE
+        ):
+            fix = "write columns: {group: none} beside its source"
+            refuse_if_threaded(found.cases, source.source, f'"{found.ticket_columns[0]}"', fix)
+        return [case for case in more.cases if case.label != SKIPPED]
 
     own = [
         it for option in decision.options if option.cases for it in further(option.cases, option.id)
     ]
-    offered = [case for source in decision.examples for case in further(source)]
+    files = [(source, further(source)) for source in decision.examples]
+    offered = [case for _, rows in files for case in rows]
+    newer = {case.hash for source, rows in files if not source.older for case in rows}
     cases = [*drawn, *_own_samples(own, drawn)]
     examples = _safe_examples(offered, cases)
 
@@ -64,6 +66,7 @@ def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
         cases=[*cases, *picked],
         blanks=sum(it.blanks for it in sets),
         examples=examples,
+        announced=frozenset(case.label for case in examples if case.hash in newer),
         dropped=len(drawn) + len(own) + len(offered) - len(cases) - len(examples),
         warnings=[warning for it in sets for warning in it.warnings],
         checksums=[checksum for it in sets for checksum in it.checksums],
@@ -72,21 +75,49 @@ def decision_cases(folder: Path, name: str, decision: Decision) -> CaseSet:
 
 def teaching_cases(cases: CaseSet, *, learned: bool = True) -> list[Case]:
     """Returns the cases and examples that teach or fit, in an order that no file's can change."""
-    drawn = [it for it in cases.drawn if not holds_out(it.group_id, learned=learned)]
+    labelled = (case for case in cases.drawn if case.label != SKIPPED)
+    drawn = [it for it in labelled if not holds_out(it.group_id, learned=learned)]
     return sorted(
         [*drawn, *cases.examples], key=lambda it: (it.hash, it.group, it.label, it.recency)
     )
 
 
+def read_file(
+    folder: Path, name: str, decision: Decision, source: Cases, only: str | None = None
+) -> CaseSet:
+    """Reads one of a decision's files. The others may have the headings of its cases."""
+    are_cases = source == decision.cases
+    return read_cases(
+        source,
+        row_fields(decision.named(name)),
+        base=folder / DECISIONS_FOLDER,
+        folded=decision.folded_labels,
+        like=None if are_cases else decision.reading,
+        dated=are_cases,
+        only=only,
+    )
+
+
+@discreetly()
+def read_like(
+    name: str, decision: Decision, source: Cases, data: bytes, *, labels: LabelRule
+) -> CaseSet:
+    """Reads an export that is not a decision's own, but may have the headings of its cases."""
+    state = source.columns.state
+    if state and (state if isinstance(state, tuple) else ()) != decision.fields:
+        takes = f"the fields {listed(decision.fields)}" if decision.fields else "one text"
+        raise InputError(f"a state of {name} is {takes}", "name such columns with --state-column")
+    fields, like = row_fields(decision.named(name)), decision.reading
+    how: dict[str, Any] = {"dated": like.time != NONE, "encoding_setting": "--encoding"}
+    return cases_in(data, source.source, source, fields, like=like, labels=labels, **how)[1]
+
+
 def check_local_cases(folder: Path, name: str, decision: Decision) -> None:
     """Raises `FileError` for the faults in a decision's files, if they are on this machine."""
-    fields, base = row_fields(decision.named(name)), folder / DECISIONS_FOLDER
-    read = partial(read_cases, fields=fields, base=base, folded=decision.folded_labels)
-    like = decision.cases.columns if decision.cases else None
     files = [(decision.cases, None), *((it.cases, it.id) for it in decision.options)]
     for source, only in [*files, *((it, None) for it in decision.examples)]:
-        if source and (base / source.source).is_file():
-            read(source, like=like, only=only)
+        if source and (folder / DECISIONS_FOLDER / source.source).is_file():
+            read_file(folder, name, decision, source, only)
 
 
 def change_reading(folder: Path, name: str, keys: Mapping[str, Any]) -> Path | None:
@@ -108,14 +139,14 @@ def case_files(folder: Path, decision: Decision) -> list[Path]:
     return [folder / DECISIONS_FOLDER / it.source for it in decision.files if not it.remote]
 
 
-def _refuse_if_threaded(found: CaseSet, source: Cases) -> None:
+def refuse_if_threaded(cases: Sequence[Case], file: str, column: str, otherwise: str) -> None:
     """Without ticket ids, a further file could hold other messages of the held-out tickets."""
-    tickets = [id for case in found.cases for id in case.tickets]
+    tickets = [id for case in cases for id in case.tickets]
     if len(set(tickets)) < len(tickets):
         raise InputError(
-            f'{source.source} has no column "{found.ticket_columns[0]}", so its rows could be from '
-            "the same tickets as held-out cases",
-            "add that column, or write columns: {group: none} beside its source if they cannot",
+            f"{file} has no column {column}, so its rows could be from the same tickets as "
+            "held-out cases",
+            f"add that column, or {otherwise} if they cannot",
         )
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+from logitgate.cases.case import SKIPPED
 from logitgate.cases.labels import is_slip
 from logitgate.certification.certificate import Certificate
 from logitgate.certification.certify import Certification
@@ -111,7 +112,8 @@ def advise(certification: Certification) -> Advice:
     wrong = [
         Suspect(case, judged.confidence)
         for case in certificate.fit_cases
-        if not case.right and (judged := case.judged(certificate.policy, ()))
+        if case.label not in (case.choice, SKIPPED)
+        and (judged := case.judged(certificate.policy, ()))
     ]
     pairs = Counter(tuple(sorted([it.case.label, it.case.choice or ""])) for it in wrong)
     # A frequent state may be held out too, and relabelling it as the model says would hide errors.
@@ -174,7 +176,7 @@ def warnings(certification: Certification) -> Iterator[str]:
     yield from certification.cases.warnings if certification.cases else ()
     yield from letter_warnings(run)
     labelled = [*run.sample, *(fit if run.header.head else ())]
-    yield from _stray_labels(Counter(case.label for case in labelled))
+    yield from _stray_labels(Counter(case.label for case in labelled if case.label != SKIPPED))
     if not terms.abstain:
         yield (
             "No option has abstain: true, so a state that fits none can still be automated. Add "

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from logitgate.cases.case import holds_out
+from logitgate.cases.case import SKIPPED, holds_out
 from logitgate.certification.verdict import VerdictWriter, WordedVerdict, shortfalls
 from logitgate.evidence.bounds import late_change, promised
 from logitgate.evidence.conclusion import DELTA, Conclusion
@@ -182,7 +182,8 @@ def _prompted_policy(
     header: RunHeader, fit: Sequence[Scored], stored_temperature: float | None
 ) -> tuple[DecisionPolicy, bool]:
     """Returns a policy with a threshold of 0, and whether no fitting case was wrong."""
-    option_ids, answered = header.option_ids, [case for case in fit if case.answered]
+    option_ids = header.option_ids
+    answered = [case for case in fit if case.answered and case.label != SKIPPED]
     if header.policy and any(case.chosen for case in answered):  # No logits are left to fit.
         return _open_policy(header, header.policy.temperature, answered), False
     logits = np.array([case.logits for case in answered]).reshape(-1, len(option_ids))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from logitgate.cases.case import Case, CaseSet, holds_out, window_dates
+from logitgate.cases.case import SKIPPED, Case, CaseSet, holds_out, window_dates
 from logitgate.cases.profile import profile_of
 from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.certification.certificate import Certificate, assess
@@ -238,10 +238,11 @@ def with_facts(run: Run, scored: Sequence[Case], cases: CaseSet, added: Collecti
     teaching = teaching_cases(cases, learned=bool(run.header.head))
     # Examples may be of any form, and only the drawn cases show which forms the test has seen.
     profile = profile_of([case for case in teaching if case.drawn])
-    known = {*added, *(case.label for case in cases.examples)}
+    known = {*added, *cases.announced}
     known -= {case.label for case in cases.cases if not case.must_pass}
+    labels = Counter(case.label for case in cases.drawn if case.label != SKIPPED)
     facts = SampleFacts(
-        labels=dict(sorted(Counter(case.label for case in cases.drawn).items())),
+        labels=dict(sorted(labels.items())),
         profile=profile,
         newest=window_dates(cases.drawn),
         unsampled=tuple(option for option in run.header.option_ids if option in known),

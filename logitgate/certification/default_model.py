@@ -10,13 +10,13 @@ from logitgate.cases.case import Case
 from logitgate.client.targets import Target
 from logitgate.errors import InputError, LogitgateError
 from logitgate.learning.heads import training_set
-from logitgate.learning.validation import Blend, word_logits
+from logitgate.learning.validation import Blend, quick_blend
 from logitgate.learning.words import teaching_passages
 from logitgate.manifest.load import load_models
 from logitgate.models.headers import local_header
 from logitgate.scoring.features import FeatureReader
 from logitgate.scoring.score import Connect
-from logitgate.statistics.regression import CrossValidation, one_blas_thread
+from logitgate.statistics.regression import one_blas_thread
 from logitgate_adapter.contract.decisions import NamedDecision
 from logitgate_adapter.contract.plain_text import Passages, words_of
 from logitgate_build.errors import BuildError
@@ -31,7 +31,7 @@ _FOREIGN_SHARE = 0.1
 """With fewer cases in other languages, the second model is not worth its download and its time."""
 _ONLY_ENGLISH = frozenset({"the", "and", "with", "not", "when", "from", "this", "that", "use"})
 _FEWEST_WORDS = 3
-_PENALTY, _CLEAR_GAIN = 0.1, 0.02
+_CLEAR_GAIN = 0.02
 
 
 class ModelChoice(NamedTuple):
@@ -114,8 +114,7 @@ def _trial(
         fix = f"{error.fix}, or do without it by giving --model {ENGLISH}"
         raise LogitgateError(f"cannot try {target.model}: {error.cause}", fix) from None
     with one_blas_thread():
-        model = CrossValidation(training.design).logits(_PENALTY)
-        found = Blend.of([model, *word_logits(training, lambda: None)], training.labels)
+        found = quick_blend(training)
     return _Trial(found, float((found.logits.argmax(axis=1) == training.labels).mean()))
 
 

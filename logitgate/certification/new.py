@@ -68,10 +68,7 @@ def new_decision(
             )
         draft.write()
     saved |= {"evidence": result.save(folder), "head": result.head_path(folder)}
-    if edited := _give_idle_endpoints(folder, model, decision):
-        notes.append(
-            f"The model of {' and '.join(edited)}, which served nothing yet, is now {model}."
-        )
+    notes += give_idle_endpoints(folder, model, decision)
     return NewDecision(result, model, saved, found, notes)
 
 
@@ -87,8 +84,8 @@ def _found(decision: Decision, cases: CaseSet) -> str:
     )
 
 
-def _give_idle_endpoints(folder: Path, model: str, decision: str) -> list[str]:
-    """Sets the model on each endpoint that is idle, where no other has it. Returns their names."""
+def give_idle_endpoints(folder: Path, model: str, decision: str) -> list[str]:
+    """Sets the model on each endpoint that is idle, where no other has it. Returns a note of it."""
     edited = []
     with suppress(InputError):  # The next step then says what to mend or add.
         manifest = load_manifest(folder)
@@ -96,4 +93,5 @@ def _give_idle_endpoints(folder: Path, model: str, decision: str) -> list[str]:
             idle = idle_endpoints(manifest, path.stem, model, decision)
             if idle and apply_changes(path, {"endpoints": {it: {"model": model} for it in idle}}):
                 edited += [f"{path.stem}/{it}" for it in idle]
-    return edited
+    note = f"The model of {' and '.join(edited)}, which served nothing yet, is now {model}."
+    return [note] if edited else []

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logitgate.cases.case import SKIPPED
 from logitgate.errors import listed
 from logitgate.evidence.bounds import LateChange, Limit
 from logitgate.evidence.conclusion import DELTA, Conclusion, percent
@@ -23,7 +24,7 @@ LIKELY = 0.8
 """More labels are advised until a pass is this likely."""
 _GROWTHS = (1.25, 1.5, 2, 3, 4, 6, 8)
 _VERY_RELATED = 8
-_LABELS_PER_HELD_OUT = {False: 1.5, True: 3}
+LABELS_PER_HELD_OUT = {False: 1.5, True: 3}
 """For a prompted and for a learned decision."""
 _LOW_MASS = "gives too little probability to the option letters"
 _PROMPTED_REMEDY = "Try learn: true, clearer descriptions, another model or a looser bound."
@@ -82,6 +83,7 @@ class VerdictWriter:
             for rows in (slice(None), automated & fit.wrong, automated & ~fit.wrong)
         )
         abstain = self.header.terms.abstain if self.header.terms else ()
+        del cases[SKIPPED]
         if not (options := sorted(it for it in cases if missed[it] or it not in abstain)):
             return ""
         # The 1 keeps an option with a single case from always coming first.
@@ -200,7 +202,7 @@ class VerdictWriter:
                 f"It needs at least {needed:,} more cases in the sample of {limit.options[0]}.",
             )
         have = len(search.fit.under(limit)) + len(search.held.under(limit))
-        least = math.ceil(test.fewest * _LABELS_PER_HELD_OUT[self._learned]) - have if short else 0
+        least = math.ceil(test.fewest * LABELS_PER_HELD_OUT[self._learned]) - have if short else 0
         # A head gains from labels too, so its present errors say little about a far larger sample.
         growth = min(growth, 2) if self._learned or math.isinf(growth) else growth
         needed = max(1, least, math.ceil((growth - 1) * have))

@@ -30,7 +30,11 @@ TASKS = {
         "certify": "Find the threshold above which a decision is automated.",
         "share": "Put a decision's private cases in S3, for CI.",
         "compare": "Choose a model, or test whether a run or a shadow is worse.",
+    },
+    "Keep the bound": {
         "audit": "Check a certificate against what really happened.",
+        "sample": "Draw rows of traffic into a sheet, for a person to label.",
+        "learn": "Take the labels back, learn from them, and certify again.",
     },
     "Release": {
         "gate": "Check that an environment has the evidence that it needs.",

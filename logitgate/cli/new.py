@@ -1,6 +1,5 @@
 """`logitgate new`"""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from logitgate.cli import options
-from logitgate.cli.display import say
+from logitgate.cli.display import note, say
 from logitgate.cli.output import Output
 from logitgate.errors import InputError
 from logitgate.terminal import DEFAULT_MANIFESTS
@@ -32,6 +31,10 @@ def new(
     commit_cases: Annotated[
         bool, Option("--commit-cases", help="Keep the cases in git. This is for public data.")
     ] = False,
+    option: Annotated[
+        list[str] | None,
+        Option(metavar="ID=TEXT", help="An option, if FILE has no labels yet; give two or more."),
+    ] = None,
     question: options.Question = None,
     reading: options.DatedCaseFileFlags,
     threads: options.Threads = None,
@@ -40,25 +43,37 @@ def new(
 ) -> None:
     """Draft a decision from a labelled FILE, learn and certify it here, and say what to do next.
 
-    Without --report, the report goes to reports/NAME.html.
+    Without --report, the report goes to reports/NAME.html. With --option, it only drafts the
+    decision, whose labels then come from sample and learn.
     """
+    from logitgate.cases.draft import unlabelled_draft
+    from logitgate.cases.private import keep_out_of_git
     from logitgate.certification.new import new_decision
     from logitgate.cli.targets import CommandTarget, connector
     from logitgate.manifest import Cases, load_model
-    from logitgate.reports.new import of_new
+    from logitgate.reports.new import of_draft, of_new
 
     if model is not None:
         load_model(manifests, model)
     if not file.strip():
         raise InputError("give a file of labelled cases")
-    decision = name.rpartition("/")[2]
-    report = output.report or manifests.parent / "reports" / f"{decision}.html"
-    output = replace(output, report=report)
+    source = Cases(source=file, **reading.options().keys)
+    settings = {"max_error": max_error.strip()} | ({"question": question} if question else {})
+    if given := options.parse_options(option):
+        if model or commit_cases or output.report:
+            fix = "leave them out, and give logitgate learn any --model or --report"
+            raise InputError("--model, --commit-cases and --report are for labelled cases", fix)
+        draft, rows = unlabelled_draft(manifests, name, source, settings, given, max_miss or ())
+        draft.write()
+        keep_out_of_git(Path(file), manifests.parent, note)
+        print(of_draft(draft, rows, source, manifests, as_json=output.as_json))
+        return
+    output, report = output.with_report(manifests, name.rpartition("/")[2])
     output.check([Path(file)])
     made = new_decision(
         name,
-        Cases(source=file, **reading.options().keys),
-        {"max_error": max_error.strip()} | ({"question": question} if question else {}),
+        source,
+        settings,
         max_miss or (),
         target=CommandTarget(manifests=manifests, model=model, threads=threads),
         connect=connector(),

@@ -22,6 +22,7 @@ from logitgate_adapter.contract.wire import Layout
 if TYPE_CHECKING:
     from logitgate.cli.targets import CommandTarget
     from logitgate.operations.instances import InstanceInfo
+    from logitgate.traffic.log import LogSource
 
 SECTIONS = TARGET, WORDING, READING, COST, LOGS, OUTPUT, COMMON = (
     "Target",
@@ -108,7 +109,11 @@ class WordingFlags:
 
     def own_fields(self) -> dict[str, Any]:
         """Returns the question, options and layout of a row, as far as the flags give them."""
-        own = {"question": self.question, "options": _options(self.option), "layout": self.layout}
+        own = {
+            "question": self.question,
+            "options": parse_options(self.option),
+            "layout": self.layout,
+        }
         return {key: value for key, value in own.items() if value is not None}
 
     def row_fields(self) -> dict[str, Any]:
@@ -163,16 +168,42 @@ class OutcomeFileFlags(_FileFlags):
     label_column: Annotated[str | None, _column("the right option")] = None
 
 
+_GroupColumn = Annotated[str | None, _column("what relates rows, such as a customer; or none")]
+_TimeColumn = Annotated[str | None, _column("each row's date; or none")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrafficFileFlags(RowFileFlags):
+    group_column: _GroupColumn = None
+    time_column: _TimeColumn = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class CaseFileFlags(OutcomeFileFlags, RowFileFlags):
-    group_column: Annotated[
-        str | None, _column("what relates rows, such as a customer; or none")
-    ] = None
+    group_column: _GroupColumn = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class DatedCaseFileFlags(CaseFileFlags):
-    time_column: Annotated[str | None, _column("each row's date; or none")] = None
+    time_column: _TimeColumn = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogFlags:
+    endpoint: Annotated[
+        str | None, _flag(LOGS, "ENV/NAME", "Read this endpoint's log in CloudWatch.")
+    ] = None
+    log: Log = None
+    since: Since = None
+
+    def source(self, manifests: Path) -> "LogSource":
+        if bool(self.endpoint) == bool(self.log):
+            raise InputError("give one of --endpoint ENV/NAME and --log FILE")
+        start = log_start(self.since, saved=bool(self.log))
+        from logitgate.traffic.log import LogSource
+
+        files, endpoint = self.log or (), self.endpoint or ""
+        return LogSource(files=files, endpoint=endpoint, manifests=manifests, since=start)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,7 +274,7 @@ def log_start(since: str | None, *, saved: bool) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _options(flags: list[str] | None) -> list[dict[str, str]] | None:
+def parse_options(flags: list[str] | None) -> list[dict[str, str]] | None:
     """Parses each --option as ID=TEXT. One that is not in that form is both the id and the text."""
     pairs = [re.fullmatch(r"([\w .:/-]+)=(.+)", flag, re.DOTALL) or flag for flag in flags or []]
     named = [(pair, pair) if isinstance(pair, str) else pair.groups() for pair in pairs]

@@ -34,6 +34,11 @@ class Output:
     def _run_file(self) -> Path | None:
         return None
 
+    def with_report(self, manifests: Path, decision: str) -> tuple["Output", Path]:
+        """Returns these flags with the report that a command writes unasked, and that report."""
+        report = self.report or manifests.parent / "reports" / f"{decision}.html"
+        return replace(self, report=report), report
+
     def check(self, inputs: Iterable[Path] = ()) -> None:
         """Checks that the files can be written. Call it before scoring, which may take an hour."""
         if self.no_text and self.show_text:

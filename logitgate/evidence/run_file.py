@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from logitgate.cases.case import SKIPPED
 from logitgate.errors import InputError
 from logitgate.evidence.runs import Run, RunHeader, Scored
 from logitgate.files.writing import write_whole
@@ -107,7 +108,7 @@ def read_run(path: Path) -> Run:
     except (ValueError, TypeError) as error:
         raise _faulty(path, error) from None
     for case in cases:
-        named = {case.label, case.chosen or case.label}
+        named = {case.label, case.chosen or case.label} - {SKIPPED}
         if not named.issubset(case.option_ids) or len(case.logits) not in (0, len(case.option_ids)):
             raise _faulty(path, ValueError(f"case {case.name} does not fit its options"))
     return Run(RunHeader(**{key: getattr(first, key) for key in RunHeader.model_fields}), cases)

@@ -18,6 +18,9 @@ from logitgate_adapter.contract.fields import Fields
 from logitgate_adapter.engine.head import Pairs
 from logitgate_adapter.prompts.readout import UNIT
 
+FEW_CASES_PER_OPTION = 50
+"""With fewer, a head on an embedding model starts from the options' descriptions."""
+_COSINE_LOGITS = 10
 MIN_CASES_FOR_PAIRS = 500
 DIRECTIONS = 64
 """The most directions that the pair terms use. There is a term for each two of them."""
@@ -36,6 +39,8 @@ class TrainingSet:
     cases: Sequence[Case]
     row_features: Sequence[RowFeatures]
     words: TeachingWords
+    descriptions: NDArray[np.float32] | None = None
+    """An embedding model's features of each option's description, if the cases are few."""
     pairs: Pairs | None = None
 
     @cached_property
@@ -57,10 +62,22 @@ class TrainingSet:
         return np.array([item.features for item in self.row_features], np.float32)
 
     @cached_property
-    def letter_weight(self) -> float:
-        """The inverse of the temperature that suits the letters alone, or 0 if there are none."""
-        letters = np.array([item.letters for item in self.row_features])
-        return 1 / fit_temperature(letters, self.labels) if letters.size else 0.0
+    def prior(self) -> NDArray[np.float64]:
+        """What is known of each case without labels: its letters, or its nearness to options."""
+        if self.descriptions is None:
+            return np.array([item.letters for item in self.row_features])
+        return np.asarray((self.features - self.features.mean(axis=0)) @ self.nearness)
+
+    @cached_property
+    def nearness(self) -> NDArray[np.float64]:
+        """The weights that give the prior from centred features."""
+        assert self.descriptions is not None
+        return self.descriptions.T.astype(np.float64) * _COSINE_LOGITS / UNIT**2
+
+    @cached_property
+    def prior_weight(self) -> float:
+        """The inverse of the temperature that suits the prior alone, or 0 if there is none."""
+        return 1 / fit_temperature(self.prior, self.labels) if self.prior.size else 0.0
 
     @cached_property
     def scaling(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -80,8 +97,8 @@ class TrainingSet:
     @cached_property
     def design(self) -> DesignMatrix:
         offsets = np.zeros((len(self.cases), len(self.decision.options)), np.float32)
-        if self.letter_weight:
-            offsets += self.letter_weight * np.array([item.letters for item in self.row_features])
+        if self.prior_weight:
+            offsets += self.prior_weight * self.prior
         inputs, (mean, divisor) = np.hstack([self.features, self._terms]), self.scaling
         inputs -= mean
         inputs /= divisor

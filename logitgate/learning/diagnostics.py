@@ -12,14 +12,12 @@ from scipy.special import softmax
 from logitgate.evidence.bounds import Limit
 from logitgate.learning.dataset import TrainingSet
 from logitgate.learning.train import familiarity_of
-from logitgate.learning.validation import WORD_LEARNERS, Blend, Tick, word_logits
+from logitgate.learning.validation import QUICK_PENALTY, WORD_LEARNERS, Blend, Tick, word_logits
 from logitgate.statistics.regression import FOLDS, CrossValidation, Weights, one_blas_thread
 from logitgate.statistics.threshold import NEVER, Split
 from logitgate_adapter.engine.head import Head
 
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
-_CURVE_PENALTY = 0.1
-"""The penalty of the learning curve if no head was chosen, so that it shows when one would help."""
 DIAGNOSTIC_FITS = len(_SHARES) * FOLDS * (1 + len(WORD_LEARNERS))
 
 
@@ -58,7 +56,7 @@ def diagnose(
     validation, curve = CrossValidation(training.design, tick=tick), []
     with one_blas_thread():
         for share in _SHARES:
-            model = validation.logits(head.info.penalty or _CURVE_PENALTY, share=share)
+            model = validation.logits(head.info.penalty or QUICK_PENALTY, share=share)
             words = word_logits(training, tick, share)
             curve.append(point([model, *words], share))
         alone = {"model": point([model]), "words": point(words)}

@@ -7,6 +7,9 @@ from itertools import compress, count
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from logitgate.cases.case import Case
 from logitgate.cases.read import row_fields
 from logitgate.errors import InputError
@@ -14,7 +17,7 @@ from logitgate.evidence.heads import UnreadableHeadError, hash_key_of, head_path
 from logitgate.evidence.probes import PROBES
 from logitgate.evidence.runs import Run, RunHeader, ScorerIdentity
 from logitgate.evidence.store import read_evidence
-from logitgate.learning.dataset import TrainingSet, group_numbers
+from logitgate.learning.dataset import FEW_CASES_PER_OPTION, TrainingSet, group_numbers
 from logitgate.learning.disguise import disguised
 from logitgate.learning.train import teaching_hash, train_head
 from logitgate.learning.validation import USUAL_FITS, Tick
@@ -111,7 +114,17 @@ def training_set(
             "add labelled cases of each option",
         )
     words = teaching_words(passages, boilerplate, group_numbers(cases), len(decision.options))
-    return TrainingSet(decision, cases, [it for it in features if it], words)
+    are_few = reader.embeds and len(cases) < FEW_CASES_PER_OPTION * len(decision.options)
+    described = _descriptions(reader, decision, cases[0]) if are_few else None
+    return TrainingSet(decision, cases, [it for it in features if it], words, described)
+
+
+def _descriptions(
+    reader: FeatureReader, decision: NamedDecision, like: Case
+) -> NDArray[np.float32] | None:
+    rows = [replace(_with_state(like, it.description), label="") for it in decision.options]
+    found = [it.features for it in reader.read(rows) if it]
+    return np.array(found, np.float32) if len(found) == len(rows) else None
 
 
 def _with_state(case: Case, state: State) -> Case:

@@ -42,6 +42,10 @@ def train_head(
     weights = np.zeros((training.features.shape[1] + 1, len(training.decision.options)), np.float32)
     if penalty is not None:
         weights = factor * fit(training.design, penalty)
+    prior_weight = factor * training.prior_weight
+    if training.descriptions is not None:
+        width = training.features.shape[1]
+        weights[:width] += prior_weight * training.nearness * training.scaling[1][:width, None]
     words, word_bias = _word_arrays(training, word_factors)
     weights[-1] += word_bias
     temperature = fit_temperature(logits, training.labels)
@@ -58,7 +62,7 @@ def train_head(
         decision_version=training.decision.version,
         teaching=teaching,
         penalty=penalty,
-        letter_weight=factor * training.letter_weight,
+        letter_weight=prior_weight * (training.descriptions is None),
         temperature=temperature,
         min_familiarity=round(float(np.quantile(typical, UNFAMILIAR_SHARE)), 4),
         fields=training.fields,

@@ -17,6 +17,7 @@ from logitgate.statistics.regression import (
     FOLDS,
     CrossValidation,
     Labels,
+    Rows,
     Weights,
     blend,
     fit,
@@ -26,6 +27,8 @@ from logitgate.statistics.regression import (
 PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
 WORD_LEARNERS = ((fit, 0.05), (naive_bayes, 0.02))
 """Each with its penalty or smoothing. Once they are blended, other values do about as well."""
+QUICK_PENALTY = 0.1
+"""The penalty that does well enough where none is chosen."""
 USUAL_FITS = FOLDS * (len(WORD_LEARNERS) + len(PENALTIES))
 """About how many fits `choose` makes."""
 
@@ -40,8 +43,9 @@ class Blend(NamedTuple):
     losses: Floats
 
     @classmethod
-    def of(cls, parts: Sequence[Weights], labels: Labels) -> "Blend":
-        factors = blend(parts, labels)
+    def of(cls, parts: Sequence[Weights], labels: Labels, among: Rows = True) -> "Blend":
+        rows = np.broadcast_to(among, labels.shape)
+        factors = blend([part[rows] for part in parts], labels[rows])
         logits = np.tensordot(factors, parts, 1)
         return cls(factors, logits, -log_softmax(logits, axis=1)[np.arange(len(labels)), labels])
 
@@ -70,16 +74,25 @@ def choose(training: TrainingSet, tick: Tick) -> Settings:
         curved = _best_penalty(paired, penalties, words, tick)
         if curved.blend.clearly_beats(best.blend):
             best = curved
-    if training.letter_weight:
+    if training.row_features[0].letters:
         letters = Blend.of([training.design.offsets], training.labels)
         if not best.blend.clearly_beats(letters):
             return Settings(training, None, letters)
     return best
 
 
-def word_logits(training: TrainingSet, tick: Tick, share: float = 1) -> list[Weights]:
+def quick_blend(training: TrainingSet, among: Rows = True) -> Blend:
+    """Scores every case out of fold, as a head without a choice of settings would, from some."""
+    model = CrossValidation(training.design).logits(QUICK_PENALTY, among=among)
+    words = word_logits(training, lambda: None, among=among)
+    return Blend.of([model, *words], training.labels, among)
+
+
+def word_logits(
+    training: TrainingSet, tick: Tick, share: float = 1, among: Rows = True
+) -> list[Weights]:
     return [
-        CrossValidation(training.word_design, learn, tick).logits(penalty, share=share)
+        CrossValidation(training.word_design, learn, tick).logits(penalty, share=share, among=among)
         for learn, penalty in WORD_LEARNERS
     ]
 

@@ -152,6 +152,9 @@ class Cases(Strict):
     """The encoding of a text file that is not UTF-8, such as cp1252."""
     cache: bool = False
     """Whether the features of a file in S3 may be kept on this machine's disk, as others are."""
+    older: bool = False
+    """Whether these examples are no newer than the cases. The cases then need not have each of
+    their labels."""
 
     @property
     def remote(self) -> bool:
@@ -209,6 +212,8 @@ class Decision(Strict):
     """The prompt's order. question-first reuses the question and options between states."""
     cases: Annotated[Cases | None, _SHORT_FORM] = None
     """Labelled cases, drawn from real traffic. Without them, nothing is ever automated."""
+    columns: Columns = Field(default_factory=Columns)
+    """The headings in its exports while it has no cases. They move into `cases` with the first."""
     hash_key: Annotated[str | None, Field(pattern=f"^[0-9a-f]{{{KEY_ID_DIGITS}}}$")] = None
     """The id of the key under which its private cases are hashed. logitgate writes this."""
     share_to: Text | None = None
@@ -224,6 +229,8 @@ class Decision(Strict):
     """How much accuracy a release may lose against the baseline."""
     spot_check: Share = 0.02
     """The share of automated answers that is marked for a person to check."""
+    traffic_guard: bool = True
+    """Whether the server raises the threshold while live traffic is less sure than the cases."""
     must_pass: tuple[MustPass, ...] = ()
     """Cases that must never be wrong."""
     learn: bool = False
@@ -246,10 +253,14 @@ class Decision(Strict):
         return {location: it for location, it in files.items() if it}
 
     @property
+    def reading(self) -> Columns:
+        """The headings of its cases, which its other files and its exports may share."""
+        return self.cases.columns if self.cases else self.columns
+
+    @property
     def fields(self) -> tuple[str, ...]:
         """The keys of its states, if they are made of several columns."""
-        state = self.cases.columns.state if self.cases else None
-        return state if isinstance(state, tuple) else ()
+        return state if isinstance(state := self.reading.state, tuple) else ()
 
     @property
     def private(self) -> bool:

@@ -14,7 +14,10 @@ from logitgate.manifest.values import FORMAT_VERSION
 from logitgate.manifest.yaml_file import Location, YamlFile
 
 Changes = Mapping[Any, Any]
-"""The keys to set. A nested mapping changes the keys or items below it, and None removes a key."""
+"""The keys to set. A nested mapping changes the keys or items below it, and None removes a key.
+
+The place after a list's last item adds one.
+"""
 
 _COMMENT = re.compile(r"(?:^|\s)#[^\r\n]*")
 # YAML 1.2 reads these strings as numbers, but PyYAML follows 1.1 and would leave them unquoted.
@@ -42,7 +45,7 @@ def apply_changes(path: Path, changes: Changes) -> bool:
 
 def _apply(path: Path, changes: Changes) -> bool:
     original = file = read_or_start(path)
-    wanted = _as_text(_merged(file.data, changes))
+    wanted = _as_text(merged(file.data, changes))
     try:
         for keys, value in _leaves(changes):
             file = YamlFile(file.name, _set(file, keys, value))
@@ -55,7 +58,7 @@ def _apply(path: Path, changes: Changes) -> bool:
         raise InputError(
             f"{path} cannot be edited safely (an alias or a comment is in the way)",
             "write this by hand:\n"
-            + _dump(_merged({}, changes), flow=False)
+            + _dump(merged({}, changes), flow=False)
             + (f"\nand remove any {' or '.join(gone)} from the entry" if gone else ""),
         )
     if file.text == original.text:
@@ -70,13 +73,16 @@ def _set(file: YamlFile, keys: Location, value: Any) -> str:
     text, node, data = file.text, cast(yaml.Node, file.root), cast(Any, file.data)
     for depth, key in enumerate(keys):
         change = _nested(keys[depth + 1 :], value)
-        if _as_text(_merged(data, {key: change})) == data:
+        if _as_text(merged(data, {key: change})) == data:
             return text
         assert isinstance(node, yaml.CollectionNode)
         if node.flow_style:
             start, end = node.start_mark.index, node.end_mark.index
+            return text[:start] + _dump(merged(_typed(node), {key: change}), flow=True) + text[end:]
+        if isinstance(key, int) and key == len(node.value):
+            end, indent = _line_end(text, _content_end(node)), " " * _dash_column(text, node)
             return (
-                text[:start] + _dump(_merged(_typed(node), {key: change}), flow=True) + text[end:]
+                text[:end] + _indented(text, f"- {_dump(change, flow=True)}", indent) + text[end:]
             )
         if isinstance(key, int):
             if isinstance(node := node.value[key], yaml.ScalarNode):
@@ -101,6 +107,11 @@ def _append(text: str, mapping: yaml.CollectionNode, block: str) -> str:
     end = _line_end(text, _content_end(mapping))
     indent = " " * mapping.value[0][0].start_mark.column
     return text[:end] + _indented(text, block, indent) + text[end:]
+
+
+def _dash_column(text: str, sequence: yaml.CollectionNode) -> int:
+    dash = text.rindex("-", 0, sequence.value[0].start_mark.index)
+    return dash - text.rfind("\n", 0, dash) - 1
 
 
 def _replace(text: str, key: yaml.Node, old: yaml.Node, value: Any) -> str:
@@ -167,16 +178,17 @@ def _nested(keys: Location, value: Any) -> Any:
     return {keys[0]: _nested(keys[1:], value)} if keys else value
 
 
-def _merged(data: Any, changes: Changes) -> Any:
+def merged(data: Any, changes: Changes) -> Any:
+    """Returns data with the changes applied."""
     if isinstance(data, list):
-        return list(_merged(dict(enumerate(data)), changes).values())
-    merged = dict(data) if isinstance(data, Mapping) else {}
+        return list(merged(dict(enumerate(data)), changes).values())
+    result = dict(data) if isinstance(data, Mapping) else {}
     for key, value in changes.items():
         if value is None:
-            merged.pop(key, None)
+            result.pop(key, None)
         else:
-            merged[key] = _merged(merged.get(key), value) if isinstance(value, Mapping) else value
-    return merged
+            result[key] = merged(result.get(key), value) if isinstance(value, Mapping) else value
+    return result
 
 
 def _as_text(value: Any) -> Any:
@@ -185,4 +197,4 @@ def _as_text(value: Any) -> Any:
         return {key: _as_text(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_as_text, value))
-    return str(value) if isinstance(value, int) else value
+    return str(value).lower() if isinstance(value, int) else value

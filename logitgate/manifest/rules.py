@@ -193,8 +193,12 @@ def check_decision(decision: Entry, folder: Path) -> Faults:
             yield ("options", index, "cases"), "these count only toward max_miss; add that key"
     if decision.get("examples") and _is_off(decision.get("learn", False)):
         yield ("examples",), "examples only teach; add learn: true, or remove them"
+    if decision.get("columns") and decision.get("cases"):
+        yield ("columns",), "this decision has cases; move this under them, as cases.columns"
     for location, parent, place in _files(decision):
         if (cases := parent[place]) and cases.get("source"):
+            if "older" in cases and location[0] != "examples":
+                yield (*location, "older"), "only examples can be older than the cases; remove this"
             for inner, message in _check_cases(cases, folder):
                 yield (*location, *inner), message
 
@@ -230,7 +234,7 @@ def _is_off(value: object) -> bool:
 
 
 def _check_must_pass_fields(decision: Entry) -> Faults:
-    columns = ((decision.get("cases") or {}).get("columns") or {}).get("state")
+    columns = ((decision.get("cases") or decision).get("columns") or {}).get("state")
     fields = [it.strip() for it in columns] if isinstance(columns, list) and columns[1:] else []
     for index, case in enumerate(decision.get("must_pass") or []):
         try:

@@ -180,7 +180,9 @@ class _Probe:
                 raise
         name = learned_decision(transport)
         state = shaped(str(_ROW["state"]), served_fields(transport).get(name))
-        return client.decide(transport, {"id": self._row["id"], "state": state, "name": name})
+        return client.decide(
+            transport, {"id": self._row["id"], "state": state, "name": name, "synthetic": True}
+        )
 
 
 def complete_chat(transport: SageMakerTransport) -> Json:

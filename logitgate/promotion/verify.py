@@ -116,7 +116,7 @@ def _ask(
     fields = served_fields(transport) if release.heads else {}
     for row in rows:  # Each may reach another instance, with other hardware.
         state = shaped(row["state"], fields.get(row.get("name", "")))
-        result = client.decide(transport, row | {"state": state})
+        result = client.decide(transport, row | {"state": state, "synthetic": True})
         _check_identity(model := result["model"], due)
         for probe, logits in expected_probes(manifest.folder, release, model["hardware"]):
             if probe == row:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import logitgate_adapter
 from logitgate.aws.instances import Hardware
+from logitgate.evidence.guard import guard_of
 from logitgate.evidence.heads import head_path, read_head
 from logitgate.evidence.store import shipped_evidence
 from logitgate.manifest import Decision, Endpoint, Manifest, Model, Runtime
@@ -96,6 +97,9 @@ def with_decisions(
         policies = tuple(evidence.policy for _, evidence in sorted(found.items()))
         head = read_head(folder, name, decision, release.sha256, release.prompt) if folder else None
         named = decision.named(name)
+        if decision.traffic_guard:
+            guards = (guard_of(evidence) for _, evidence in sorted(found.items()))
+            named = replace(named, guards=tuple(filter(None, guards)))
         shipped.append(replace(named, policies=policies, head=head.sha256 if head else None))
     return replace(release, decisions=tuple(shipped))
 

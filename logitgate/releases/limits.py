@@ -17,7 +17,7 @@ from logitgate.releases.placement import decision_routes, route_pages, served_by
 
 MAX_ENDPOINTS = 30
 MAX_DECISIONS = 200
-"""Each has up to three metrics, and CloudWatch may turn off a filter that makes 1,000."""
+"""Each has up to four metrics, and CloudWatch may turn off a filter that makes 1,000."""
 MAX_RESOURCES, MAX_TEMPLATE_BYTES = 500, 1_000_000
 """CloudFormation's limits on one stack."""
 

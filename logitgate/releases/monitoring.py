@@ -21,6 +21,8 @@ class WatchedDecision:
     abstains: bool
     evidence: Sequence[Evidence]
     """The evidence under which some endpoint automates it. It may be empty."""
+    guarded: bool
+    """Whether a traffic guard watches it. The answers that it holds back have their own metric."""
 
     @property
     def actions(self) -> list[Action]:
@@ -62,7 +64,8 @@ def watched(manifest: Manifest, environment: str) -> Iterator[WatchedDecision]:
         }
         if name in scorers:
             abstains = any(option.abstain for option in decision.options)
-            yield WatchedDecision(name=name, abstains=abstains, evidence=[*automating.values()])
+            evidence, guarded = [*automating.values()], decision.traffic_guard and bool(automating)
+            yield WatchedDecision(name=name, abstains=abstains, evidence=evidence, guarded=guarded)
 
 
 def monthly_monitoring(manifest: Manifest, environment: str) -> float:
@@ -73,6 +76,7 @@ def monthly_monitoring(manifest: Manifest, environment: str) -> float:
     costs = [
         (len(it.actions) or 1)
         * (instances.METRIC_MONTH + len(it.alarmed) * instances.ALARM_METRIC_MONTH)
+        + it.guarded * (instances.METRIC_MONTH + 2 * instances.ALARM_METRIC_MONTH)
         for it in watched(manifest, environment)
     ]
     return round(sum(costs) + instances.DASHBOARD_MONTH, 2) if costs else 0

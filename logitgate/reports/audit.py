@@ -1,18 +1,24 @@
 """Formats an audit as text and as JSON."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import UTC, timedelta
 from typing import Any
 
 from logitgate.evidence.conclusion import Conclusion, percent
 from logitgate.releases.served import SHORT
+from logitgate.statistics.exact_tests import Tally
+from logitgate.statistics.metrics import Rate
+from logitgate.statistics.sequential import MOST_NEEDED, cases_to_tell
 from logitgate.terminal import aligned, printable
 from logitgate.traffic.audit import Audit, Drift, Overturned, PolicyAudit
 from logitgate.traffic.outcomes import listed
 from logitgate.traffic.spot_checks import BoundCheck
+from logitgate_adapter.contract.decisions import Action
 from logitgate_adapter.contract.errors import quoted
 
-_IDS_SHOWN = 3
+_IDS_SHOWN, _OPTIONS_SHOWN = 3, 8
 _FINDINGS = {
     Conclusion.PASS: "The certificate holds",
     Conclusion.FAIL: "The certificate no longer holds",
@@ -31,6 +37,8 @@ def as_text(audit: Audit) -> str:
     each = [f"{_name(it)}: {it.verdict}: {_finding(it)}" for it in audit.policies]
     blocks = [
         aligned([["action", "answers", "share", "overturned"], *rows]),
+        _table("week of", audit.by_week.items()),
+        _table("automated as", sorted(audit.by_option.items(), key=_worst_first)[:_OPTIONS_SHOWN]),
         *map(_drift_lines, audit.drift),
         [f"note: {note}" for note in _notes(audit)],
         each if len(each) > 1 else [],
@@ -53,6 +61,9 @@ def as_json(audit: Audit) -> dict[str, Any]:
             }
             for action, it in audit.actions.items()
         },
+        "by_week": {week: it.as_json() for week, it in audit.by_week.items()},
+        "by_option": {option: it.as_json() for option, it in audit.by_option.items()},
+        "rows_to_draw": _rows_to_draw(audit),
         "policies": list(map(_policy_fields, audit.policies)),
         "new_labels": dict(audit.new_labels.most_common()),
         "drift": [
@@ -61,6 +72,36 @@ def as_json(audit: Audit) -> dict[str, Any]:
         ],
         "notes": _notes(audit),
     }
+
+
+def _table(heading: str, rates: Iterable[tuple[str, Rate]]) -> list[str]:
+    rows = [[name, str(rate)] for name, rate in rates]
+    return aligned([[heading, "overturned"], *rows]) if rows else []
+
+
+def _worst_first(item: tuple[str, Rate]) -> tuple[float, int]:
+    """Goes by the low end of the interval, so that one error in one check does not lead."""
+    return -item[1].interval[0], -item[1].total
+
+
+def _rows_to_draw(audit: Audit) -> int | None:
+    """Returns the size of a sheet that would probably settle an inconclusive audit."""
+    live = [it for it in audit.policies if not it.replaced_at]
+    checks = [it for policy in live for it, by in policy.checks if by is Conclusion.INCONCLUSIVE]
+    if audit.verdict is not Conclusion.INCONCLUSIVE or not checks:
+        return None
+    automated = audit.actions[Action.AUTOMATE].answers / audit.overall.answers
+
+    def rows(it: BoundCheck) -> float:
+        seen = it.newest if it.newest.refuted else Tally(it.errors, it.known, it.bound)
+        share = max(it.known, 1) / max(it.known, _checked(audit), 1) if it.limit.options else 1
+        return cases_to_tell(seen) / (share * automated)
+
+    return min(50 * math.ceil(max(map(rows, checks)) * len(live) / 50), MOST_NEEDED)
+
+
+def _checked(audit: Audit) -> int:
+    return audit.actions[Action.AUTOMATE].known.total
 
 
 def _policy_fields(policy: PolicyAudit) -> dict[str, Any]:
@@ -115,6 +156,12 @@ def _sentence(audit: Audit) -> str:
         parts.append("An id that several states share has no outcome, so give each row its own.")
     if few := sum(it.automated for it in audit.policies if not it.counts):
         parts.append(f"Policies that were replaced automated {few:,} more, too few to test.")
+    draw = f"logitgate sample {audit.name} EXPORT --out SHEET.xlsx"
+    if rows := _rows_to_draw(audit):
+        parts.append(f"About {rows:,} fresh labels would tell: draw them with {draw} --rows {rows}")
+    elif any(it.verdict is Conclusion.FAIL and not it.replaced_at for it in counted):
+        first = "Give this sheet" if audit.from_sheet else f"Draw a sheet with {draw}, and give it"
+        parts.append(f"{first} to logitgate learn.")
     return " ".join(parts) or "No answer was automated, so there is no certificate to test."
 
 
@@ -135,9 +182,7 @@ def _finding(policy: PolicyAudit, *, named: bool = False) -> str:
     elif policy.replaced_at:
         after = (policy.replaced_at + timedelta(seconds=1)).astimezone(UTC)
         parts.append(f"It was replaced, and --since {after:%Y-%m-%dT%H:%M:%SZ} leaves it out.")
-    elif policy.verdict is Conclusion.FAIL:
-        parts.append("Label cases from today's traffic, and certify again.")
-    else:
+    elif policy.verdict is Conclusion.INCONCLUSIVE:
         parts += dict.fromkeys(step for it in checks for step in _to_supply(it))
     return " ".join(parts)
 
@@ -145,6 +190,8 @@ def _finding(policy: PolicyAudit, *, named: bool = False) -> str:
 def _counted(it: BoundCheck) -> str:
     share, bound = f"{it.errors:,} of {it.known:,} checked", percent(it.bound)
     missing = f", and {len(it.missing):,} more lack an outcome" if it.missing else ""
+    if (newest := it.newest).refuted and newest.cases < it.known:
+        share += f", and {newest.errors:,} of the newest {newest.cases:,},"
     if not it.limit.options:
         return f"{share} automated answers were overturned, with max_error {bound}{missing}"
     return f"{share} {it.limit.cases} were missed, with {it.limit}{missing}"
@@ -156,10 +203,7 @@ def _to_supply(it: BoundCheck) -> list[str]:
         which = "automated answers" if it.census else "spot checks"
         ids = ", ".join(map(quoted, it.missing[:_IDS_SHOWN]))
         steps.append(f"Add the outcomes of the {which} that lack one, such as {ids}.")
-    if not it.best.passes:
-        kind = f"checked {it.limit.cases}" if it.limit.options else "spot checks"
-        steps.append(f"It takes at least {it.best.cases_needed() - it.possible:,} more {kind}.")
-    elif not it.missing:
+    elif it.limit.options and it.best.passes and not it.worst.passes:
         steps.append("Add the outcomes of the other answers, such as those that went to review.")
     return steps
 

@@ -1,16 +1,19 @@
 """What `logitgate new` shows: its verdict, a forecast and one step, on one screen."""
 
+import json
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from logitgate.cases.draft import Draft
 from logitgate.certification.new import NewDecision
 from logitgate.evidence.conclusion import Conclusion
+from logitgate.manifest import Cases
 from logitgate.reports.next_steps import another_try, to_production
 from logitgate.reports.report import Report, of_certification
 from logitgate.reports.text import FORECAST_TITLE, forecast_rows
-from logitgate.terminal import aligned, printable
+from logitgate.terminal import aligned, command_line, printable
 
 _COLUMNS = 100
 
@@ -21,7 +24,7 @@ def of_new(made: NewDecision, manifests: Path, path: Path) -> tuple[Report, str]
     advice = report.advice
     assert advice
     if report.verdict is Conclusion.PASS:
-        steps = to_production(manifests, report.title, made.model)
+        steps = to_production(manifests, report.title, made.model, f"Add {report.title}")
     else:
         remedy = advice.remedy or worded.remedy
         steps = [
@@ -32,13 +35,13 @@ def of_new(made: NewDecision, manifests: Path, path: Path) -> tuple[Report, str]
     more = len(report.warnings) - len(warnings)
     rest = "the rest" + f", with {more:,} warning{'s' * (more > 1)}" * bool(more)
     blocks = [
-        _wrapped(f"{report.verdict}: {worded.finding} {made.result.certificate.served_worst}"),
+        wrapped(f"{report.verdict}: {worded.finding} {made.result.certificate.served_worst}"),
         [FORECAST_TITLE, *(f"  {line}" for line in aligned(forecast_rows(advice)))],
         [
-            *_wrapped(" ".join([*made.notes, *warnings])),
-            *_wrapped(f"The decision is {made.files['decision']}. {path} has {rest}."),
+            *wrapped(" ".join([*made.notes, *warnings])),
+            *wrapped(f"The decision is {made.files['decision']}. {path} has {rest}."),
         ],
-        [*_wrapped(f"Next: {steps[0].text}"), *(f"  {line}" for line in steps[0].lines)],
+        [*wrapped(f"Next: {steps[0].text}"), *(f"  {line}" for line in steps[0].lines)],
     ]
     report = replace(
         report,
@@ -46,8 +49,29 @@ def of_new(made: NewDecision, manifests: Path, path: Path) -> tuple[Report, str]
         next_steps=steps,
         fields={**report.fields, "model": made.model},
     )
-    return report, "\n\n".join("\n".join(map(printable, block)) for block in blocks)
+    return report, screen(blocks)
 
 
-def _wrapped(text: str) -> Sequence[str]:
+def of_draft(draft: Draft, rows: int, export: Cases, manifests: Path, *, as_json: bool) -> str:
+    """Returns what is shown of a decision that has no labels yet."""
+    name, decision = draft.path.stem, draft.decision
+    if as_json:
+        return json.dumps({"rows": rows, "files": {"decision": str(draft.path)}})
+    state = " and ".join(f'"{it}"' for it in decision.fields or [decision.reading.state])
+    given = {"--sheet": export.sheet, "--encoding": export.encoding}
+    flags = [word for flag, value in given.items() if value for word in (flag, value)]
+    step = command_line(manifests, "sample", name, export.source, "--out", f"{name}.xlsx", *flags)
+    found = (
+        f"Found {rows:,} rows with the state in {state}. The decision is {draft.path}, and has "
+        f"{len(decision.options)} options. Describe each of them well there, since both the "
+        "person who labels and the first head go by that."
+    )
+    return screen([wrapped(found), ["Next: Draw the rows to label:", f"  {step}"]])
+
+
+def screen(blocks: Sequence[Sequence[str]]) -> str:
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+
+
+def wrapped(text: str) -> Sequence[str]:
     return textwrap.wrap(text, _COLUMNS, break_long_words=False, break_on_hyphens=False)

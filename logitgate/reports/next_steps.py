@@ -1,4 +1,4 @@
-"""Says which steps take a new decision from this machine to production."""
+"""Says which steps take a decision from this machine to production."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -34,17 +34,32 @@ def another_try(
     return NextStep(f"{remedy} Then run this, with --cases FILE for a new export:", [again])
 
 
-def to_production(manifests: Path, name: str, model: str) -> list[NextStep]:
+def another_sample(manifests: Path, name: str, remedy: str, rows: int | None) -> NextStep:
+    size = ("--rows", rows) if rows else ()
+    again = command_line(manifests, "sample", name, "EXPORT", "--out", "SHEET.xlsx", *size)
+    return NextStep(f"{remedy} Fill in more of the sheet, or draw another:".lstrip(), [again])
+
+
+def to_production(
+    manifests: Path, name: str, model: str, message: str, *, accept: bool = False
+) -> list[NextStep]:
+    """`message` is the commit's. With `accept`, the pools' evidence becomes the new baseline."""
     try:
         manifest = load_manifest(manifests)
         pipeline = load_pipeline(manifest) or Pipeline(version=1)
     except FileError:  # A half-written environment blocks no work on a laptop.
         return [NextStep("Mend the manifest's faults:", [command_line(manifests, "validate")])]
-    return list(_steps(manifest, pipeline, manifests, name, model))
+    return list(_steps(manifest, pipeline, manifests, name, model, message, ["--accept"] * accept))
 
 
 def _steps(
-    manifest: Manifest, pipeline: Pipeline, folder: Path, name: str, model: str
+    manifest: Manifest,
+    pipeline: Pipeline,
+    folder: Path,
+    name: str,
+    model: str,
+    message: str,
+    flags: Sequence[str],
 ) -> Iterator[NextStep]:
     order = promotion_order(manifest)
     serving = [it for it in order if name not in unserved(manifest, it)]
@@ -72,7 +87,7 @@ def _steps(
         "Certify it on the endpoints' instance type, where this machine's evidence does not count:",
         [
             *([command_line(folder, "share", name)] if local else []),
-            command_line(folder, "certify", name, "--each-pool", "--in", first),
+            command_line(folder, "certify", name, "--each-pool", "--in", first, *flags),
         ],
     )
     in_git = any((it / ".git").exists() for it in folder.resolve().parents)
@@ -80,7 +95,7 @@ def _steps(
         "Commit it, and promote it:",
         [
             *([] if in_git else ["git init"]),
-            f"git add -A && git commit -m {shlex.quote(f'Add {name}')}",
+            f"git add -A && git commit -m {shlex.quote(message)}",
             *(command_line(folder, "promote", it) for it in serving or [first]),
         ],
     )

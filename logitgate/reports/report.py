@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from logitgate.aws.instances import PRICE_DATE, PRICE_REGION
-from logitgate.cases.case import CaseSet
+from logitgate.cases.case import SKIPPED, CaseSet
 from logitgate.cases.sets import teaching_cases
 from logitgate.certification.advice import Advice, LetterMass, advise, letter_warnings, warnings
 from logitgate.certification.certificate import Certificate, assess
@@ -266,6 +266,9 @@ def case_notes(cases: CaseSet | None) -> list[str]:
     sizes = Counter(case.group_id for case in cases.drawn)
     counts = {
         "Rows left out, as their state or label is blank": cases.blanks,
+        "Rows that were skipped, and count as wrong": sum(
+            it.label == SKIPPED for it in cases.drawn
+        ),
         "Rows that repeat a state, and count each time": cases.repeats,
         "States with more than one label, whose disagreement counts as error": cases.conflicts,
         "Rows of frequent states, which are dealt to both sides": sum(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import betaincinv, log_softmax
 
+from logitgate.cases.case import SKIPPED
 from logitgate.evidence.conclusion import DELTA
 from logitgate.evidence.runs import Scored
 from logitgate.statistics.threshold import NEVER
@@ -100,13 +101,14 @@ def measure(cases: Sequence[Scored], temperature: float = 1) -> Metrics:
     answered = np.array([choice is not None for _, choice in pairs], dtype=bool)
     scored = [case for case in cases if case.logits]
     log_shares = _log_shares(scored, temperature)
-    labels = np.array([case.option_ids.index(case.label) for case in scored], dtype=np.intp)
-    on_label = log_shares[np.arange(len(scored)), labels]
+    labelled = [at for at, case in enumerate(scored) if case.label != SKIPPED]
+    labels = [scored[at].option_ids.index(scored[at].label) for at in labelled]
+    on_label = log_shares[labelled, labels]
     confidence = np.full(len(cases), NEVER)
     confidence[answered] = [case.confidence or 0 for case in cases if case.answered]
     confidence[[bool(case.logits) for case in cases]] = np.exp(log_shares.max(axis=1))
     bins = reliability(confidence[answered], wrong[answered])
-    squares = np.exp(2 * log_shares).sum(axis=1) - 2 * np.exp(on_label) + 1
+    squares = np.exp(2 * log_shares[labelled]).sum(axis=1) - 2 * np.exp(on_label) + 1
     gap = sum(item.cases * abs(item.accuracy - item.confidence) for item in bins)
     confusion = Counter(pairs)
     given, chosen = Counter(label for label, _ in pairs), Counter(choice for _, choice in pairs)
@@ -118,8 +120,8 @@ def measure(cases: Sequence[Scored], temperature: float = 1) -> Metrics:
         confusion=confusion,
         precision={name: Rate(confusion[name, name], chosen[name]) for name in options},
         recall={name: Rate(confusion[name, name], given[name]) for name in options},
-        nll=float(-on_label.mean()) if scored else None,
-        brier=float(squares.mean()) if scored else None,
+        nll=float(-on_label.mean()) if labelled else None,
+        brier=float(squares.mean()) if labelled else None,
         ece=gap / int(answered.sum()) if answered.any() else None,
         bins=bins,
         confidence=confidence,

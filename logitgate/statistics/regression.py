@@ -24,6 +24,7 @@ _LEAST_FACTOR = 0.05
 
 Labels = NDArray[np.intp]
 Weights = NDArray[np.float32]
+Rows = NDArray[np.bool_] | bool
 one_blas_thread = partial(threadpool_limits, 1, user_api="blas")
 """Within this context, a fit has the same bits on any number of cores, and is faster too."""
 
@@ -162,13 +163,16 @@ class CrossValidation:
         self._latest: dict[int, Weights] = {}
         """Each fold's newest weights, from which its next fit starts."""
 
-    def logits(self, penalty: float, *, share: float = 1) -> Weights:
-        """Each fold learns from the first `share` of the other folds' cases."""
+    def logits(self, penalty: float, *, share: float = 1, among: Rows = True) -> Weights:
+        """Each fold learns from the first `share` of the other folds' cases that are `among`."""
         design = self._design
         logits = np.zeros(design.offsets.shape, np.float32)
 
         def score(fold: int) -> None:
-            others, own = np.flatnonzero(self.folds != fold), np.flatnonzero(self.folds == fold)
+            others, own = (
+                np.flatnonzero((self.folds != fold) & among),
+                np.flatnonzero(self.folds == fold),
+            )
             taken = design[others[: round(share * len(others))]]
             self._latest[fold] = weights = self._learn(taken, penalty, self._latest.get(fold))
             logits[own] = design[own].logits(weights)

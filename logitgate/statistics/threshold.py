@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
+from logitgate.cases.case import SKIPPED
 from logitgate.evidence.bounds import Limit, design_effect
 from logitgate.evidence.conclusion import DELTA
 from logitgate.statistics.exact_tests import Tally
@@ -68,13 +69,13 @@ class Split:
         return 1.0 if self.groups is None else design_effect(self.groups.tolist())
 
     def under(self, limit: Limit) -> "Split":
-        """Returns the cases that a limit is about."""
-        return self[np.isin(self.labels, limit.options)] if limit.options else self
+        """Returns the cases that a limit is about. A skipped row may be of any option."""
+        return self[np.isin(self.labels, [*limit.options, SKIPPED])] if limit.options else self
 
     def tally(self, threshold: float, limit: Limit, delta: float = DELTA) -> Tally:
         """Counts the wrong answers that a threshold automates, among the cases `under` a limit."""
         automated = self.confidence >= threshold
-        cases = len(self) if limit.options else int(automated.sum())
+        cases = int((automated | (self.labels != SKIPPED) if limit.options else automated).sum())
         errors = int((automated & self.wrong).sum())
         return Tally(errors, cases, limit.bound, delta, self.design_effect)
 

@@ -1,12 +1,15 @@
 """Checks a decision's logged answers against its evidence and against their known outcomes."""
 
+import hashlib
+import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 from pathlib import Path
 
+from logitgate.cases.case import SKIPPED
 from logitgate.errors import InputError
 from logitgate.evidence.bounds import DEFAULT_MAX_RARE_MISS, promised
 from logitgate.evidence.conclusion import Conclusion
@@ -14,14 +17,17 @@ from logitgate.evidence.run_file import read_run
 from logitgate.evidence.runs import CertificationTerms
 from logitgate.evidence.store import Evidence, read_evidence
 from logitgate.files.columns import FileOptions
-from logitgate.manifest import load_decision, load_decisions
+from logitgate.manifest import Decision, load_decision, load_decisions
 from logitgate.statistics.drift import Shift, mix_shift, value_shift
 from logitgate.statistics.exact_tests import fewest_cases
 from logitgate.statistics.metrics import Rate
-from logitgate.traffic.log import EXPORT, Logged, LogSource, logged_answers
+from logitgate.traffic.log import Logged, LogSource, last_answers
 from logitgate.traffic.outcomes import option_of, read_outcomes
-from logitgate.traffic.spot_checks import NO_OPTION, BoundCheck, check_bounds
-from logitgate_adapter.contract.decisions import Action
+from logitgate.traffic.samples import meaning_of
+from logitgate.traffic.sheet import Sheet, read_sheet
+from logitgate.traffic.spot_checks import NO_OPTION, BoundCheck, Check, check_bounds
+from logitgate_adapter.contract.decisions import Action, Reason
+from logitgate_adapter.contract.prompts import state_text
 
 _Key = tuple[str, str | None]
 """The versions of a wording and of a policy. Two wordings may have the same policy."""
@@ -123,7 +129,14 @@ class PolicyAudit:
 class Audit:
     """Whether the certificates still hold on live traffic, and the figures behind that verdict."""
 
+    name: str
+    from_sheet: bool
+    """Whether the rows of a sheet were tested, in place of the spot checks."""
     policies: Sequence[PolicyAudit]
+    by_week: Mapping[str, Rate]
+    """The tested answers that were overturned, by the Monday of their week."""
+    by_option: Mapping[str, Rate]
+    """The same, by the option that was automated."""
     untested: int
     """The automated answers of policies that are still in use, and have no evidence here."""
     actions: Mapping[Action, Overturned]
@@ -151,13 +164,17 @@ def audit(
 ) -> Audit:
     """Tests each certificate on the answers logged under it, against a `file` of outcomes."""
     decision, outcomes = load_decision(folder, name), {}
-    if file:
+    sheet = read_sheet(folder, name, file, reading) if file else None
+    if file and not sheet:
         others = load_decisions(folder).keys() - {name}
         outcomes = read_outcomes(file, reading, {name: decision}, others)[name]
     version, evidence = decision.named(name).version, _evidence(folder, name)
     wordings = {key[0]: it.header.option_ids for key, it in evidence.items()} | {version: ()}
-    if not (logged := _without_retries(logged_answers(log, name))):
-        raise InputError(f"the log holds no answer of {name}", EXPORT)
+    logged, drawn, unlogged = last_answers(log, name), None, 0
+    if sheet:
+        outcomes = _in_log(sheet, logged, decision)
+        drawn, unlogged = outcomes.keys(), len(sheet.rows) - len(outcomes)
+        logged = [it._replace(spot_check=it.id in drawn) for it in logged]
     served: dict[_Key, list[Logged]] = defaultdict(list)
     for item in logged:
         served[item.decision_version, item.policy_version].append(item)
@@ -179,13 +196,13 @@ def audit(
     known = {id: options[it] or NO_OPTION for id, it in given.items()}
 
     certified = {key: items for key, items in own.items() if key in evidence}
-    policies = _test(certified, evidence, known, version)
+    policies = _test(certified, evidence, known, version, drawn_only=bool(sheet))
     untested = sum(
         len(_with(Action.AUTOMATE, items))
         for key, items in served.items()
         if key not in evidence and not any(_replaces(it, items) for it in certified.values())
     )
-    actions = {it: Overturned([_stratum(_with(it, answers), known)]) for it in Action}
+    actions = {it: Overturned([_stratum(_with(it, answers), known, drawn)]) for it in Action}
     settled = actions[Action.AUTOMATE].known.total
     errors = [(it.automated, it.checks[0][0]) for it in policies]
     actions[Action.AUTOMATE] = Overturned(
@@ -194,12 +211,21 @@ def audit(
     counts = {
         "Answers left out, as they are of another wording or policy": len(logged) - len(answers),
         "Outcomes whose id is not in the log": absent,
+        "Rows of the sheet that are not in the log": unlogged,
+        "Answers that the traffic guard sent to review": sum(
+            it.reason == Reason.TRAFFIC_SHIFTED for it in answers
+        ),
         "Outcomes left out, as several states share their id": shared,
         "Outcomes of automated answers left out, as they are not spot checks": (
             settled - actions[Action.AUTOMATE].known.total
         ),
     }
+    checks = [it for _, bound in errors for it in bound.checks if it.answer.id in known]
     return Audit(
+        name=name,
+        from_sheet=bool(sheet),
+        by_week=_rates(checks, _monday),
+        by_option=_rates(checks, attrgetter("choice")),
         policies=policies,
         untested=untested,
         actions=actions,
@@ -230,14 +256,38 @@ def _rare_bound(terms: CertificationTerms) -> float:
     return terms.max_rare_miss or DEFAULT_MAX_RARE_MISS
 
 
-def _without_retries(log: Iterable[Logged]) -> list[Logged]:
-    """Keeps only the last answer to each id and prompt, since the caller acted on that one.
+def _in_log(sheet: Sheet, logged: Sequence[Logged], decision: Decision) -> dict[str, str]:
+    """Returns the sheet's labels by their requests' ids. That of a skipped row is empty.
 
-    They are returned in order of time.
+    A row that the export gave another id is found by its text, if an embedding model answered it.
     """
-    by_time = attrgetter("time")
-    last = {(item.id, item.prompt_sha256): item for item in sorted(log, key=by_time)}
-    return sorted(last.values(), key=by_time)
+    ids, by_text, found = {it.id for it in logged}, defaultdict(list), {}
+    for answer in logged:
+        by_text[answer.prompt_sha256].append(answer.id)
+    for row, label, _ in sheet.rows:
+        same_text = by_text[hashlib.sha256(state_text(row.state).encode()).hexdigest()]
+        known = [row.request] if row.request in ids else []
+        if free := [it for it in known or same_text if it and it not in found]:
+            meant = meaning_of(label, decision) or label
+            found[random.Random(row.case).choice(free)] = "" if meant == SKIPPED else label
+    if 2 * len(found) < len(sheet.rows):
+        raise InputError(
+            f"only {len(found):,} of the sheet's {len(sheet.rows):,} rows are in the log",
+            "give a --since that covers the export, and draw with the --id-column of the requests' "
+            "ids. Or run logitgate learn, which needs no log",
+        )
+    return found
+
+
+def _rates(checks: Sequence[Check], key: Callable[[Logged], str]) -> dict[str, Rate]:
+    totals = Counter(key(it.answer) for it in checks)
+    wrong = Counter(key(it.answer) for it in checks if it.wrong)
+    return {name: Rate(wrong[name], total) for name, total in sorted(totals.items())}
+
+
+def _monday(answer: Logged) -> str:
+    day = answer.time.astimezone(UTC).date()
+    return str(day - timedelta(day.weekday()))
 
 
 def _join(logged: Sequence[Logged], outcomes: Mapping[str, str]) -> tuple[dict[str, str], int, int]:
@@ -256,12 +306,17 @@ def _test(
     evidence: Mapping[_Key, Evidence],
     outcomes: Mapping[str, str],
     version: str,
+    *,
+    drawn_only: bool,
 ) -> list[PolicyAudit]:
-    checks = {
-        key: check_bounds(promised(evidence[key].header, evidence[key].terms), items, outcomes)
-        for key, items in served.items()
-        if _with(Action.AUTOMATE, items)
-    }
+    """With `drawn_only`, the answers of every action are sampled, and marked as spot checks."""
+    checks = {}
+    for key, items in served.items():
+        tested = [it for it in items if it.spot_check or not drawn_only]
+        if automated := _with(Action.AUTOMATE, items):
+            limits = promised(evidence[key].header, evidence[key].terms)
+            tested = tested if _with(Action.AUTOMATE, tested) else automated
+            checks[key] = check_bounds(limits, tested, outcomes)
     tests = max(sum(it.can_fail for own in checks.values() for it in own), 1)
 
     def replaced_at(key: _Key) -> datetime | None:
@@ -290,9 +345,12 @@ def _with(action: Action, answers: Sequence[Logged]) -> list[Logged]:
     return [item for item in answers if item.action is action]
 
 
-def _stratum(answers: Sequence[Logged], outcomes: Mapping[str, str]) -> Stratum:
-    wrong = [item.choice != outcomes[item.id] for item in answers if item.id in outcomes]
-    return Stratum(len(answers), Rate(sum(wrong), len(wrong)), len(answers) - len(wrong))
+def _stratum(
+    answers: Sequence[Logged], outcomes: Mapping[str, str], drawn: Collection[str] | None
+) -> Stratum:
+    due = [item for item in answers if drawn is None or item.id in drawn]
+    wrong = [item.choice != outcomes[item.id] for item in due if item.id in outcomes]
+    return Stratum(len(answers), Rate(sum(wrong), len(wrong)), len(due) - len(wrong))
 
 
 def _drift(evidence: Evidence, answers: Sequence[Logged]) -> Drift:

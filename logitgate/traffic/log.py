@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -15,6 +16,7 @@ from pydantic import AwareDatetime, Field, TypeAdapter
 from logitgate.aws.account import AbsentError, Aws, AwsError, aws_errors
 from logitgate.aws.names import endpoint_log_group
 from logitgate.client.sagemaker import locate
+from logitgate.errors import InputError
 from logitgate.evidence.probes import PROBES
 from logitgate.files.text import as_text, open_bytes
 from logitgate_adapter.contract.decisions import Action
@@ -25,7 +27,7 @@ EXPORT = (
     "aws logs tail LOG_GROUP --since 7d"
 )
 OWN_ID = re.compile("|".join([*(row["id"] for row in PROBES), "smoke-[0-9a-f]{32}"]))
-"""The ids of the rows that promote and smoke send. They are no traffic, and get no outcome."""
+"""The ids of the rows that promote and smoke send. Older logs do not mark them as synthetic."""
 
 _MAX_LINE_CHARS = 16 << 20
 """No line of ours is so long, and a file that is one endless line must not fill the memory."""
@@ -43,6 +45,7 @@ class Logged(NamedTuple):
     policy_version: str | None
     prompt_sha256: str
     time: AwareDatetime
+    reason: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +73,16 @@ def json_part(line: str) -> str:
     return line[line.index("{") : line.rindex("}") + 1]
 
 
-def logged_answers(log: LogSource, name: str) -> Iterator[Logged]:
+def last_answers(log: LogSource, name: str) -> list[Logged]:
+    """Returns the last answer to each id and prompt, on which the caller acted, oldest first."""
+    by_time = attrgetter("time")
+    last = {(it.id, it.prompt_sha256): it for it in sorted(_answers(log, name), key=by_time)}
+    if not last:
+        raise InputError(f"the log holds no answer of {name}", EXPORT)
+    return sorted(last.values(), key=by_time)
+
+
+def _answers(log: LogSource, name: str) -> Iterator[Logged]:
     """Yields production's answers to one decision, skipping every other line."""
     adapter = TypeAdapter(Logged)
     for line in log.lines(name):
@@ -78,7 +90,11 @@ def logged_answers(log: LogSource, name: str) -> Iterator[Logged]:
         with suppress(ValueError, RecursionError):
             event = json.loads(json_part(line))
             is_served = event.get("variant", Variant.PRODUCTION) == Variant.PRODUCTION
-            if is_served and (event.get("event"), event.get("name")) == ("decision", name):
+            if (
+                is_served
+                and not event.get("synthetic")
+                and (event.get("event"), event.get("name")) == ("decision", name)
+            ):
                 answer = adapter.validate_python([event.get(key) for key in Logged._fields])
                 if answer.time >= log.since and not OWN_ID.fullmatch(answer.id):
                     yield answer

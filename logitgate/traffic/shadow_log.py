@@ -63,6 +63,7 @@ class _Decision(_Line):
     action: Action = Action.REVIEW
     policy_version: str | None = None
     request_rows: PositiveInt = 1
+    synthetic: bool = False
 
 
 class VariantAnswer(NamedTuple):
@@ -155,7 +156,7 @@ class JoinedLog:
             arrived, key = it.time.timestamp() - it.total_seconds, (it.variant, it.model.release)
             if key not in self._last or self._last[key][0] < arrived:
                 self._last[key] = arrived, it.model
-            if OWN_ID.fullmatch(it.id):
+            if it.synthetic or OWN_ID.fullmatch(it.id):
                 self.left_out[LeftOut.PROBES] += 1
             elif it.name is None:
                 self.left_out[LeftOut.UNNAMED] += 1

@@ -6,17 +6,30 @@ missing at random either, so each missing one counts against the verdict that is
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from logitgate.evidence.bounds import Limit
 from logitgate.evidence.conclusion import DELTA, Conclusion
 from logitgate.statistics.exact_tests import Tally
+from logitgate.statistics.sequential import log_e_value, refutes
 from logitgate.traffic.log import Logged
 from logitgate_adapter.contract.decisions import Action
 
 NO_OPTION = ""
 """The outcome that a new label stands for. It overturns every choice."""
+NEWEST = 200
+"""No pass is given while this many of the newest checks have clearly too many errors."""
+
+
+class Check(NamedTuple):
+    """An answer that bears on a bound. It is taken to be right unless it is known to be wrong."""
+
+    answer: Logged
+    wrong: bool
+    weight: float = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +45,8 @@ class BoundCheck:
     """The ids of the tested answers that lack an outcome, and may be errors."""
     possible: int
     """The most cases that there can be, once every outcome is known."""
+    checks: Sequence[Check]
+    """They are in the order in which they were served."""
 
     @property
     def bound(self) -> float:
@@ -46,14 +61,21 @@ class BoundCheck:
     def best(self) -> Tally:
         return Tally(self.errors, self.possible, self.bound)
 
+    @cached_property
+    def log_e(self) -> float:
+        """The strength of the evidence that the errors have, at some time, exceeded the bound."""
+        wrong, weights = [it.wrong for it in self.checks], [it.weight for it in self.checks]
+        return log_e_value(wrong, self.bound, weights)
+
     @property
-    def excess(self) -> Tally:
-        """The test for too many errors, which is the test for too few right answers."""
-        return Tally(self.possible - self.errors, self.possible, 1 - self.bound)
+    def newest(self) -> Tally:
+        checks = self.checks[-NEWEST:]
+        cases = math.ceil(sum(it.weight for it in checks))
+        return Tally(sum(it.wrong for it in checks), cases, self.bound)
 
     @property
     def can_fail(self) -> bool:
-        return self.bound**self.possible <= DELTA
+        return refutes(log_e_value([True] * min(self.possible, NEWEST), self.bound))
 
     def verdict(self, tests: int) -> Conclusion:
         """Judges this as one of several `tests` that can fail.
@@ -61,9 +83,10 @@ class BoundCheck:
         Any one of them fails the audit, so they share the chance of a wrong fail. A pass needs
         them all, so it needs no correction.
         """
-        if self.excess.p_value <= DELTA / tests:
+        if refutes(self.log_e, DELTA / tests):
             return Conclusion.FAIL
-        return Conclusion.PASS if self.worst.passes else Conclusion.INCONCLUSIVE
+        passes = self.worst.passes and not self.newest.refuted
+        return Conclusion.PASS if passes else Conclusion.INCONCLUSIVE
 
 
 def check_bounds(
@@ -86,7 +109,7 @@ def _choose(drawn: BoundCheck, every: BoundCheck) -> BoundCheck:
         return Tally(len(it.missing), it.worst.cases, it.bound).upper_limit
 
     if every.errors > every.bound * every.possible:
-        clearer = drawn.best.refuted and drawn.excess.p_value < every.excess.p_value
+        clearer = drawn.best.refuted and drawn.log_e > every.log_e
         return drawn if clearer else every
     nearly_whole = len(every.missing) <= every.bound * every.worst.cases
     return every if nearly_whole and sharpness(every) <= sharpness(drawn) else drawn
@@ -114,7 +137,20 @@ def _count(
         known += (caught := sum(it in options for it in seen)) * len(tested) // len(automated)
         caught += seen.count(None)
         possible += math.ceil(caught * len(tested) / len(automated))
+    rate = len(tested) / len(automated)
+
+    def checks() -> Iterator[Check]:
+        for it in answers:
+            outcome = outcomes.get(it.id)
+            if options and outcome not in (None, *options):
+                continue
+            if it.action is not Action.AUTOMATE:
+                yield from [Check(it, False, rate)] if options else ()
+            elif census or it.spot_check:
+                yield Check(it, outcome not in (None, it.choice))
+
     return BoundCheck(
+        checks=list(checks()),
         limit=limit,
         census=census,
         errors=sum(it.choice != outcomes[it.id] for it in cases),

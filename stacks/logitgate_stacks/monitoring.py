@@ -15,7 +15,7 @@ from logitgate.aws import names
 from logitgate.aws.instances import Hardware
 from logitgate.manifest import Hosting
 from logitgate.releases.monitoring import WatchedDecision
-from logitgate_adapter.contract.decisions import Action
+from logitgate_adapter.contract.decisions import Action, Reason
 from logitgate_adapter.decider import UNCERTIFIED
 from logitgate_stacks import signals
 from logitgate_stacks.chains import ALARM_CHAINS, Chains
@@ -32,13 +32,15 @@ TOLERANCE = 0.1
 """How far a share may lie above the predicted one, which is itself only an estimate."""
 STANDARD_ERRORS = 3
 """How much of an hour's share is put down to chance. With fewer, 200 decisions would ring daily."""
+SHIFTED_PERCENT = 2
+"""The traffic guard's alarm ignores the few answers that it holds back by chance."""
 
 
 class DecisionWatch(NestedStack):
     """Watches decisions across all the endpoints of an environment.
 
     It is a nested stack, so a rollback restores it together with the releases whose evidence set
-    its limits. The alarms are nested once more, as 400 of them nearly fill a template.
+    its limits. The alarms are nested once more, in two stacks, as 400 nearly fill a template.
     """
 
     def __init__(
@@ -66,6 +68,17 @@ class DecisionWatch(NestedStack):
     def _alarms(self) -> NestedStack:
         return NestedStack(self, "Alarms", suppress_template_indentation=True)
 
+    @cached_property
+    def _guard_alarms(self) -> NestedStack:
+        return NestedStack(self, "GuardAlarms", suppress_template_indentation=True)
+
+    def _notify(self, stack: NestedStack, id: str, decision: str, signal: Signal) -> None:
+        name = names.decision_alarm(self._environment, decision, signal.name)
+        resource = signal.notify(Construct(stack, id), name, self._topic_arn, periods=1)
+        # The stack's own tags reach its alarms, and 400 copies would not fit in the template.
+        resource.add_property_deletion_override("Tags")
+        self._chains.add(resource)
+
     def _watch(self, decision: WatchedDecision) -> cloudwatch.GraphWidget:
         name, expected = decision.name, decision.expected()
         if not decision.actions:
@@ -76,16 +89,16 @@ class DecisionWatch(NestedStack):
             it.value: decision_metric(self._environment, name, it.value) for it in decision.actions
         }
         for action, share in expected.items():
-            scope = Construct(self._alarms, f"{name}-{action}")
             signal = share_signal(name, action, share, counts)
-            alarm_name = names.decision_alarm(self._environment, name, signal.name)
-            resource = signal.notify(scope, alarm_name, self._topic_arn, periods=1)
-            # The stack's own tags reach its alarms, and 400 copies would not fit in the template.
-            resource.add_property_deletion_override("Tags")
-            self._chains.add(resource)
+            self._notify(self._alarms, f"{name}-{action}", name, signal)
+        if decision.guarded:
+            shifted = decision_metric(self._environment, name, Reason.TRAFFIC_SHIFTED.value)
+            signal = guard_signal(name, shifted, counts[Action.AUTOMATE])
+            self._notify(self._guard_alarms, name, name, signal)
+            counts[Reason.TRAFFIC_SHIFTED.value] = shifted
         return cloudwatch.GraphWidget(
             title=name,
-            left=[_percentage(action, counts) for action in decision.actions],
+            left=[_percentage(action, counts) for action in counts],
             left_y_axis=cloudwatch.YAxisProps(min=0, max=100, show_units=False),
             left_annotations=[
                 cloudwatch.HorizontalAnnotation(
@@ -119,7 +132,18 @@ def share_signal(
     return Signal(f"{action}-share", metric, round(100 * limit, 1), meaning)
 
 
-def _percentage(action: Action, counts: Mapping[str, cloudwatch.Metric]) -> cloudwatch.IMetric:
+def guard_signal(name: str, shifted: cloudwatch.Metric, automated: cloudwatch.Metric) -> Signal:
+    """Returns the signal that the guard holds back answers that the certificate would automate."""
+    counts = {"shifted": shifted, "automate": automated}
+    metric = formula_metric("held back", f"100 * shifted / {_total(counts)}", counts, minutes=60)
+    meaning = (
+        f"The traffic guard of {name} has tightened its threshold, as the traffic is unlike its "
+        "cases. Run logitgate sample, and then logitgate learn."
+    )
+    return Signal("traffic-shifted", metric, SHIFTED_PERCENT, meaning)
+
+
+def _percentage(action: str, counts: Mapping[str, cloudwatch.Metric]) -> cloudwatch.IMetric:
     return formula_metric(f"{action}, %", f"100 * {action} / {_total(counts)}", counts, minutes=60)
 
 

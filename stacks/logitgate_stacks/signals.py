@@ -35,7 +35,6 @@ _NAMED_FILTERS: dict[str, tuple[str, list[str]]] = {
     "LowMargins": (f"{_DECISION} && $.margin < {LOW_MARGIN} && {_NOT_ADVISORY}", []),
     "UnknownOptions": (f'{_DECISION} && $.reason = "unknown_option"', []),
 }
-_ANSWERS = "Answers"
 
 DECISION_LATENCY_MS = 30_000
 """Half of what SageMaker allows a request."""
@@ -89,9 +88,12 @@ def log_metric(
 def decision_metric(environment: str, decision: str, counted_as: str) -> cloudwatch.Metric:
     """Returns the count of a decision's answers with one action, over all of its endpoints.
 
-    A decision that is not certified has all its answers counted as "uncertified".
+    A decision that is not certified has all its answers counted as "uncertified", and a review that
+    the traffic guard causes is counted as "traffic_shifted".
     """
-    return log_metric(environment, _ANSWERS, {"name": decision, "counted_as": counted_as})
+    return log_metric(
+        environment, names.ANSWERS_METRIC, {"name": decision, "counted_as": counted_as}
+    )
 
 
 class LogMetrics(Construct):
@@ -111,7 +113,7 @@ class LogMetrics(Construct):
     def count_each_decision(self, environment: str) -> None:
         """Adds this endpoint's answers to the metrics that `decision_metric` returns."""
         pattern = f'{_DECISION} && $.name = "*" && $.counted_as = "*"'
-        self._filter(_namespace(environment), _ANSWERS, pattern, ["name", "counted_as"])
+        self._filter(_namespace(environment), names.ANSWERS_METRIC, pattern, ["name", "counted_as"])
 
     def _filter(self, namespace: str, name: str, pattern: str, fields: Sequence[str]) -> None:
         kind = logs.CfnMetricFilter

@@ -8,6 +8,7 @@ from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from logitgate_adapter.contract.guard import GuardReference
 from logitgate_adapter.contract.text_profile import TextProfile
 from logitgate_adapter.contract.wire import Layout, Option
 
@@ -38,6 +39,7 @@ class Reason(StrEnum):
     UNFAMILIAR_STATE = "unfamiliar_state"
     UNTESTED_OPTION = "untested_option"
     BELOW_THRESHOLD = "below_threshold"
+    TRAFFIC_SHIFTED = "traffic_shifted"
     CERTIFIED = "certified"
 
     @property
@@ -45,6 +47,10 @@ class Reason(StrEnum):
         if self is Reason.CERTIFIED:
             return Action.AUTOMATE
         return Action.ABSTAIN if self is Reason.ABSTAIN_OPTION else Action.REVIEW
+
+
+AUTOMATABLE = (Reason.BELOW_THRESHOLD, Reason.CERTIFIED)
+"""The reasons of the answers that only the threshold decides."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +129,8 @@ class NamedDecision:
     """Whether it is never automated. A release gives such a decision no policies."""
     fields: tuple[str, ...] = ()
     """The keys of its states, if its cases' states are made of several columns."""
+    guards: tuple[GuardReference, ...] = ()
+    """What the traffic guard compares with, on each kind of hardware that automates."""
 
     @property
     def version(self) -> str:
@@ -139,6 +147,7 @@ class NamedDecision:
                 "abstain": tuple(fields["abstain"]),
                 "fields": tuple(fields.get("fields", ())),
                 "policies": tuple(map(DecisionPolicy.from_json, fields["policies"])),
+                "guards": tuple(map(GuardReference.from_json, fields.get("guards", ()))),
             }
         )
 
@@ -162,7 +171,6 @@ def judge(
     abstain: Collection[str],
     letter_mass: float,
     unknown_share: float,
-    known_options: Collection[str] | None = None,
     without_policy: Reason = Reason.NO_EVIDENCE,
     familiarity: float | None = None,
     unlike_cases: bool = False,
@@ -186,8 +194,6 @@ def judge(
         familiarity=familiarity,
         unlike_cases=unlike_cases,
     )
-    if known_options is not None and choice not in known_options:
-        reason = Reason.UNKNOWN_OPTION
     return Judgement(choice, confidence, confidence - second, reason)
 
 

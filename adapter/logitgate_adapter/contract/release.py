@@ -19,7 +19,7 @@ DECISIONS_FORMAT_VERSION = 2
 HEADS_FORMAT_VERSION = 3
 """The format of a release in which some decision has a head or is advisory."""
 PROFILES_FORMAT_VERSION = 4
-"""The format of a release in which some decision has fields, or some policy has a profile."""
+"""The format of a release in which a decision has fields or guards, or a policy has a profile."""
 NUMERICS_VERSION = 1
 """Raise this with any change that moves logits: to tokens, batch cuts or context settings."""
 
@@ -69,7 +69,8 @@ class Release:
         version = DECISIONS_FORMAT_VERSION if self.decisions else FORMAT_VERSION
         if self.heads or any(decision.advisory for decision in self.decisions):
             version = HEADS_FORMAT_VERSION
-        if any(it.fields or any(policy.profile for policy in it.policies) for it in self.decisions):
+        profiles = (policy.profile for it in self.decisions for policy in it.policies)
+        if any(profiles) or any(it.fields or it.guards for it in self.decisions):
             version = PROFILES_FORMAT_VERSION
         return json.dumps({"version": version, **stored_form(self)}, sort_keys=True)
 

@@ -128,9 +128,11 @@ class Telemetry:
         detail = {"error": str(error)} if self._log_text or error.status >= 500 else {}
         self.event("failure", code=error.code.value, status=error.status, **detail)
 
-    def metrics(self, gauges: Mapping[str, int]) -> str:
-        """Returns the counters and these gauges in Prometheus's text format."""
-        lines = ["# TYPE logitgate_failures_total counter"]
+    def metrics(self, gauges: Mapping[str, int], guards: Mapping[str, float]) -> str:
+        """Returns the counters, these gauges and each guard's threshold, for Prometheus."""
+        lines = ["# TYPE logitgate_guard_threshold gauge"]
+        lines += [f'logitgate_guard_threshold{{name="{it}"}} {guards[it]}' for it in guards]
+        lines.append("# TYPE logitgate_failures_total counter")
         with self._lock:
             for code, count in self._failures.items():
                 lines.append(f'logitgate_failures_total{{code="{code.value}"}} {count}')

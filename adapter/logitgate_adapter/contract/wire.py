@@ -70,6 +70,8 @@ class NamedRow:
     state: State
     name: str
     known_options: frozenset[str] | None = None
+    synthetic: bool = False
+    """Whether it is a test's row, which neither the traffic guard nor an audit counts."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +200,8 @@ def _parse_named_row(raw: dict[str, Any]) -> NamedRow:
     known = raw.get("known_options")
     if known is not None and not (isinstance(known, list) and all(type(k) is str for k in known)):
         _bad_row("known_options must be a list of option ids")
+    if not isinstance(synthetic := raw.get("synthetic", False), bool):
+        _bad_row("synthetic must be true or false")
     for field in ("id", "state", "name"):
         check_content(field, raw[field])
     return NamedRow(
@@ -205,6 +209,7 @@ def _parse_named_row(raw: dict[str, Any]) -> NamedRow:
         state=raw["state"],
         name=raw["name"],
         known_options=None if known is None else frozenset(known),
+        synthetic=synthetic,
     )
 
 

@@ -1,0 +1,138 @@
+"""The traffic guard, which raises a threshold while live traffic is less sure than the cases were.
+
+It needs no labels. Answers on a new topic are all wrong, and their confidences are spread much as
+the cases' errors are. So the excess of unsure answers tells how much of the traffic is new, and how
+much of that each threshold would admit. This is an estimate and no proof: it cannot see a label
+change its meaning.
+"""
+
+import math
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+WINDOW, SHORT_WINDOW = 500, 100
+"""How many distinct states the guard looks at: to see a small shift, and a large one soon."""
+TIGHTEN_AT, RELAX_AT = 4, 2.5
+"""The excess of unsure answers, in standard errors. The gap keeps the guard from flapping."""
+_UNSURE_SHARE = 0.15
+"""An answer is unsure if it is not automated, or is as low as this share of the cases."""
+_COMPARED_CHARS = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuardReference:
+    """How confident the distinct cases in one hardware's evidence were, without abstentions.
+
+    Each tuple has an item for each threshold.
+    """
+
+    hardware: str
+    max_error: float
+    """The error rate at which a tightened guard aims."""
+    cases: int
+    familiar: int
+    """How many of them some threshold would automate."""
+    thresholds: tuple[float, ...]
+    """They rise from the policy's own to the one that admits the surer half of its answers."""
+    admitted: tuple[int, ...]
+    wrong: tuple[int, ...]
+    doubt: tuple[float, ...]
+    """The share of the familiar cases' expected errors that the threshold admits."""
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "GuardReference":
+        return cls(**fields | {key: tuple(it) for key, it in fields.items() if type(it) is list})
+
+    @cached_property
+    def sure_step(self) -> int:
+        """The place of the threshold below which an answer is unsure."""
+        sure = (1 - _UNSURE_SHARE) * self.cases
+        return min(sum(it > sure for it in self.admitted), len(self.admitted) - 1)
+
+
+class TrafficGuard:
+    """Watches one decision on one instance. Use it from a single thread."""
+
+    def __init__(self, reference: GuardReference) -> None:
+        self._reference, self._steps = (
+            reference,
+            [max(it, math.ulp(0)) for it in (0, *reference.thresholds)],
+        )
+        self._long, self._short = (_Window(reference, it) for it in (WINDOW, SHORT_WINDOW))
+        self.threshold: float | None = None
+        """The confidence that it now asks for, or None while the policy's is enough."""
+
+    def observe(self, text: str, confidence: float) -> None:
+        """Takes in an answer. Its `confidence` is 0 if no threshold would automate it."""
+        if (key := _wording(text)) in self._long.states:
+            return
+        reached, steps = bisect_right(self._steps, confidence), []
+        for window in (self._long, self._short):
+            window.add(key, reached)
+            if window.is_shifted:
+                steps.append(self._first_safe(window.errors_of_new_topics()))
+        if self._long.is_shifted:
+            steps.append(self._first_safe(self._long.errors_by_excess()))
+        self.threshold = self._reference.thresholds[max(steps)] if steps else None
+
+    def _first_safe(self, errors: Iterator[float]) -> int:
+        safe = (at for at, it in enumerate(errors) if at and it <= self._reference.max_error)
+        return next(safe, len(self._reference.thresholds) - 1)
+
+
+class _Window:
+    """The newest distinct states, and two estimates of their error at each threshold."""
+
+    def __init__(self, reference: GuardReference, size: int) -> None:
+        self._reference, self._size = reference, size
+        self.states = OrderedDict[int, int]()
+        """Each has 0 if it is unfamiliar, and else 1 more than the thresholds that it reached."""
+        self._counts = [0] * (len(reference.thresholds) + 2)
+        self.is_shifted = False
+
+    def add(self, key: int, reached: int) -> None:
+        self.states[key] = reached
+        self._counts[reached] += 1
+        if len(self.states) > self._size:
+            self._counts[self.states.popitem(last=False)[1]] -= 1
+        if len(self.states) >= SHORT_WINDOW:
+            self.is_shifted = self._excess() >= (RELAX_AT if self.is_shifted else TIGHTEN_AT)
+
+    def errors_of_new_topics(self) -> Iterator[float]:
+        """Takes the familiar states for a mix of the cases and of topics that score like errors."""
+        it, step = self._reference, self._reference.sure_step
+        sure = sum(self._counts[step + 2 :]) / (len(self.states) - self._counts[0] or 1)
+        usual = it.admitted[step] / it.familiar
+        new = min(max((usual - sure) / max(usual - it.doubt[step], 1e-9), 0), 1)
+        old = (1 - new) / it.familiar
+        for admitted, wrong, doubt in zip(it.admitted, it.wrong, it.doubt, strict=True):
+            yield (old * wrong + new * doubt) / (old * admitted + new * doubt or 1)
+
+    def errors_by_excess(self) -> Iterator[float]:
+        """Counts as wrong all that the surest answers do not account for.
+
+        This is noisier, but it also holds for a new topic of which the model is fairly sure.
+        """
+        it, now = self._reference, list(accumulate(self._counts[:1:-1]))[::-1]
+        like_cases = now[-1] / it.admitted[-1]
+        for count, admitted, wrong in zip(now, it.admitted, it.wrong, strict=True):
+            yield 1 - like_cases * (admitted - wrong) / (count or 1)
+
+    def _excess(self) -> float:
+        """Compares the shares of unsure answers. The cases are a sample too, with its own error."""
+        cases, states, step = self._reference.cases, len(self.states), self._reference.sure_step
+        before, now = cases - self._reference.admitted[step], sum(self._counts[: step + 2])
+        pooled = (before + now) / (cases + states)
+        variance = pooled * (1 - pooled) * (1 / cases + 1 / states)
+        return (now / states - before / cases) / math.sqrt(variance) if variance else 0
+
+
+def _wording(text: str) -> int:
+    """Ignores words with digits, so that a message which repeats with a new id counts once."""
+    words = text[:_COMPARED_CHARS].casefold().split()
+    return hash(tuple(it for it in words if it.isalpha() or not any(map(str.isdigit, it))))

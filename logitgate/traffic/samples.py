@@ -1,0 +1,175 @@
+"""Sorts the labels that come back from production into a random sample, and rows that only teach.
+
+After go-live, a help desk's labels are mostly the model's own answers, and reviewed rows are the
+hard ones. So only two things are a sample: a sheet that `sample` drew, and the spot checks together
+with the same share of the reviews.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from logitgate.cases.case import SKIPPED, Case, state_hash
+from logitgate.cases.draft import LIKE_TEXT
+from logitgate.cases.labels import is_slip
+from logitgate.cases.sets import read_like
+from logitgate.cases.storage import cases_bytes
+from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
+from logitgate.files.columns import FileOptions, fold_label
+from logitgate.manifest import Cases, Decision
+from logitgate.traffic.log import EXPORT, Logged, LogSource, last_answers
+from logitgate.traffic.outcomes import option_of
+from logitgate.traffic.sheet import is_no_answer, read_sheet
+from logitgate_adapter.contract.decisions import Action, short_hash
+from logitgate_adapter.contract.errors import quoted
+from logitgate_adapter.contract.wire import MAX_ID_CHARS, Row
+
+_ABSENT_SHARE = 0.1
+"""Rows without a text cannot be scored, so they may be only this share of max_error."""
+_CONFIRMED_SHARE = 0.1
+"""A file with more agreeing labels beside the spot checks holds answers that nobody checked."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Returned:
+    """The rows of one file. Their labels are as they were written."""
+
+    sample: Sequence[Case] = ()
+    examples: Sequence[Case] = ()
+    found: str
+    """A sentence about what the file is."""
+    export: str | None = None
+    """What the ids of all rows that are drawn from the same export start with."""
+
+
+def read_returned(
+    folder: Path,
+    name: str,
+    decision: Decision,
+    file: str,
+    reading: FileOptions,
+    log: LogSource | None,
+) -> Returned:
+    if "://" not in file and (sheet := read_sheet(folder, name, Path(file), reading)):
+        sample = [
+            Case(
+                row=Row(id=row.case, state=row.state, question="", options=()),
+                hash=state_hash(row.state),
+                label=label,
+                place=f"{Path(file).name}:{line}",
+                tickets=row.tickets,
+                time=row.time,
+            )
+            for row, label, line in sheet.rows
+        ]
+        drawn = len(sheet.draw.rows)
+        part = f"the first {len(sample):,} of" if len(sample) < drawn else "all"
+        found = f"{file} is a random sample: {part} the {drawn:,} rows that were drawn."
+        return Returned(sample=sample, found=found, export=sheet.draw.export)
+    rows = read_examples(name, decision, file, reading, needs_ids=bool(log))
+    if log:
+        return _with_spot_checks(rows, last_answers(log, name), decision, file)
+    return _teaching_only(rows, file, "it is no sheet that logitgate sample drew")
+
+
+def read_examples(
+    name: str, decision: Decision, file: str, reading: FileOptions, *, needs_ids: bool = False
+) -> Sequence[Case]:
+    source = Cases(source=file, **reading.for_fields(decision.fields).keys)
+    found = read_like(name, decision, source, cases_bytes(source), labels="any")
+    if needs_ids and not found.has_ids:
+        fix = "name the column of the requests' ids with --id-column"
+        raise InputError(f"{file} has no ids, by which the log could be joined", fix)
+    if not any(case.label for case in found.cases):
+        raise InputError(f"no row of {file} has a label", "to get some, run logitgate sample")
+    return found.cases
+
+
+def _teaching_only(rows: Sequence[Case], file: str, why: str) -> Returned:
+    return Returned(examples=rows, found=f"{file} only teaches, since {why}.")
+
+
+def _with_spot_checks(
+    rows: Sequence[Case], logged: Sequence[Logged], decision: Decision, file: str
+) -> Returned:
+    """Takes the answers from the first to the last that has a label, as later ones may wait."""
+    by_id = {case.row.id: case for case in rows if case.label}
+    if not (known := [at for at, it in enumerate(logged) if it.id in by_id]):
+        raise InputError(f"no id of {file} is among the log's {len(logged):,} answers", EXPORT)
+    by_id = {case.row.id: case for case in rows} | by_id
+    logged = logged[known[0] : known[-1] + 1]
+    automated = [it for it in logged if it.action is Action.AUTOMATE]
+    checks = sum(it.spot_check for it in automated)
+    confirmed = sum(
+        not it.spot_check
+        and it.id in by_id
+        and option_of(by_id[it.id].label, decision) == it.choice
+        for it in automated
+    )
+    if automated and not checks:
+        return _teaching_only(rows, file, "the log has no spot check in that time")
+    if confirmed > _CONFIRMED_SHARE * checks:
+        why = f"{confirmed:,} of its labels repeat automated answers that were no spot checks"
+        return _teaching_only(rows, file, why)
+    rate = checks / len(automated) if automated else 1
+    drawn = [
+        it
+        for it in logged
+        if (it.spot_check if it.action is Action.AUTOMATE else _lot(it.id) < rate)
+    ]
+    uses = Counter(it.id for it in logged)
+    taken = {it.id: it for it in drawn if it.id in by_id and uses[it.id] == 1}
+    if (absent := len(drawn) - len(taken)) > _ABSENT_SHARE * decision.max_error * len(drawn):
+        example = quoted(next(it.id for it in drawn if it.id not in taken))
+        why = f"it lacks {absent:,} of {len(drawn):,} spot checks and drawn reviews, such as "
+        return _teaching_only(rows, file, why + example)
+    return Returned(
+        sample=[replace(by_id[id], time=it.time.timestamp()) for id, it in taken.items()],
+        examples=[case for case in rows if case.row.id not in taken],
+        found=f"{file} holds a random sample of {len(taken):,} rows: its {checks:,} spot checks, "
+        f"and {rate:.1%} of the reviews. The rest teach.",
+    )
+
+
+def _lot(id: str) -> float:
+    """Returns a number from 0 to 1, which has nothing to do with the row's text or its label."""
+    return int(short_hash(f"lot {id}")[:8], 16) / 16**8
+
+
+def meaning_of(label: str, decision: Decision) -> str | None:
+    """Returns the option that a person meant, `SKIPPED`, or None if the label is a new one."""
+    described = {fold_label(it.description): it.id for it in decision.options}
+    if label and is_no_answer(label) and label not in decision.folded_labels:
+        ids = {fold_label(it.id): it.id for it in decision.options}
+        return ids.get(fold_label(label), SKIPPED)
+    return (option_of(label, decision) or described.get(fold_label(label))) if label else SKIPPED
+
+
+def new_labels(cases: Sequence[Case], decision: Decision) -> list[str]:
+    """Returns the labels that are to become options, each in its commonest spelling.
+
+    An option is committed and callers get it, so a slip or a customer's words are refused.
+    """
+    found, faults = dict[str, str](), {}
+    for label, _ in Counter(case.label for case in cases).most_common():
+        if meaning_of(label, decision) or fold_label(label) in found:
+            continue
+        known = [*(it.id for it in decision.options), *found.values()]
+        if like := next((it for it in known if is_slip(label, it)), None):
+            faults[label] = (
+                f"{quoted(label)} looks like a slip for {quoted(like)}; correct it, or add it to "
+                "the decision's options if it is new"
+            )
+        elif LIKE_TEXT.search(label) or len(label) > MAX_ID_CHARS:
+            faults[label] = "this label looks like a remark; give a short name, or clear it"
+        else:
+            found[fold_label(label)] = label
+    if problems := [_problem(it, faults[it.label]) for it in cases if it.label in faults]:
+        raise FileError(problems[:MAX_PROBLEMS])
+    return sorted(found.values())
+
+
+def _problem(case: Case, message: str) -> Problem:
+    file, _, line = case.place.rpartition(":")
+    return Problem(file, int(line), message) if line.isdigit() else Problem(case.place, 1, message)
