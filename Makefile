@@ -26,7 +26,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test rehearse check setup setup-deploy lock schemas commands-page test-oldest gpu-check
 .PHONY: $(STORIES:%=rehearse-%) rehearse-rest rehearse-long plug-ins base-system
 .PHONY: accuracy bench bench-clients bench-embedding bench-evidence bench-learning bench-synthesis
-.PHONY: bench-exports bench-sizing bench-strain bench-tickets
+.PHONY: bench-exports bench-live bench-sizing bench-strain bench-tickets
 
 demo: setup
 	@$(BIN)/python scripts/demo.py '$(MODEL)'
@@ -125,6 +125,9 @@ bench-learning: setup
 
 bench-tickets: setup
 	$(BIN)/python -m benchmarks.tickets $(ARGS)
+
+bench-live: setup
+	$(BIN)/python -m benchmarks.live $(ARGS)
 
 bench-embedding: setup
 	$(BIN)/python -m benchmarks.embedding $(ARGS)

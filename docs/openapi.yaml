@@ -291,6 +291,9 @@ components:
           type: [array, "null"]
           description: The option ids that the caller can handle. Any other choice goes to review.
           items: {type: string}
+        synthetic:
+          type: boolean
+          description: It marks a test's row, which neither the traffic guard nor an audit counts.
     BareRow:
       type: object
       description: All that an embedding model needs for features.
@@ -304,6 +307,7 @@ components:
           type: [array, "null"]
           description: It has no effect here.
           items: {type: string}
+        synthetic: {type: boolean, description: It has no effect here.}
     Option:
       type: object
       required: [id, description]
@@ -463,7 +467,7 @@ components:
           enum:
             [unknown_option, abstain_option, advisory, no_evidence, unlisted_hardware,
              not_certified, low_letter_mass, unreadable_state, unfamiliar_state, untested_option,
-             below_threshold, certified]
+             below_threshold, traffic_shifted, certified]
         confidence:
           $ref: "#/components/schemas/Share"
           description: The probability of the choice.

@@ -44,6 +44,7 @@ GROUPS = {
     "adapter": ("adapter/",),
     "clients": ("clients/",),
     "learning": ("learning/",),
+    "live": ("live/",),
 }
 """The tests of a group share costly fixtures, so one worker runs them. The longest are first.
 

@@ -30,6 +30,7 @@ class QueueRouter(cdk.Stack):
         self.add_metadata("cfn-lint", {"config": {"ignore_checks": ["W3005"]}})
         dead_letters = self._queue("DeadLetters", None)
         inbox, reviews = (self._queue(name, dead_letters) for name in ("Inbox", "Reviews"))
+        self._queue("Outcomes", dead_letters)  # Your review tool sends here, and collect.py reads.
         teams = {team: self._queue(f"Team-{team}", dead_letters) for team in TEAMS}
 
         log_group = logs.LogGroup(self, "Log", retention=logs.RetentionDays.ONE_MONTH)

@@ -61,12 +61,13 @@ def route(id: str, text: str) -> None:
             raise
         send(REVIEW_QUEUE, text, id=id, reason=error.code)  # Another try would end the same way.
         return
-    facts = {"id": id, "choice": verdict.choice, "confidence": f"{verdict.confidence:.4f}"}
+    # A reviewer sees no choice, since a label that follows it could not test it.
     if verdict.action is not Action.AUTOMATE:
-        send(REVIEW_QUEUE, text, **facts, reason=verdict.reason)
+        send(REVIEW_QUEUE, text, id=id, reason=verdict.reason)
         return
     if verdict.spot_check:  # It goes first, so that its failure cannot repeat the team's message.
-        send(REVIEW_QUEUE, text, **facts, reason="spot_check")
+        send(REVIEW_QUEUE, text, id=id, reason="spot_check")
+    facts = {"id": id, "choice": verdict.choice, "confidence": f"{verdict.confidence:.4f}"}
     send(TEAM_QUEUES[verdict.choice], text, **facts, reason=verdict.reason)
 
 

@@ -87,7 +87,7 @@ def replace_cases(folder: Path, name: str, source: Cases) -> Path:
     decision, path = load_decision(folder, name), decision_path(folder, name)
     given, earlier = source.columns.model_dump(exclude_none=True), decision.cases
     source = source.model_copy(update={"columns": decision.reading.model_copy(update=given)})
-    given = given if earlier else source.columns.model_dump(mode="json", exclude_none=True)
+    given = given if earlier else source.columns.model_dump(exclude_none=True)
     changed = decision.model_copy(update={"cases": source})
     if changed.fields and any(set(it.state) != set(changed.fields) for it in decision.must_pass):
         fix = f"remove must_pass from {path}, and write it again with these fields afterwards"

@@ -114,7 +114,9 @@ def cases_in(
     declined = (source.columns.group or (like and like.group)) == NONE
     tickets = {} if declined else _tickets(records, wanted, taken)
     heading = (
-        time_column(records, taken) if dated and not source.columns.time else chosen.get("time")
+        time_column(records, [*taken, *names["id"]])
+        if dated and not source.columns.time
+        else chosen.get("time")
     )
     moments = {}
     if heading:

@@ -46,7 +46,7 @@ class Revision:
 
     @property
     def decision(self) -> Decision:
-        fields = self._before.model_dump(mode="json", exclude_defaults=True)
+        fields = self._before.model_dump(exclude_defaults=True)
         try:
             return Decision.model_validate(merged(fields, self._changes(self._root)))
         except ValidationError as error:
@@ -59,7 +59,7 @@ class Revision:
 
     def set_cases(self, cases: Sequence[Case]) -> None:
         self._cases = self._stored(cases, "cases") | _OF_ONE_FILE
-        columns = self._columns.model_dump(mode="json")
+        columns = self._columns.model_dump()
         if not (earlier := self._before.cases):
             columns = {key: it for key, it in columns.items() if it}
             self._keys["columns"] = None
@@ -74,7 +74,7 @@ class Revision:
         Rows that are not `related` are from other tickets than any case.
         """
         if isinstance(rows, Cases):
-            entry = rows.model_dump(mode="json", exclude_defaults=True)
+            entry = rows.model_dump(exclude_defaults=True)
         else:
             entry = self._stored(rows, "examples")
         entry |= {} if related else {"columns": {"group": "none"}}

@@ -38,7 +38,7 @@ def train_head(
     training: TrainingSet, origin: ScorerIdentity, teaching: str, tick: Tick = lambda: None
 ) -> bytes:
     """Returns the file of the best head. `teaching` is the hash of the cases that were offered."""
-    training, penalty, ((factor, *word_factors), logits, _) = choose(training, tick)
+    training, penalty, ((factor, *others), logits, _) = choose(training, tick)
     weights = np.zeros((training.features.shape[1] + 1, len(training.decision.options)), np.float32)
     if penalty is not None:
         weights = factor * fit(training.design, penalty)
@@ -46,9 +46,11 @@ def train_head(
     if training.descriptions is not None:
         width = training.features.shape[1]
         weights[:width] += prior_weight * training.nearness * training.scaling[1][:width, None]
-    words, word_bias = _word_arrays(training, word_factors)
-    weights[-1] += word_bias
-    temperature = fit_temperature(logits, training.labels)
+    words, word_bias = _word_arrays(training, others[: len(WORD_LEARNERS)])
+    weights[-1] += word_bias + sum(others[len(WORD_LEARNERS) :]) * training.label_shift
+    temperature = fit_temperature(
+        logits[training.like_traffic], training.labels[training.like_traffic]
+    )
     familiarity = familiarity_of(training)
     drawn = np.array([case.drawn for case in training.cases])
     typical = next(

@@ -41,13 +41,14 @@ class Blend(NamedTuple):
     logits: Floats
     """Each teaching case's logits, out of fold."""
     losses: Floats
+    """The log loss of each case on which the factors were fitted."""
 
     @classmethod
     def of(cls, parts: Sequence[Weights], labels: Labels, among: Rows = True) -> "Blend":
         rows = np.broadcast_to(among, labels.shape)
         factors = blend([part[rows] for part in parts], labels[rows])
         logits = np.tensordot(factors, parts, 1)
-        return cls(factors, logits, -log_softmax(logits, axis=1)[np.arange(len(labels)), labels])
+        return cls(factors, logits, -log_softmax(logits, axis=1)[rows, labels[rows]])
 
     def clearly_beats(self, other: "Blend") -> bool:
         """Says whether its log loss is lower by more than one standard error."""
@@ -61,12 +62,14 @@ class Settings(NamedTuple):
     penalty: float | None
     """None stands for no head at all."""
     blend: Blend
-    """Its factors are for the model's features, and then for each of `WORD_LEARNERS`."""
+    """Its factors are for the model's features, each of `WORD_LEARNERS`, and any label shift."""
 
 
 def choose(training: TrainingSet, tick: Tick) -> Settings:
     """Takes pair terms over a plain head, and a head over the letters, only for a clear gain."""
     words = word_logits(training, tick)
+    if not training.like_traffic.all():
+        words.append(np.broadcast_to(training.label_shift, words[0].shape))
     best = _best_penalty(training, PENALTIES, words, tick)
     if paired := training.with_pairs():
         # The terms double a row's squared length, so the same restraint takes twice the penalty.
@@ -75,7 +78,7 @@ def choose(training: TrainingSet, tick: Tick) -> Settings:
         if curved.blend.clearly_beats(best.blend):
             best = curved
     if training.row_features[0].letters:
-        letters = Blend.of([training.design.offsets], training.labels)
+        letters = Blend.of([training.design.offsets], training.labels, training.like_traffic)
         if not best.blend.clearly_beats(letters):
             return Settings(training, None, letters)
     return best
@@ -104,7 +107,9 @@ def _best_penalty(
     validation = CrossValidation(training.design, tick=tick)
     least = previous = math.inf
     for penalty in penalties:
-        blended = Blend.of([validation.logits(penalty), *words], training.labels)
+        blended = Blend.of(
+            [validation.logits(penalty), *words], training.labels, training.like_traffic
+        )
         if (loss := blended.losses.mean()) < least:
             least, best = loss, Settings(training, penalty, blended)
         if loss > previous and penalty < 1:  # Weaker penalties only overfit more, and are slow.

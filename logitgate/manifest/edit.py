@@ -180,7 +180,7 @@ def _nested(keys: Location, value: Any) -> Any:
 
 def merged(data: Any, changes: Changes) -> Any:
     """Returns data with the changes applied."""
-    if isinstance(data, list):
+    if isinstance(data, list | tuple):
         return list(merged(dict(enumerate(data)), changes).values())
     result = dict(data) if isinstance(data, Mapping) else {}
     for key, value in changes.items():

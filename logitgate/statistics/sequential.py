@@ -14,8 +14,11 @@ from scipy.special import logsumexp, rel_entr
 from logitgate.evidence.conclusion import DELTA
 from logitgate.statistics.exact_tests import Tally
 
-_RISES = np.array([1.25, 2, 3, 4, 7])
-"""The factors by which the odds of an error may rise."""
+_RISES, _SHARES = np.array([(1.25, 0.05), (2, 0.2), (3, 0.4), (4.5, 0.3), (8, 0.05)]).T
+"""The factors by which the odds of an error may rise, and the weight of each.
+
+A large rise is soon found anyway, and a small one takes so long that its weight matters little.
+"""
 _HORIZON = 1000
 """Half of the weight is on a rise within this many answers. A later one takes a little longer."""
 MOST_NEEDED = 5000
@@ -33,7 +36,7 @@ def log_e_value(wrong: ArrayLike, bound: float, weights: ArrayLike = 1) -> float
     totals, ends = steps.cumsum(axis=1), _HORIZON + weights.cumsum()
     starts = np.log(_HORIZON * weights / (ends * (ends - weights)))
     mixtures = totals + np.logaddexp.accumulate(starts - (totals - steps), axis=1)
-    return float(logsumexp(mixtures, axis=0).max()) - math.log(len(_RISES))
+    return float(logsumexp(mixtures, axis=0, b=_SHARES[:, None]).max())
 
 
 def refutes(log_e: float, delta: float = DELTA) -> bool:

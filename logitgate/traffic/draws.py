@@ -100,7 +100,7 @@ def draw(
     found = read_like(name, decision, source, data, labels="none")
     if not is_public(folder, Path(export)):
         keep_out_of_git(Path(export), folder.parent, note)
-    traffic = short_hash(hashlib.sha256(data).hexdigest() + source.columns.model_dump_json())[:10]
+    traffic = short_hash(hashlib.sha256(data).hexdigest() + json.dumps(source.columns.named))[:10]
     earlier = [it for it in _draws(folder) if (it.decision, it.export) == (name, traffic)]
     drawn = {row.case for it in earlier for row in it.rows}
     learned = _learned(folder, name, decision) if earlier else set()

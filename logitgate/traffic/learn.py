@@ -116,7 +116,7 @@ class _Course:
         self, folder: Path, name: str, decision: Decision, returned: Returned, more: Sequence[Case]
     ) -> None:
         self._folder, self._name, self._decision = folder, name, decision
-        self.revision, self.lesson = Revision(folder, name, decision), Lesson(found=returned.found)
+        self.lesson = Lesson(found=returned.found)
         self._export, sample = returned.export, returned.sample
         offered = [*returned.examples, *more]
         if not decision.learn and (more or not sample):
@@ -128,6 +128,7 @@ class _Course:
             fix = f"draw one with logitgate sample {name}, and give these rows as --examples then"
             raise InputError(f"{returned.found} {name} has no random sample to certify on yet", fix)
         self.lesson.options = new_labels(sample or offered, decision)
+        self.revision = Revision(folder, name, decision)
         self.revision.add_options(self.lesson.options)
         self._worded = self.revision.decision
         self._files = [read_file(folder, name, self._worded, it).cases for it in decision.examples]
@@ -199,7 +200,9 @@ class _Course:
         self.revision.set_cases(self._sample)
         lesson.retired, lesson.reason = count, changes.reason
         if decision.learn and decision.cases:
-            retired = self._relabelled(self._earlier, changes) or decision.cases
+            # A committed file is copied, as all files of a decision with a key are private.
+            as_they_are = decision.cases if decision.cases.private else self._earlier
+            retired = self._relabelled(self._earlier, changes) or as_they_are
             self.revision.add_examples(retired, older=True, related=True)
 
     def revised(self) -> Decision:

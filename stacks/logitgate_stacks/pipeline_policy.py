@@ -167,7 +167,7 @@ class PipelinePolicy(Construct):
         environment = self._environment
         self._allow_anywhere("application-autoscaling", "DescribeScalableTargets")
         self._allow_anywhere("cloudformation", "ListStacks")
-        self._allow_anywhere("cloudwatch", "GetMetricStatistics")
+        self._allow_anywhere("cloudwatch", "GetMetricData GetMetricStatistics")
         self._allow_anywhere("pricing", "GetProducts")
         self._allow_anywhere("sagemaker", "ListEndpoints")
         self._allow_anywhere("servicequotas", "ListAWSDefaultServiceQuotas ListServiceQuotas")

@@ -8,7 +8,10 @@ import pytest
 
 from logitgate.bulk.sample_rows import words
 from logitgate.client import Reply
+from logitgate.files.columns import FileOptions
+from logitgate.manifest import load_decision
 from logitgate.testing import FakeServer
+from logitgate.traffic.samples import read_examples
 from logitgate_adapter.contract.errors import Code, RequestError
 from tests.support.file_server import Answer
 from tests.support.processes import ROOT
@@ -93,7 +96,7 @@ def test_a_real_servers_uncertified_answer_and_its_refusal_both_go_to_review(sit
     assert site.handle(long, "I was charged twice.") == []
     reviews = site.messages("reviews")
     assert reviews[long] == {"id": "0", "reason": "too_many_tokens"}
-    assert reviews["I was charged twice."]["choice"] == "billing"
+    assert reviews["I was charged twice."] == {"id": "1", "reason": "no_evidence"}
 
 
 def test_a_message_that_fails_stays_on_the_queue_alone(site):
@@ -125,3 +128,21 @@ def test_an_endpoint_that_cannot_answer_leaves_the_rest_on_the_queue_unasked(sit
 
 def test_no_call_starts_that_could_outlast_the_function(site):
     assert site.handle("first", "second", seconds_left=iter([30, 20]).__next__) == ["second"]
+
+
+def test_finished_reviews_come_back_as_a_file_that_learn_reads(site, tmp_path):
+    site.on("Wo ist\nmein Geld?", action="review")
+    site.handle("Wo ist\nmein Geld?")
+    queue, file = (
+        site.sqs.create_queue(QueueName="outcomes")["QueueUrl"],
+        tmp_path / "reviews.jsonl",
+    )
+    [(text, facts)] = site.messages("reviews").items()
+    for given in ({"id": facts["id"], "label": "billing"}, {"id": "unlabelled"}):
+        attributes = {key: {"DataType": "String", "StringValue": it} for key, it in given.items()}
+        site.sqs.send_message(QueueUrl=queue, MessageBody=text, MessageAttributes=attributes)
+    collect = runpy.run_path(str(ROOT / "examples/queue_router/collect.py"))["collect"]
+    assert [collect(queue, file, 0) for _ in range(2)] == [1, 0]
+    decision = load_decision(ROOT / "manifests", "route-ticket")
+    [case] = read_examples("route-ticket", decision, str(file), FileOptions(), needs_ids=True)
+    assert (case.row.id, case.text, case.label) == ("0", text, "billing")

@@ -1,11 +1,13 @@
 import gzip
 import json
+import random
 import re
 import time
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from logitgate.certification.certify import certify
@@ -16,11 +18,14 @@ from logitgate.manifest import load_decision
 from logitgate.manifest.edit import apply_changes
 from logitgate.scoring.score import Connection
 from logitgate.statistics.drift import count_shift, mix_shift, value_shift
+from logitgate.statistics.sequential import log_e_value, refutes
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_adapter.contract.wire import NamedRow
 from logitgate_adapter.decider import Decider
+from tests.support.labelling import fill
 from tests.support.messages import line_with, numbers
 from tests.support.scripted import OPTIONS, ScriptedScorer
+from tests.support.word_counter import write_rows
 
 
 @pytest.fixture
@@ -169,10 +174,12 @@ class Desk:
         """The model chooses billing, and each answer is an automated spot check."""
         usual = {"choice": "billing", "action": "automate", "spot_check": True}
         usual["time"] = f"2026-03-{day:02}T12:00:00+00:00"
+        start = len(self.events)
         for outcome in ["billing"] * right + [label] * wrong + [""] * unknown:
             id = f"a{next(self._ids)}"
             self.events.append(self.sample | usual | {"id": id, "prompt_sha256": id} | fields)
             self.outcomes.append((self.events[-1]["id"], outcome))
+        self.events[start:] = random.Random(0).sample(self.events[start:], right + wrong + unknown)
 
     def reword(self, *options):
         listed = [it if isinstance(it, dict) else {"id": it} for it in options]
@@ -214,7 +221,7 @@ def test_a_policy_that_two_bounds_gave_answers_for_the_stricter(desk, file):
     assert verdicts(desk.audit()[1]) == [(0.1, "fail")]
 
 
-@pytest.mark.parametrize(("right", "wrong", "status"), [(20, 10, 1), (1, 0, 3), (40, 0, 0)])
+@pytest.mark.parametrize(("right", "wrong", "status"), [(15, 15, 1), (1, 0, 3), (40, 0, 0)])
 def test_a_good_pool_does_not_vouch_for_another(desk, run, right, wrong, status):
     desk.answer(right, wrong, day=1, **desk.policy("pool", hardware="A10G"))
     desk.answer(1000)
@@ -225,17 +232,58 @@ def test_a_good_pool_does_not_vouch_for_another(desk, run, right, wrong, status)
 
 
 def test_pools_share_the_chance_of_a_wrong_fail(desk):
-    desk.answer(84, 16)  # At the bound, so many errors have a chance of 4%.
+    desk.answer(0, 8)  # So many errors in a row just fail one test.
     assert desk.audit()[0] == 1
     desk.answer(1, **desk.policy("single", hardware="T4"))
     assert desk.audit()[0] == 1
-    desk.answer(100, **desk.policy("pool", hardware="A10G"))
+    for hardware in ("A10G", "L40S", "H100"):
+        desk.answer(100, **desk.policy(hardware, hardware=hardware))
     assert desk.audit()[0] == 3
+
+
+def test_repeating_an_audit_at_the_bound_rarely_fails_however_long_the_log():
+    draw = np.random.default_rng(1)
+    assert (
+        np.mean([refutes(log_e_value(draw.random(20_000) < 0.05, 0.05)) for _ in range(150)])
+        <= 0.05
+    )
+
+
+@pytest.mark.parametrize(("right", "wrong", "status"), [(169, 31, 3), (110, 90, 1)])
+def test_a_long_good_past_does_not_hide_a_late_rise(desk, run, right, wrong, status):
+    desk.answer(2940, 60)
+    desk.answer(right, wrong, day=10, choice="billing")
+    code, found = desk.audit()
+    assert code == status and f"{wrong} of the newest 200" in found["sentence"]
+    weeks = {week: (it["count"], it["total"]) for week, it in found["by_week"].items()}
+    assert weeks == {"2026-03-02": (60, 3000), "2026-03-09": (wrong, 200)}
+    assert found["by_option"]["billing"]["count"] == 60 + wrong
+    assert f"{wrong} of 200" in line_with(
+        run("audit", "route", "outcomes", "--log", "log").stdout, "2026-03-09"
+    )
+
+
+def test_with_too_few_labels_it_says_how_many_to_draw_and_takes_that_sheet(traffic, audit, run):
+    answers = list(traffic(3000))
+    _, found = audit(*settled(answers[:30]))
+    rows = found["rows_to_draw"]
+    assert found["verdict"] == "inconclusive" and found["sentence"].endswith(f"--rows {rows}")
+    audit([event for event, _ in answers], [])
+    states = [(event["id"], f"{label} live {event['id'][1:]}") for event, label in answers]
+    write_rows(Path("month.csv"), states, ["id", "state"])
+    run("sample", "route", "month.csv", "--out", "s.csv", "--rows", 900)
+    fill(Path("s.csv"), lambda text: text.split()[0], 800)
+    found = json.loads(run("audit", "route", "s.csv", "--log", "log", "--json").stdout)
+    tested = [it["overturned"] for it in found["actions"].values()]
+    assert (found["verdict"], found["notes"]) == ("pass", [])
+    assert (sum(it["total"] for it in tested), sum(it["missing"] for it in tested)) == (800, 0)
+    audit([event for event, _ in answers[:100]], [])
+    assert "are in the log" in run("audit", "route", "s.csv", "--log", "log").stderr
 
 
 @pytest.mark.parametrize(
     ("answers", "day", "status"),
-    [((0, 0, 1), 1, 0), ((1,), 3, 3), ((0, 0, 40), 1, 3), ((0, 9), 1, 1)],
+    [((0, 0, 1), 1, 0), ((1,), 3, 3), ((0, 0, 40), 1, 3), ((0, 12), 1, 1)],
     ids=["a few answers", "the newest", "enough to test", "refuted"],
 )
 def test_only_a_replaced_policy_that_can_never_be_tested_is_passed_over(desk, answers, day, status):
@@ -266,7 +314,7 @@ def test_no_verdict_or_figure_ignores_missing_outcomes(desk, run, blank):
     assert len(found["policies"][0]["bounds"][0]["missing_ids"]) == 40
     text = run("audit", "route", "outcomes", "--log", "log").stdout
     assert numbers(line_with(text, "26.2%"))[-7:] == [0, 20, 0, 160, 40, 0, 26.2]
-    assert re.search(r"spot checks[^.]*'a160'", text) and "under" not in text
+    assert re.search(r"spot checks[^.]*'a1[6-9]\d'", text) and "under" not in text
 
 
 def test_a_pass_that_survives_the_missing_outcomes_counts_them_in_its_limit(desk):
@@ -294,9 +342,10 @@ def test_two_spellings_of_an_id_do_not_hide_an_overturn(desk):
     assert desk.audit()[1]["overturn_range"] == [0, 1]
 
 
-def test_the_rows_of_smoke_need_no_outcome(desk):
+def test_the_rows_of_smoke_and_bench_need_no_outcome(desk):
     desk.answer(30)
     desk.answer(unknown=1, id=f"smoke-{'0' * 32}")
+    desk.answer(unknown=50, synthetic=True)
     assert desk.audit()[0] == 0
 
 

@@ -1,5 +1,6 @@
 import json
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -7,6 +8,7 @@ from logitgate.aws.account import AccountError
 from logitgate.errors import InputError
 from logitgate.operations.status import status
 from tests.support.account import CPU, G6, G6E
+from tests.support.scripted import DECISION
 
 
 def test_the_table_has_each_release_the_pools_that_it_got_and_its_cost(account, logitgate):
@@ -21,6 +23,27 @@ def test_the_table_has_each_release_the_pools_that_it_got_and_its_cost(account, 
     assert re.search(f"{G6E}.*capacity.*{G6}", fallback)
     assert cpu.split()[2:] == ["older", "1", CPU, "$5.14"] and "or rolled back" in stale
     assert new.split() == ["dev/new", "NotDeployed"]
+
+
+def test_it_says_how_many_answers_the_traffic_guard_holds_back(account, logitgate, aws):
+    (account.folder / "decisions").mkdir()
+    (account.folder / "decisions/route-ticket.yaml").write_text(
+        DECISION.replace("cases: route.csv", "")
+    )
+    account.deploy("cpu", {CPU: 1})
+    assert "guard" not in logitgate("status", "dev").stdout
+    dimensions = {"name": "route-ticket", "counted_as": "traffic_shifted"}
+    usual = {
+        "MetricName": "Answers",
+        "Dimensions": [{"Name": a, "Value": b} for a, b in dimensions.items()],
+    }
+    data = [
+        usual | {"Value": count, "Timestamp": datetime.now(UTC) - timedelta(minutes=age)}
+        for age, count in ((5, 30), (50, 12), (300, 100), (2000, 7))
+    ]
+    aws.client("cloudwatch").put_metric_data(Namespace="logitgate/dev", MetricData=data)
+    assert re.search("guard of route-ticket sent 42 .* 142 ", logitgate("status", "dev/cpu").stdout)
+    assert status(account.folder)[0].held_back == {"route-ticket": 42}
 
 
 def test_an_environment_in_another_account_is_unknown_and_hides_no_other(account, logitgate):

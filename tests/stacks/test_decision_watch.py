@@ -12,6 +12,7 @@ from logitgate.manifest.edit import apply_changes
 from logitgate.releases.monitoring import monthly_monitoring, watched
 from logitgate_adapter.contract.decisions import Action
 from logitgate_adapter.contract.telemetry import Telemetry
+from logitgate_adapter.contract.wire import NamedRow
 from logitgate_adapter.decider import Decider
 from logitgate_stacks.monitoring import share_signal
 from tests.support.aws_rules.cloudwatch import malformed_metric_math
@@ -60,7 +61,7 @@ def ringing(assembly, lines):
     alarms = [assembly.properties(stack, it[:-8]) for it in assembly.resources(stack, kind)]
     found = set()
     for alarm in [*alarms, *assembly.nested_resources("live", kind)]:
-        if alarm["AlarmName"].endswith("-share"):
+        if alarm["AlarmName"].endswith(("-share", "-shifted")):
             formula, *read = alarm["Metrics"]
             given = {it["Id"]: counts[key_of(it["MetricStat"]["Metric"])] for it in read}
             if (value_of(formula["Expression"], given) or 0) > alarm["Threshold"]:
@@ -98,6 +99,24 @@ def test_one_of_twenty_going_to_review_trips_an_alarm_that_names_it(assembly, fo
     assert ringing(assembly, hour) == {REVIEW_ALARM}
 
 
+def test_the_guards_alarm_says_that_it_has_tightened_and_rolls_nothing_back(assembly, folder):
+    def hour(held_back):
+        shifted = answers(SOUND, held_back, {"review": 1}, counted_as="traffic_shifted")
+        return usual_hour(folder) + answers(SOUND, 200, {"automate": 1}) + shifted
+
+    name = f"logitgate-live/{SOUND}/traffic-shifted"
+    assert (ringing(assembly, hour(2)), ringing(assembly, hour(30))) == (set(), {name})
+    [alarm] = [
+        it
+        for it in assembly.nested_resources("live", "AWS::CloudWatch::Alarm")
+        if it["AlarmName"] == name
+    ]
+    assert "has tightened" in alarm["AlarmDescription"]
+    for key in assembly.resources("live/Endpoints", "AWS::SageMaker::Endpoint"):
+        watched_by = json.dumps(assembly.properties("live/Endpoints", key[:-8])["DeploymentConfig"])
+        assert "shifted" not in watched_by and "-share" not in watched_by
+
+
 def test_a_shadow_and_an_advisory_decision_trip_nothing(assembly, folder):
     hour, reviewed = usual_hour(folder), (9000, {"review": 1})
     assert ringing(assembly, hour + answers(SOUND, *reviewed, variant="shadow")) == set()
@@ -107,7 +126,8 @@ def test_a_shadow_and_an_advisory_decision_trip_nothing(assembly, folder):
 
 def test_answers_from_before_a_decision_was_certified_trip_nothing(assembly, folder):
     decision = load_manifest(folder).decisions[SOUND].named(SOUND)
-    counted_as = Decider([decision], "L4").counted_as(SOUND, "review")
+    row, result = NamedRow(id="1", state="s", name=SOUND), {"action": "review", "reason": ""}
+    counted_as = Decider([decision], "L4").logged(row, result)["counted_as"]
     assert ringing(assembly, answers(SOUND, 38, {"review": 1})) >= {REVIEW_ALARM}
     earlier = answers(SOUND, 38, {"review": 1}, counted_as=counted_as)
     assert REVIEW_ALARM not in ringing(assembly, earlier)
@@ -130,7 +150,7 @@ def test_each_decision_has_a_graph_and_the_cost_counts_what_is_deployed(assembly
     metrics = sum(it[0] == "logitgate/live" for graph in graphs for it in graph["metrics"])
     read = sum(len(alarm["Metrics"]) - 1 for alarm in alarms)
     cost = monthly_monitoring(load_manifest(folder), "live")
-    assert (len(alarms), cost) == (40, pytest.approx(3 + 0.3 * metrics + 0.1 * read))
+    assert (len(alarms), cost) == (60, pytest.approx(3 + 0.3 * metrics + 0.1 * read))
     assert "Which team" not in "".join(path.read_text() for path in assembly.nested)
 
 

@@ -6,6 +6,7 @@ import random
 import string
 
 import numpy as np
+import yaml
 
 from logitgate.certification.certify import certify
 from logitgate.client.transports import Reply
@@ -76,7 +77,10 @@ def write_learned(manifests, rows, labels=LABELS, **keys):
 
 def edit_decision(manifests, **keys):
     path = manifests / "decisions/intent.yaml"
-    path.write_text(json.dumps(json.loads(path.read_text()) | keys, indent=1))
+    fields = {
+        key: it for key, it in (yaml.safe_load(path.read_text()) | keys).items() if it is not None
+    }
+    path.write_text(json.dumps(fields, indent=1))
 
 
 class WordCounter:

@@ -52,6 +52,21 @@ def period_of_no_whole_minutes(request, _):
 
 
 @rule(
+    "cloudwatch:GetMetricData",
+    source="botocore: GetMetricDataInput.MetricDataQueries",
+    example={"MetricDataQueries": [{"Id": "route-ticket"}]},
+)
+def malformed_queries(request, _):
+    """A call has up to 500 queries, of whole minutes, each with its own id in lower case."""
+    ids = [it["Id"] for it in request["MetricDataQueries"]]
+    return (
+        not len(set(ids)) == len(ids) <= 500
+        or not all(re.fullmatch(r"[a-z]\w*", it) for it in ids)
+        or any(it % 60 for it in _periods({"Metrics": request["MetricDataQueries"]}))
+    )
+
+
+@rule(
     _ALARM,
     source="botocore: PutMetricAlarmInput.Period",
     example={"Period": 300, "EvaluationPeriods": 289},
