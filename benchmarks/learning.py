@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from statistics import mean
 
-from benchmarks.new_command import Code, Made, write_rows
+from benchmarks.new_command import Code, Made
 from benchmarks.verdicts import Verdicts
 from logitgate.cases.case import holds_out, state_hash
 from logitgate.client.features import ask_features
@@ -20,6 +20,7 @@ from logitgate_adapter.prompts.readout import UNIT, from_base64
 from tests.support.datasets import DATA, TWELVE_INTENTS, Labelled, all_of_banking77
 from tests.support.onnx import OnnxMiniLm
 from tests.support.processes import ROOT
+from tests.support.word_counter import write_rows
 
 MODEL = "minilm-l6"
 
@@ -27,7 +28,7 @@ MODEL = "minilm-l6"
 def new(folder: Path, rows: Sequence[Labelled], model: str = MODEL) -> Made:
     fetch_model(ROOT / "manifests", model)
     local_binding()
-    export = write_rows(folder / "export.csv", ("text", "category"), rows)
+    export = write_rows(folder / "export.csv", rows, ("text", "category"))
     return Code(folder).new(export, "--model", model, "--question", "What does the customer need?")
 
 

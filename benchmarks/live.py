@@ -44,7 +44,7 @@ class Served(NamedTuple):
     unguarded: float
     wrong_unguarded: float
     """With `unguarded`, what the certified threshold alone would have given."""
-    last_held_back: int
+    last_held_back: float
 
 
 class Desk:
@@ -80,7 +80,7 @@ class Desk:
 
 def send(client: Client, rows: Sequence[Labelled]) -> Served:
     """Sends a few rows at a time, since the client would put a stream's repeats together."""
-    answers = []
+    answers = list[object]()
     for start in range(0, len(rows), 32):
         answers += client.stream({"name": "it", "state": it} for it, _ in rows[start : start + 32])
     judged = [
@@ -94,7 +94,7 @@ def send(client: Client, rows: Sequence[Labelled]) -> Served:
         errors = [wrong for reason, wrong in judged if reason in reasons]
         figures += [len(errors) / len(rows), fmean(errors or [0])]
     held_back = [at for at, (reason, _) in enumerate(judged, 1) if reason == _SHIFTED]
-    return Served(*figures, max(held_back, default=0))
+    return Served._make([*figures, max(held_back, default=0)])
 
 
 def guard_and_recovery(verdicts: Verdicts) -> None:

@@ -1,6 +1,5 @@
 """Runs `logitgate new` as a user does, on this checkout or on an earlier commit."""
 
-import csv
 import json
 import os
 import shutil
@@ -8,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -93,9 +92,3 @@ class Code:
             (cache_folder() / kept).mkdir(parents=True, exist_ok=True)
             (cache / kept).symlink_to(cache_folder() / kept)
         return cache
-
-
-def write_rows(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> Path:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
-    return path

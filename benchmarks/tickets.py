@@ -17,7 +17,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline, make_union
 
-from benchmarks.new_command import Code, Made, salted, write_rows
+from benchmarks.new_command import Code, Made, salted
 from benchmarks.verdicts import Verdicts
 from logitgate.cases import case
 from logitgate.cases.sets import decision_cases, teaching_cases
@@ -28,6 +28,7 @@ from logitgate_adapter.contract.decisions import short_hash
 from tests.support.datasets import DATA, TWELVE_INTENTS, all_of_banking77
 from tests.support.mails import WRAPPERS
 from tests.support.processes import ROOT
+from tests.support.word_counter import write_rows
 
 SPLITS = range(5)
 BEFORE = "83d883f"
@@ -58,18 +59,18 @@ class Result:
 
 def exports(folder: Path) -> Iterator[Export]:
     commits = [(it["date"], f"{it['subject']}\n{it['body']}", it["area"]) for it in _commits()]
-    joined = write_rows(folder / "joined.csv", ("date", "text", "area"), commits)
+    joined = write_rows(folder / "joined.csv", commits, ("date", "text", "area"))
     yield Export(
         "curl", DATA / "curl/commits.csv", "10%", 0.38, 0.71, ["--label-column=area"], joined
     )
     yield Export("xsid", DATA / "xsid/intents.csv", "5%", 0.7)
     yield Export("banking", DATA / "banking77/train.csv", "5%", 0.88)
     twelve = [row for row in all_of_banking77() if row[1] in TWELVE_INTENTS]
-    yield Export("twelve", write_rows(folder / "twelve.csv", ("text", "label"), twelve), "5%", 0.65)
+    yield Export("twelve", write_rows(folder / "twelve.csv", twelve, ("text", "label")), "5%", 0.65)
     yield Export("plain", plain := ROOT / "manifests/decisions/route-ticket.csv", "15%")
     for name in ("footer", "html"):
         rows = [(WRAPPERS[name](it["state"]), it["label"]) for it in _rows(plain)]
-        yield Export(name, write_rows(folder / f"{name}.csv", ("text", "label"), rows), "15%")
+        yield Export(name, write_rows(folder / f"{name}.csv", rows, ("text", "label")), "15%")
 
 
 def measure(code: Code, export: Export) -> Result:
@@ -127,7 +128,7 @@ def quality(verdicts: Verdicts, folder: Path, chosen: Sequence[str], *, compare:
 
 def speed(verdicts: Verdicts, folder: Path) -> None:
     """Each run starts with no features in its cache."""
-    long = write_rows(folder / "long.csv", ("text", "label"), _long_texts())
+    long = write_rows(folder / "long.csv", _long_texts(), ("text", "label"))
     for what, file, target in (
         ("long texts", long, 3),
         ("Banking77", DATA / "banking77/train.csv", 1),

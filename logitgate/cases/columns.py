@@ -77,7 +77,7 @@ def _agree(ids: Sequence[str], records: Sequence[TableRow], field: str) -> bool:
     same = []
     for id, (_, record) in zip(ids, records, strict=True):
         if id and id in last:
-            same.append(last[id] == record.get(field, ()))
+            same.append(last[id] == record.get(field))
         last[id] = record.get(field)
     return sum(same) >= _AGREEMENT * len(same)
 

@@ -90,8 +90,8 @@ class Revision:
         elif not source.older:
             self._examples[place] = {"source": source.source, "older": True}
 
-    def write(self) -> None:
-        apply_changes(self.path, self._changes(self.path.parent))
+    def write(self, *, only_check: bool = False) -> None:
+        apply_changes(self.path, self._changes(self.path.parent), only_check=only_check)
 
     @property
     def _root(self) -> Path:

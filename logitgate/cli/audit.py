@@ -14,8 +14,8 @@ from logitgate.terminal import DEFAULT_MANIFESTS
 def audit(
     name: Annotated[str, Argument(metavar="DECISION")],
     outcomes: Annotated[
-        Path | None,
-        Argument(help="A filled sheet from sample, or ids with labels. Without it, only drift."),
+        list[Path] | None,
+        Argument(help="Filled sheets, or one file of ids and labels. With none, only drift."),
     ] = None,
     *,
     logs: options.LogFlags,
@@ -28,6 +28,6 @@ def audit(
     from logitgate.reports import audit as report
     from logitgate.traffic.audit import audit
 
-    found = audit(manifests, name, source, outcomes, reading.options())
+    found = audit(manifests, name, source, outcomes or (), reading.options())
     print(json.dumps(report.as_json(found)) if as_json else report.as_text(found))
     raise typer.Exit(found.verdict.exit_status)

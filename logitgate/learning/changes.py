@@ -14,6 +14,7 @@ from scipy.special import softmax
 from scipy.stats import fisher_exact, mannwhitneyu
 
 from logitgate.cases.case import SKIPPED, Case, holds_out
+from logitgate.evidence.conclusion import DELTA
 from logitgate.learning.dataset import TrainingSet
 from logitgate.learning.heads import training_set
 from logitgate.learning.validation import QUICK_PENALTY, quick_blend
@@ -93,6 +94,7 @@ class _Comparison:
         self._labels, self._choices = training.labels, shares.argmax(axis=1)
         self._confidence = shares.max(axis=1)
         self._wrong = (self._choices != self._labels) | skipped
+        self._known = np.isin(self._labels, self._labels[old])
         order = np.argsort(-self._confidence[old])
         errors = self._wrong[old][order].cumsum() / np.arange(1, len(order) + 1)
         last = max([len(order) // 2, *np.flatnonzero(errors <= max_error)])
@@ -101,7 +103,7 @@ class _Comparison:
 
     def differences(self) -> Iterator[str]:
         old, fresh, labelled = self._old, self._fresh, self._fresh & ~self._skipped
-        if _excess(~np.isin(self._labels, self._labels[old]), labelled, old) < MAX_P_VALUE:
+        if _excess(~self._known, labelled, old) < MAX_P_VALUE:
             yield "the sample has topics that they lack"
         if _excess(self._wrong, fresh & self._sure, old & self._sure) < _MORE_ERRORS:
             yield "what they teach is more often wrong on the sample"
@@ -133,7 +135,10 @@ class _Comparison:
     def _rivals(self, option: int) -> Iterator[int]:
         """Yields each label that fresh rows now get, although they are typical of this option."""
         taken = self._sure & (self._choices == option) & ~self._skipped
-        if not (taken & self._old).any():
+        # A new topic nearby takes no rows from this option, whereas a change of meaning does.
+        is_own = self._labels == option
+        fewer = _excess(is_own, self._old, self._fresh & ~self._skipped & self._known)
+        if fewer >= DELTA or not (taken & self._old).any():
             return
         typical = np.quantile(self._confidence[taken & self._old], _TYPICAL)
         for label, count in Counter(self._labels[taken & self._fresh].tolist()).items():

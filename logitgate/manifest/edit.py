@@ -34,17 +34,23 @@ def read_or_start(path: Path) -> YamlFile:
     return file
 
 
-def apply_changes(path: Path, changes: Changes) -> bool:
+def apply_changes(path: Path, changes: Changes, *, only_check: bool = False) -> bool:
     """Applies the changes to the file atomically, and returns whether it changed.
 
     If the edit would lose a comment or alter another value, it raises and leaves the file alone.
     """
     with locked(path):
-        return _apply(path, changes)
+        original = read_or_start(path)
+        if (text := _edited(original, changes)) == original.text:
+            return False
+        if not only_check:
+            mark, encoding = encoding_of(path.read_bytes() if path.exists() else b"")
+            write_whole(path, mark + text.encode(encoding))
+        return True
 
 
-def _apply(path: Path, changes: Changes) -> bool:
-    original = file = read_or_start(path)
+def _edited(original: YamlFile, changes: Changes) -> str:
+    file = original
     wanted = _as_text(merged(file.data, changes))
     try:
         for keys, value in _leaves(changes):
@@ -54,18 +60,22 @@ def _apply(path: Path, changes: Changes) -> bool:
     if file.data != wanted or len(_COMMENT.findall(file.text)) < len(
         _COMMENT.findall(original.text)
     ):
-        gone = [str(keys[-1]) for keys, value in _leaves(changes) if value is None]
+        gone = {str(keys[-1]): 0 for keys, value in _leaves(changes) if value is None}
         raise InputError(
-            f"{path} cannot be edited safely (an alias or a comment is in the way)",
+            f"{original.name} cannot be edited safely (an alias or a comment is in the way)",
             "write this by hand:\n"
-            + _dump(merged({}, changes), flow=False)
+            + _dump(_with_lists(merged({}, changes)), flow=False)
             + (f"\nand remove any {' or '.join(gone)} from the entry" if gone else ""),
         )
-    if file.text == original.text:
-        return False
-    mark, encoding = encoding_of(path.read_bytes() if path.exists() else b"")
-    write_whole(path, mark + file.text.encode(encoding))
-    return True
+    return file.text
+
+
+def _with_lists(changes: Any) -> Any:
+    """Shows changes to a list's items as those items, since YAML has no way to give a place."""
+    if not isinstance(changes, Mapping):
+        return changes
+    shown = {key: _with_lists(it) for key, it in changes.items()}
+    return list(shown.values()) if any(isinstance(key, int) for key in shown) else shown
 
 
 def _set(file: YamlFile, keys: Location, value: Any) -> str:
@@ -138,7 +148,8 @@ def _content_end(node: yaml.Node) -> int:
 
 
 def _line_end(text: str, index: int) -> int:
-    newline = re.compile(r"[\r\n]").search(text, index)
+    """A block scalar's own end lies on the line after it."""
+    newline = re.compile(r"[\r\n]").search(text, len(text[:index].rstrip()))
     return newline.start() if newline else len(text)
 
 

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from logitgate.cases.case import SKIPPED
-from logitgate.certification.certify import Certification
+from logitgate.certification.certify import Certification, whole_run
 from logitgate.errors import listed
 from logitgate.evidence.conclusion import Conclusion
+from logitgate.evidence.private import keyed
+from logitgate.evidence.store import baseline_path
 from logitgate.reports.new import screen, wrapped
 from logitgate.reports.next_steps import another_sample, another_try, to_production
 from logitgate.reports.report import Report, of_certification
@@ -33,10 +35,11 @@ def of_lesson(
     assert advice
     remedy = advice.remedy or worded.remedy
     if report.verdict is Conclusion.PASS:
-        # The baseline shares no case with a new sample, so the gate could compare nothing.
         message = f"Learn {name} from new labels"
-        steps = to_production(manifests, name, lesson.model, message, accept=bool(lesson.retired))
-    elif advice.looser_bound or report.verdict is Conclusion.FAIL:
+        steps = to_production(
+            manifests, name, lesson.model, message, accept=_outgrows_baseline(result, manifests)
+        )
+    elif advice.looser_bound:
         steps = [another_try(manifests, name, lesson.model, path, remedy, advice.looser_bound)]
     else:
         steps = [another_sample(manifests, name, remedy, worded.labels_needed)]
@@ -62,9 +65,19 @@ def of_lesson(
     return report, screen(blocks)
 
 
+def _outgrows_baseline(result: Certification, manifests: Path) -> bool:
+    """Says whether the gate would have too few cases on which to compare with the baseline."""
+    if not (baseline := whole_run(baseline_path(manifests, result.run.header.title))):
+        return False
+    if result.cases and result.cases.key and not baseline.header.hash_key:
+        baseline = keyed(baseline, result.cases.key)
+    earlier = {case.hash for case in baseline.sample}
+    return 2 * len(earlier & {case.hash for case in result.run.sample}) < len(earlier)
+
+
 def _findings(lesson: Lesson) -> Iterator[str]:
     if lesson.skipped:
-        yield f"{lesson.skipped:,} of them have no label, and count as wrong if they are automated."
+        yield f"{lesson.skipped:,} rows are skipped, and count as wrong if they are automated."
     if not (check := lesson.recheck):
         return
     (limit, tally), *misses = check.tallies.items()

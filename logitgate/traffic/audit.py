@@ -24,7 +24,7 @@ from logitgate.statistics.metrics import Rate
 from logitgate.traffic.log import Logged, LogSource, last_answers
 from logitgate.traffic.outcomes import option_of, read_outcomes
 from logitgate.traffic.samples import meaning_of
-from logitgate.traffic.sheet import Sheet, read_sheet
+from logitgate.traffic.sheet import Labelled, read_sheet
 from logitgate.traffic.spot_checks import NO_OPTION, BoundCheck, Check, check_bounds
 from logitgate_adapter.contract.decisions import Action, Reason
 from logitgate_adapter.contract.prompts import state_text
@@ -160,20 +160,24 @@ class Audit:
 
 
 def audit(
-    folder: Path, name: str, log: LogSource, file: Path | None, reading: FileOptions
+    folder: Path, name: str, log: LogSource, files: Sequence[Path], reading: FileOptions
 ) -> Audit:
-    """Tests each certificate on the answers logged under it, against a `file` of outcomes."""
+    """Tests each certificate on the answers logged under it, against outcomes or sheets."""
     decision, outcomes = load_decision(folder, name), {}
-    sheet = read_sheet(folder, name, file, reading) if file else None
-    if file and not sheet:
+    sheets = [it for file in files if (it := read_sheet(folder, name, file, reading))]
+    if files[1:] and len(sheets) < len(files):
+        raise InputError("only sheets from logitgate sample add up", "give one file of outcomes")
+    if files and not sheets:
         others = load_decisions(folder).keys() - {name}
-        outcomes = read_outcomes(file, reading, {name: decision}, others)[name]
+        outcomes = read_outcomes(files[0], reading, {name: decision}, others)[name]
     version, evidence = decision.named(name).version, _evidence(folder, name)
     wordings = {key[0]: it.header.option_ids for key, it in evidence.items()} | {version: ()}
     logged, drawn, unlogged = last_answers(log, name), None, 0
-    if sheet:
-        outcomes = _in_log(sheet, logged, decision)
-        drawn, unlogged = outcomes.keys(), len(sheet.rows) - len(outcomes)
+    if sheets:
+        rows = {it.row.case: it for sheet in sheets for it in sheet.rows}
+        rows |= {it.row.case: it for sheet in sheets for it in sheet.rows if it.label}
+        outcomes = _in_log(rows.values(), logged, decision)
+        drawn, unlogged = outcomes.keys(), len(rows) - len(outcomes)
         logged = [it._replace(spot_check=it.id in drawn) for it in logged]
     served: dict[_Key, list[Logged]] = defaultdict(list)
     for item in logged:
@@ -196,7 +200,7 @@ def audit(
     known = {id: options[it] or NO_OPTION for id, it in given.items()}
 
     certified = {key: items for key, items in own.items() if key in evidence}
-    policies = _test(certified, evidence, known, version, drawn_only=bool(sheet))
+    policies = _test(certified, evidence, known, version, drawn_only=bool(sheets))
     untested = sum(
         len(_with(Action.AUTOMATE, items))
         for key, items in served.items()
@@ -223,7 +227,7 @@ def audit(
     checks = [it for _, bound in errors for it in bound.checks if it.answer.id in known]
     return Audit(
         name=name,
-        from_sheet=bool(sheet),
+        from_sheet=bool(sheets),
         by_week=_rates(checks, _monday),
         by_option=_rates(checks, attrgetter("choice")),
         policies=policies,
@@ -256,7 +260,9 @@ def _rare_bound(terms: CertificationTerms) -> float:
     return terms.max_rare_miss or DEFAULT_MAX_RARE_MISS
 
 
-def _in_log(sheet: Sheet, logged: Sequence[Logged], decision: Decision) -> dict[str, str]:
+def _in_log(
+    rows: Collection[Labelled], logged: Sequence[Logged], decision: Decision
+) -> dict[str, str]:
     """Returns the sheet's labels by their requests' ids. That of a skipped row is empty.
 
     A row that the export gave another id is found by its text, if an embedding model answered it.
@@ -264,15 +270,15 @@ def _in_log(sheet: Sheet, logged: Sequence[Logged], decision: Decision) -> dict[
     ids, by_text, found = {it.id for it in logged}, defaultdict(list), {}
     for answer in logged:
         by_text[answer.prompt_sha256].append(answer.id)
-    for row, label, _ in sheet.rows:
+    for row, label, _ in rows:
         same_text = by_text[hashlib.sha256(state_text(row.state).encode()).hexdigest()]
         known = [row.request] if row.request in ids else []
         if free := [it for it in known or same_text if it and it not in found]:
             meant = meaning_of(label, decision) or label
             found[random.Random(row.case).choice(free)] = "" if meant == SKIPPED else label
-    if 2 * len(found) < len(sheet.rows):
+    if 2 * len(found) < len(rows):
         raise InputError(
-            f"only {len(found):,} of the sheet's {len(sheet.rows):,} rows are in the log",
+            f"only {len(found):,} of the sheet's {len(rows):,} rows are in the log",
             "give a --since that covers the export, and draw with the --id-column of the requests' "
             "ids. Or run logitgate learn, which needs no log",
         )

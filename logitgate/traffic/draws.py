@@ -9,8 +9,10 @@ import json
 import math
 import random
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -93,21 +95,21 @@ def draw(
 ) -> Draw:
     """Draws up to so many rows in a random order, and reads none of the export's labels.
 
-    Rows that no earlier sheet has come first, and those that have been learned are left out.
+    Rows that no earlier sheet has come first, and those that are cases already are left out.
     """
     source = Cases(source=export, **reading.for_fields(decision.fields).keys)
     data = cases_bytes(source)
     found = read_like(name, decision, source, data, labels="none")
     if not is_public(folder, Path(export)):
         keep_out_of_git(Path(export), folder.parent, note)
-    traffic = short_hash(hashlib.sha256(data).hexdigest() + json.dumps(source.columns.named))[:10]
+    identity = [hashlib.sha256(data).hexdigest(), source.columns.named, source.sheet]
+    traffic = short_hash(json.dumps(identity))[:10]
     earlier = [it for it in _draws(folder) if (it.decision, it.export) == (name, traffic)]
     drawn = {row.case for it in earlier for row in it.rows}
-    learned = _learned(folder, name, decision) if earlier else set()
     # The export fixes the order, so that nobody can draw again until they like the sample.
     id = "s" + short_hash(json.dumps([name, traffic, len(earlier)]))[:10]
     numbered = {f"{traffic}-{number}": case for number, case in enumerate(found.cases, 1)}
-    if not (left := [it for it in numbered if it not in learned]):
+    if not (left := _unlabelled(numbered, folder, name, decision)):
         raise InputError(f"every row of {export} is labelled already", "give a newer export")
     random.Random(id).shuffle(left)
     left.sort(key=drawn.__contains__)
@@ -159,11 +161,20 @@ def _row(id: str, case: Case, export: CaseSet) -> DrawnRow:
     )
 
 
-def _learned(folder: Path, name: str, decision: Decision) -> set[str]:
-    sources = [*filter(None, [decision.cases]), *decision.examples]
-    return {
-        it.row.id for source in sources for it in read_file(folder, name, decision, source).cases
-    }
+def _unlabelled(rows: Mapping[str, Case], folder: Path, name: str, decision: Decision) -> list[str]:
+    """Exports overlap, so a row may be a case already. One that repeats is ordinary traffic."""
+    cases = read_file(folder, name, decision, decision.cases).cases if decision.cases else ()
+    mark = attrgetter("hash", "tickets", "time")
+    ids, known, times = (
+        {it.row.id for it in cases},
+        set(map(mark, cases)),
+        Counter(map(mark, rows.values())),
+    )
+    return [
+        id
+        for id, it in rows.items()
+        if id not in ids and not (mark(it) in known and times[mark(it)] == 1)
+    ]
 
 
 def _draws(folder: Path) -> list[Draw]:

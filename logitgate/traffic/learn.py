@@ -116,52 +116,52 @@ class _Course:
         self, folder: Path, name: str, decision: Decision, returned: Returned, more: Sequence[Case]
     ) -> None:
         self._folder, self._name, self._decision = folder, name, decision
-        self.lesson = Lesson(found=returned.found)
-        self._export, sample = returned.export, returned.sample
-        offered = [*returned.examples, *more]
-        if not decision.learn and (more or not sample):
+        self._files = [read_file(folder, name, decision, it).cases for it in decision.examples]
+        cases = read_file(folder, name, decision, decision.cases).cases if decision.cases else []
+        retired = (
+            it
+            for file, rows in zip(decision.examples, self._files, strict=True)
+            if file.older
+            for it in rows
+        )
+        returned = returned.beside(decision, cases, retired)
+        offered, found = [*returned.examples, *more], returned.found
+        if not decision.learn and (more or not returned.sample):
             cause = (
-                f"{returned.found} " * (not sample) + f"{name} has no head that rows could teach"
+                f"{found} " * (not returned.sample) + f"{name} has no head that rows could teach"
             )
             raise InputError(cause, "add learn: true to its file, or give it a sample alone")
-        if not (sample or decision.cases):
+        if not (returned.sample or cases):
             fix = f"draw one with logitgate sample {name}, and give these rows as --examples then"
-            raise InputError(f"{returned.found} {name} has no random sample to certify on yet", fix)
-        self.lesson.options = new_labels(sample or offered, decision)
+            raise InputError(f"{found} {name} has no random sample to certify on yet", fix)
+        self.lesson = Lesson(found=found, options=new_labels(returned.sample or offered, decision))
         self.revision = Revision(folder, name, decision)
         self.revision.add_options(self.lesson.options)
         self._worded = self.revision.decision
-        self._files = [read_file(folder, name, self._worded, it).cases for it in decision.examples]
-        cases = (
-            read_file(folder, name, self._worded, decision.cases).cases if decision.cases else []
-        )
-        if self._is_retired(sample):
-            self.lesson.found = f"{returned.found} A later one has replaced it, so it only teaches."
-            sample, offered = [], [*sample, *offered]
-        self._sample, self._offered = self._labelled(sample), offered * decision.learn
-        ids, known = {it.row.id for it in sample}, {(it.row.id, it.label) for it in cases}
-        self._earlier = [case for case in cases if case.row.id not in ids]
-        self._unseen = {it.row.id for it in self._sample if (it.row.id, it.label) not in known}
-        self.lesson.sampled = len(self._unseen)
+        named = self._worded.named(name)
+        self._files = [asking(rows, named) for rows in self._files]
+        self._offered = self._labelled(offered * decision.learn, "examples are left out")
+        self._earlier = asking((it for it in cases if not returned.includes(it)), named)
+        stored = {it.row.id: it for it in asking(filter(returned.includes, cases), named)}
+        # A colleague's copy of a sheet may have gaps where another's had labels.
+        unseen = {
+            it.row.id: it
+            for it in self._labelled(returned.sample, "rows count as skipped")
+            if it.row.id not in stored or it.label not in (stored[it.row.id].label, SKIPPED)
+        }
+        self._sample, self._unseen = [*(stored | unseen).values()], unseen.keys()
+        self.lesson.sampled = len(unseen)
         self.lesson.skipped = sum(case.label == SKIPPED for case in self._sample)
         self._new_examples, self._are_related = list[Case](), True
 
     def take_examples(self, file: str, *, related: bool) -> None:
-        """Beside a sample, a label that only examples have is too rare to become an option."""
         known = {case.hash: case.label for rows in self._files for case in rows}
-        latest = {it.hash: it for it in self._labelled(self._offered) if it.label != SKIPPED}
+        latest = {it.hash: it for it in self._offered if it.label != SKIPPED}
         self._new_examples = [it for it in latest.values() if known.get(it.hash) != it.label]
         self.lesson.examples, self._are_related = len(self._new_examples), related
         if related and self._new_examples and not any(it.tickets for it in self._new_examples):
             fix = "pass --group-column none"
             refuse_if_threaded(self._sample or self._earlier, file, "of ticket ids", fix)
-        labels = {case.label for case in self._offered}
-        if strays := sorted(it for it in labels if not meaning_of(it, self._worded)):
-            count = sum(case.label in strays for case in self._offered)
-            self.lesson.notes.append(
-                f"{count:,} examples are left out, as neither an option nor the sample has their "
-                f"label: {listed([it[:40] for it in strays])}."
-            )
 
     def usual_model(self, target: Target, connect: Connect) -> str:
         """Returns the model of the decision's evidence, or picks one for a first head."""
@@ -208,13 +208,12 @@ class _Course:
     def revised(self) -> Decision:
         if rows := self._new_examples:  # They come last, as the later of two labels is taken.
             self.revision.add_examples(rows, older=bool(self._sample), related=self._are_related)
+        self.revision.write(only_check=True)
         return self.revision.decision
 
     def _changes(
         self, reader: FeatureReader, earlier: Sequence[Case], teaching: Sequence[Case]
     ) -> Changes:
-        if not earlier or all(it.row.id.startswith(f"{self._export}-") for it in earlier):
-            return Changes()  # Two draws from one export are one sample.
         decision, key = self._decision, self.revision.key
         examples = [replace(case, example=True) for rows in self._files for case in rows]
         rows = [*earlier, *examples] if decision.learn else self._teaching(earlier)
@@ -234,16 +233,19 @@ class _Course:
         self.lesson.relabelled += moved
         return [replace(case, label=label) for case, label in pairs] if moved else None
 
-    def _labelled(self, rows: Sequence[Case]) -> list[Case]:
-        """Gives rows the option that their label means, and leaves out those that have none."""
+    def _labelled(self, rows: Sequence[Case], fate: str) -> list[Case]:
+        """Gives each row the option that its label means, and `SKIPPED` if there is none.
+
+        Such a label may be a customer's words, so the note gives only its place.
+        """
         options = {it: meaning_of(it, self._worded) for it in {case.label for case in rows}}
-        known = [replace(case, label=label) for case in rows if (label := options[case.label])]
+        if strays := [case.place for case in rows if not options[case.label]]:
+            self.lesson.notes.append(
+                f"{len(strays):,} {fate}, as their label is no option and is too rare to become "
+                f"one: {listed(strays)}."
+            )
+        known = (replace(case, label=options[case.label] or SKIPPED) for case in rows)
         return asking(known, self._worded.named(self._name))
 
     def _teaching(self, rows: Sequence[Case]) -> list[Case]:
         return [it for it in rows if not holds_out(it.group_id, learned=self._decision.learn)]
-
-    def _is_retired(self, sample: Sequence[Case]) -> bool:
-        files = zip(self._decision.examples, self._files, strict=True)
-        retired = {(it.row.id, it.hash) for source, rows in files if source.older for it in rows}
-        return 2 * sum((it.row.id, it.hash) in retired for it in sample) > len(sample)

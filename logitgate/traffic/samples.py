@@ -5,9 +5,11 @@ hard ones. So only two things are a sample: a sheet that `sample` drew, and the 
 with the same share of the reviews.
 """
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from logitgate.cases.case import SKIPPED, Case, state_hash
@@ -15,20 +17,31 @@ from logitgate.cases.draft import LIKE_TEXT
 from logitgate.cases.labels import is_slip
 from logitgate.cases.sets import read_like
 from logitgate.cases.storage import cases_bytes
-from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
+from logitgate.errors import MAX_PROBLEMS, FileError, InputError, LogitgateError, Problem
+from logitgate.evidence.conclusion import Conclusion
 from logitgate.files.columns import FileOptions, fold_label
 from logitgate.manifest import Cases, Decision
+from logitgate.statistics.regression import MIN_CASES_PER_OPTION
 from logitgate.traffic.log import EXPORT, Logged, LogSource, last_answers
 from logitgate.traffic.outcomes import option_of
 from logitgate.traffic.sheet import is_no_answer, read_sheet
 from logitgate_adapter.contract.decisions import Action, short_hash
 from logitgate_adapter.contract.errors import quoted
-from logitgate_adapter.contract.wire import MAX_ID_CHARS, Row
+from logitgate_adapter.contract.wire import Row
 
+_ERRORS_TO_COMPARE = 7.5
+"""A sample must be so large that this many of its rows would be wrong at the bound."""
+_MOST_GAPS = 0.2
+_REQUEST = "request "
+"""What sets a spot check's id apart from that of any earlier case."""
 _ABSENT_SHARE = 0.1
 """Rows without a text cannot be scored, so they may be only this share of max_error."""
 _CONFIRMED_SHARE = 0.1
 """A file with more agreeing labels beside the spot checks holds answers that nobody checked."""
+
+
+class TooFewLabelsError(LogitgateError):
+    exit_status = Conclusion.INCONCLUSIVE.exit_status
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +54,46 @@ class Returned:
     """A sentence about what the file is."""
     export: str | None = None
     """What the ids of all rows that are drawn from the same export start with."""
+
+    def includes(self, case: Case) -> bool:
+        """Says whether a stored case is of this sample. Draws from one export are one sample."""
+        return case.row.id.startswith(f"{self.export}-") or case.row.id in self._ids
+
+    def beside(
+        self, decision: Decision, cases: Sequence[Case], retired: Iterable[Case]
+    ) -> "Returned":
+        """Returns what the file is worth to a decision with these cases and former cases.
+
+        A short sample could not show that the cases are out of date, and they would drown it.
+        """
+        if 2 * len(self._ids & {it.row.id for it in retired}) > len(self.sample):
+            return self._teaching("A later sample has replaced it, so it only teaches.")
+        stored = {it.row.id for it in cases if self.includes(it) and it.label != SKIPPED}
+        earlier = sum(not self.includes(it) for it in cases)
+        rows, needed = len(stored | self._ids), math.ceil(_ERRORS_TO_COMPARE / decision.max_error)
+        gaps = [it for it in self.sample if not (it.label or it.row.id in stored)]
+        if self.export and len(gaps) > _MOST_GAPS * rows + 1:
+            raise InputError(
+                f"{self.found} But {len(gaps):,} of those have no label, and would count as wrong",
+                'fill them in, with "?" if need be, or clear the labels below them',
+            )
+        if self.sample and rows < (needed := min(needed, earlier // 2)):
+            why = f"It takes {needed:,} rows to tell whether the cases are still like the traffic"
+            if not self.export:
+                return self._teaching(f"{why}, so these only teach too.")
+            raise TooFewLabelsError(f"{self.found} {why}, so nothing is changed", "label more")
+        return self
+
+    @cached_property
+    def _ids(self) -> set[str]:
+        return {case.row.id for case in self.sample}
+
+    def _teaching(self, why: str) -> "Returned":
+        rows = [
+            replace(it, row=replace(it.row, id=it.row.id.removeprefix(_REQUEST)))
+            for it in self.sample
+        ]
+        return Returned(examples=[*rows, *self.examples], found=f"{self.found} {why}")
 
 
 def read_returned(
@@ -125,7 +178,12 @@ def _with_spot_checks(
         why = f"it lacks {absent:,} of {len(drawn):,} spot checks and drawn reviews, such as "
         return _teaching_only(rows, file, why + example)
     return Returned(
-        sample=[replace(by_id[id], time=it.time.timestamp()) for id, it in taken.items()],
+        sample=[
+            replace(
+                by_id[id], row=replace(by_id[id].row, id=_REQUEST + id), time=it.time.timestamp()
+            )
+            for id, it in taken.items()
+        ],
         examples=[case for case in rows if case.row.id not in taken],
         found=f"{file} holds a random sample of {len(taken):,} rows: its {checks:,} spot checks, "
         f"and {rate:.1%} of the reviews. The rest teach.",
@@ -140,7 +198,7 @@ def _lot(id: str) -> float:
 def meaning_of(label: str, decision: Decision) -> str | None:
     """Returns the option that a person meant, `SKIPPED`, or None if the label is a new one."""
     described = {fold_label(it.description): it.id for it in decision.options}
-    if label and is_no_answer(label) and label not in decision.folded_labels:
+    if label and is_no_answer(label) and fold_label(label) not in decision.folded_labels:
         ids = {fold_label(it.id): it.id for it in decision.options}
         return ids.get(fold_label(label), SKIPPED)
     return (option_of(label, decision) or described.get(fold_label(label))) if label else SKIPPED
@@ -149,23 +207,22 @@ def meaning_of(label: str, decision: Decision) -> str | None:
 def new_labels(cases: Sequence[Case], decision: Decision) -> list[str]:
     """Returns the labels that are to become options, each in its commonest spelling.
 
-    An option is committed and callers get it, so a slip or a customer's words are refused.
+    An option is committed and callers get it. So it takes several rows, and a slip is refused.
     """
-    found, faults = dict[str, str](), {}
+    counts = Counter(fold_label(case.label) for case in cases)
+    found, slips = dict[str, str](), {}
     for label, _ in Counter(case.label for case in cases).most_common():
         if meaning_of(label, decision) or fold_label(label) in found:
             continue
         known = [*(it.id for it in decision.options), *found.values()]
         if like := next((it for it in known if is_slip(label, it)), None):
-            faults[label] = (
+            slips[label] = (
                 f"{quoted(label)} looks like a slip for {quoted(like)}; correct it, or add it to "
                 "the decision's options if it is new"
             )
-        elif LIKE_TEXT.search(label) or len(label) > MAX_ID_CHARS:
-            faults[label] = "this label looks like a remark; give a short name, or clear it"
-        else:
+        elif counts[fold_label(label)] >= MIN_CASES_PER_OPTION and not LIKE_TEXT.search(label):
             found[fold_label(label)] = label
-    if problems := [_problem(it, faults[it.label]) for it in cases if it.label in faults]:
+    if problems := [_problem(it, slips[it.label]) for it in cases if it.label in slips]:
         raise FileError(problems[:MAX_PROBLEMS])
     return sorted(found.values())
 

@@ -28,7 +28,19 @@ _GUIDE = (
     "without a label counts against the model.",
     "Judge from the text alone, and do not look up how a row was handled. Keep the ids.",
 )
-_NO_ANSWER = {"n/a", "skip", "skipped", "(skipped)", "unsure", "not sure", "don't know", "unclear"}
+_NO_ANSWER = {
+    "n/a",
+    "skip",
+    "skipped",
+    "(skipped)",
+    "unsure",
+    "not sure",
+    "don't know",
+    "unclear",
+    "unknown",
+    "no idea",
+}
+_RESULT_COLUMNS = ["row_hash", "probabilities"]
 _TEXT_WIDTH, _LINE_POINTS, _MOST_LINES = 100, 15, 27
 _COMPARED_LETTERS, _EDITED_SHARE = 30, 0.2
 
@@ -146,7 +158,10 @@ def read_sheet(folder: Path, name: str, path: Path, reading: FileOptions) -> She
         raise InputError(f"{path} has the rows of {len(draws)} sheets", "give one at a time")
     if (draw := Draw.read(folder, draws[0])).decision != name:
         raise InputError(f"{path} was drawn for {draw.decision}", f"draw a sample for {name}")
-    filled = records(label=["label", reading.columns.get("label", "label")], text=draw.headings[:1])
+    filled = records(label=["label"], text=draw.headings[:1], answer=_RESULT_COLUMNS)
+    if any("answer" in record for _, record in filled):
+        cause = f"{path} holds the model's own answers, which cannot test it"
+        raise InputError(cause, "have a person label the sheet as logitgate sample wrote it")
     labels = dict[int, tuple[str, int]]()
     if problems := list(_collect(draw, filled, labels, str(path))):
         raise FileError(problems[:MAX_PROBLEMS])
@@ -185,5 +200,6 @@ def is_no_answer(label: str) -> bool:
 
 
 def _letters(text: str) -> str:
-    """These survive any encoding, and any way in which a spreadsheet rewrites a number."""
-    return re.sub("[^a-z]", "", text.lower())[:_COMPARED_LETTERS]
+    """Latin ones survive any encoding, and any way in which a spreadsheet rewrites a number."""
+    start = text[:1000].lower()
+    return (re.sub("[^a-z]", "", start) or "".join(filter(str.isalpha, start)))[:_COMPARED_LETTERS]

@@ -1,6 +1,7 @@
 """An environment's alarms and dashboards, for each endpoint and each decision, and their topic."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
@@ -55,7 +56,7 @@ class DecisionWatch(NestedStack):
         description = f"logitgate {environment}: the decisions' alarms and dashboard"
         super().__init__(scope, id, description=description, suppress_template_indentation=True)
         self._environment, self._topic_arn = environment, topic_arn
-        self._chains = Chains(ALARM_CHAINS)
+        self._chains = defaultdict[NestedStack, Chains](lambda: Chains(ALARM_CHAINS))
         cloudwatch.Dashboard(
             self,
             "Dashboard",
@@ -70,14 +71,16 @@ class DecisionWatch(NestedStack):
 
     @cached_property
     def _guard_alarms(self) -> NestedStack:
-        return NestedStack(self, "GuardAlarms", suppress_template_indentation=True)
+        stack = NestedStack(self, "GuardAlarms", suppress_template_indentation=True)
+        stack.add_dependency(self._alarms)  # CloudWatch would throttle the two together.
+        return stack
 
     def _notify(self, stack: NestedStack, id: str, decision: str, signal: Signal) -> None:
         name = names.decision_alarm(self._environment, decision, signal.name)
         resource = signal.notify(Construct(stack, id), name, self._topic_arn, periods=1)
         # The stack's own tags reach its alarms, and 400 copies would not fit in the template.
         resource.add_property_deletion_override("Tags")
-        self._chains.add(resource)
+        self._chains[stack].add(resource)
 
     def _watch(self, decision: WatchedDecision) -> cloudwatch.GraphWidget:
         name, expected = decision.name, decision.expected()

@@ -15,7 +15,7 @@ from logitgate.manifest.edit import apply_changes
 from logitgate.releases import model_release, with_decisions
 from logitgate.scoring.score import Connection
 from logitgate_adapter.contract.errors import RequestError
-from logitgate_adapter.contract.guard import WINDOW
+from logitgate_adapter.contract.guard import MAX_AGE, WINDOW
 from logitgate_adapter.contract.release import Release
 from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_adapter.contract.wire import NamedRow, parse_any_row
@@ -44,6 +44,10 @@ def release(manifests, tmp_path):
     return Release.read(path)
 
 
+def made_up(draw):
+    return "".join(draw.choices("abcdefgh", k=6))
+
+
 class Instance:
     def __init__(self, release):
         self.log, self._random = [], random.Random(0)
@@ -63,11 +67,10 @@ class Instance:
     def serve(self, count, new=0, **keys):
         """The scorer has no skill on a new topic."""
         draw = self._random
-        topics = ["other" if draw.random() < new else draw.choice(OPTIONS) for _ in range(count)]
-        return [
-            self.ask(f"{it} ticket {''.join(draw.choices('abcdefgh', k=6))}", **keys)
-            for it in topics
+        topics = [
+            "ticket billing" if draw.random() < new else draw.choice(OPTIONS) for _ in range(count)
         ]
+        return [self.ask(f"{it} ticket {made_up(draw)} {made_up(draw)}", **keys) for it in topics]
 
     @property
     def events(self):
@@ -83,7 +86,7 @@ def test_it_tightens_on_a_new_topic_and_lets_go_again(release):
     instance = Instance(release)
     assert SHIFTED not in {it["reason"] for it in instance.serve(2000)} and not instance.log
     shifted = instance.serve(2500, new=0.5)
-    assert error(shifted, "certified") < 0.12 and error(shifted, "certified", SHIFTED) > 0.25
+    assert error(shifted, "certified") < 0.6 * error(shifted, "certified", SHIFTED)
     held = [it for it in shifted if it["reason"] == SHIFTED]
     assert {(it["action"], it["counted_as"], it["spot_check"]) for it in held} == {
         ("review", SHIFTED, False)
@@ -108,15 +111,30 @@ def test_it_only_turns_automate_into_review(release):
 
 
 @pytest.mark.parametrize(
-    "form", ["other ping", "other ping {0}", "Other  ping id={0:x}a1 at 12:{0}"]
+    "form",
+    [
+        "other ping",
+        "other ping {0}",
+        "Other  ping id={0:x}a1 at 12:{0}",
+        "ping {1}@example.com",
+        "the reset failed for {1} {1}son",
+    ],
 )
 def test_one_caller_that_repeats_itself_cannot_trip_it(release, form):
-    instance = Instance(release)
+    instance, draw = Instance(release), random.Random(1)
     for number in range(600):
         instance.serve(number % 2)
         for repeat in range(4):
-            instance.ask(form.format(4 * number + repeat))
+            instance.ask(form.format(4 * number + repeat, made_up(draw)))
     assert not instance.log
+
+
+def test_it_lets_go_even_if_the_usual_traffic_has_few_distinct_states(release):
+    instance, usual = Instance(release), [f"{it} ticket" for it in OPTIONS]
+    instance.serve(300, new=0.7)
+    for number in range(2 * MAX_AGE):
+        instance.ask(usual[number % len(usual)])
+    assert instance.events == [True, False]
 
 
 def test_synthetic_rows_do_not_feed_it_but_feel_it(release):

@@ -263,7 +263,7 @@ def test_a_long_good_past_does_not_hide_a_late_rise(desk, run, right, wrong, sta
     )
 
 
-def test_with_too_few_labels_it_says_how_many_to_draw_and_takes_that_sheet(traffic, audit, run):
+def test_with_too_few_labels_it_says_how_many_to_draw_and_takes_such_sheets(traffic, audit, run):
     answers = list(traffic(3000))
     _, found = audit(*settled(answers[:30]))
     rows = found["rows_to_draw"]
@@ -271,9 +271,11 @@ def test_with_too_few_labels_it_says_how_many_to_draw_and_takes_that_sheet(traff
     audit([event for event, _ in answers], [])
     states = [(event["id"], f"{label} live {event['id'][1:]}") for event, label in answers]
     write_rows(Path("month.csv"), states, ["id", "state"])
-    run("sample", "route", "month.csv", "--out", "s.csv", "--rows", 900)
-    fill(Path("s.csv"), lambda text: text.split()[0], 800)
-    found = json.loads(run("audit", "route", "s.csv", "--log", "log", "--json").stdout)
+    for sheet, filled in (("s.csv", 300), ("t.csv", 500)):
+        run("sample", "route", "month.csv", "--out", sheet, "--rows", 500)
+        fill(Path(sheet), lambda text: text.split()[0], filled)
+    assert "only sheets" in run("audit", "route", "s.csv", "outcomes", "--log", "log").stderr
+    found = json.loads(run("audit", "route", "s.csv", "t.csv", "--log", "log", "--json").stdout)
     tested = [it["overturned"] for it in found["actions"].values()]
     assert (found["verdict"], found["notes"]) == ("pass", [])
     assert (sum(it["total"] for it in tested), sum(it["missing"] for it in tested)) == (800, 0)
@@ -364,6 +366,7 @@ def test_the_rows_of_smoke_and_bench_need_no_outcome(desk):
 def test_all_automated_answers_are_tested_if_they_say_more(desk, drawn, others, status, census):
     desk.answer(*drawn)
     desk.answer(*others, spot_check=False)
+    random.Random(0).shuffle(desk.events)
     code, found = desk.audit()
     assert (code, found["policies"][0]["bounds"][0]["census"]) == (status, census)
 

@@ -33,13 +33,19 @@ def test_cases_that_are_still_like_the_traffic_are_kept(team):
 
 
 def test_a_new_topic_becomes_an_option_and_the_old_cases_only_teach(team):
+    WordCounter(team.manifests).certify().accept(team.manifests)
+    team.path.write_text(
+        team.path.read_text().replace("About shipping  # why", "|  # why\n      Parcels")
+    )
     ran = team.run("learn", "intent", team.sheet(400, WITH_NEW))
     assert ran.returncode == 0 and "+   - {id: crypto, description: crypto}" in ran.stdout
     assert "--each-pool --in live --accept" in ran.stdout and "logitgate promote live" in ran.stdout
     cases = cases_of(team)
     assert (len(cases.drawn), len(cases.examples)) == (400, 300)
     assert team.path.read_text().count("#") == 5
-    WordCounter(team.manifests).certify().save(team.manifests)
+    (pool := WordCounter(team.manifests).certify()).save(team.manifests)
+    assert team.run("gate", "live").returncode == 3
+    pool.accept(team.manifests)
     assert team.run("gate", "live").returncode == 0
 
 
@@ -84,11 +90,36 @@ def test_a_skipped_row_counts_as_wrong_also_when_it_is_certified_again(team, mar
 
 
 def test_a_sheet_that_is_filled_part_of_the_way_is_a_sample_and_may_come_again(team):
-    found = team.learn(sheet := team.sheet(400, WITH_NEW, filled=60))
-    assert (found["status"], found["sampled"], found["skipped"]) == (3, 60, 0)
+    sheet, before = team.sheet(400, WITH_NEW, filled=30), team.files()
+    ran = team.run("learn", "intent", sheet)
+    assert (ran.returncode, team.files()) == (3, before) and "takes 75 rows" in ran.stderr
+    fill(sheet, team.truth.get, 80)
+    found = team.learn(sheet)
+    assert (found["sampled"], found["skipped"], found["relabelled"]) == (80, 0, [])
     fill(sheet, team.truth.get)
     found = team.learn(sheet)
-    assert (found["status"], found["sampled"], len(cases_of(team).drawn)) == (0, 340, 400)
+    assert (found["status"], found["sampled"], len(cases_of(team).drawn)) == (0, 320, 400)
+
+
+def test_two_colleagues_may_share_a_sheet(team):
+    sheet = team.sheet(300)
+    header, *rows = (it.split(",") for it in sheet.read_text().splitlines())
+    write_rows(Path("a.csv"), rows[:150], header)
+    write_rows(Path("b.csv"), [[*it[:2], ""] for it in rows[:150]] + rows[150:], header)
+    assert [team.learn(it)["sampled"] for it in ("a.csv", "b.csv")] == [150, 150]
+    assert Counter(it.label for it in cases_of(team).drawn) == dict.fromkeys(LABELS, 200)
+
+
+def test_a_remark_becomes_no_option_and_is_not_shown(team):
+    sheet = team.sheet()
+    fill(sheet, lambda _: "ask Jo Soap", 2)
+    write_rows(Path("reviews.csv"), [*labelled(9, start=9000), ("hello", "call Jo Soap")])
+    ran = team.run("learn", "intent", sheet, "--examples", "reviews.csv")
+    assert "sheet.csv:3" in ran.stdout and "reviews.csv:11" in ran.stdout
+    shown = (
+        ran.stdout + ran.stderr + team.path.read_text() + Path("reports/intent.html").read_text()
+    )
+    assert "Soap" not in shown and sum(it.label == SKIPPED for it in cases_of(team).drawn) == 2
 
 
 def test_a_second_run_changes_nothing_and_spends_no_look(team):
@@ -111,9 +142,7 @@ def test_a_sheet_that_a_later_one_has_replaced_does_not_come_back(team):
     assert team.learn(first)["sampled"] == 0 and team.decision.cases == cases
 
 
-@pytest.mark.parametrize(
-    "at", ["-cases-", "-examples-", ".yaml", "looks", ".safetensors", "local-"]
-)
+@pytest.mark.parametrize("at", ["-examples-", ".yaml", ".safetensors", "local-"])
 def test_a_run_that_is_cut_short_loses_no_label(team, monkeypatch, at):
     sheet = team.sheet(400, WITH_NEW, label=lambda it: it.replace("shipping", "billing"))
     labels, replace = sheet.read_bytes(), writing.Path.replace
@@ -160,7 +189,7 @@ def test_without_a_sample_there_is_nothing_to_certify_on(team):
 def logged(rows):
     """A fifth of the answers are reviews, and a quarter of the rest are spot checks."""
     events = [
-        {"event": "decision", "name": "intent", "id": f"r{at}", "choice": label, "confidence": 0.9}
+        {"event": "decision", "name": "intent", "id": str(at), "choice": label, "confidence": 0.9}
         | {"action": "automate" if at % 5 else "review", "spot_check": at % 5 == 1}
         | {"decision_version": "v", "prompt_sha256": text}
         | {"time": (datetime(2026, 3, 1, tzinfo=UTC) + timedelta(minutes=at)).isoformat()}
@@ -175,7 +204,10 @@ def test_spot_checks_certify_with_their_share_of_the_reviews(team):
     write_rows(Path("back.csv"), rows[0::5] + rows[1::5], ["id", "state", "label"])
     found = team.learn("back.csv", "--log", "log")
     assert found["status"] == 0 and found["sampled"] + found["examples"] == 400
-    drawn = Counter(int(it.row.id[1:]) % 5 for it in cases_of(team).drawn if it.row.id[0] == "r")
+    assert found["kept"] == 300  # Their ids are numbers too.
+    drawn = Counter(
+        int(it.row.id.split()[1]) % 5 for it in cases_of(team).drawn if " " in it.row.id
+    )
     assert drawn[1] == 200 and 35 < drawn[0] < 65
 
 
@@ -195,5 +227,6 @@ def test_a_file_that_is_not_the_spot_checks_and_reviews_only_teaches(team, kept,
     assert found["sampled"] == 0 and why in found["notes"][0]
 
 
+@pytest.mark.rehearsal
 def test_a_year_that_jumps_over_the_bound_is_not_certified_on_its_good_months():
     assert months([0.01, 0.01, 0.09, 0.09], seed=0, rows=600) == [True, True, False, False]

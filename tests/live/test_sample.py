@@ -70,8 +70,8 @@ def test_its_size_follows_the_bound(team):
 
 
 def test_a_second_sheet_has_other_rows_and_none_is_overwritten(team):
-    team.export(50)
-    sample = ("sample", "intent", "month.csv", "--rows", 30, "--out")
+    team.export(100)
+    sample = ("sample", "intent", "month.csv", "--rows", 80, "--out")
     team.run(*sample, "a.csv")
     team.run(*sample, "b.csv")
     first, second = ([row[1] for row in rows_of(it)[1:]] for it in ("a.csv", "b.csv"))
@@ -81,6 +81,14 @@ def test_a_second_sheet_has_other_rows_and_none_is_overwritten(team):
     fill(Path("a.csv"), team.truth.get)
     team.learn("a.csv")
     assert "20 of" in team.run(*sample, "c.csv").stdout
+    again = team.run("sample", "intent", "manifests/decisions/intent.csv", "--out", "d.csv")
+    assert "labelled already" in again.stderr
+
+
+def test_the_models_own_answers_are_no_labels(team):
+    header, *rows = rows_of(team.sheet(80))
+    write_rows(Path("answers.csv"), [[*it, "v1-0"] for it in rows], [*header, "row_hash"])
+    assert "own answers" in team.run("learn", "intent", "answers.csv").stderr
 
 
 @pytest.fixture
@@ -103,6 +111,7 @@ def test_users_text_stays_text():
     ]
 
 
+@pytest.mark.rehearsal
 @pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")
 @pytest.mark.usefixtures("awkward")
 def test_a_sheet_that_libreoffice_has_saved_comes_back_whole(team, tmp_path):
@@ -137,7 +146,7 @@ def test_it_is_read_in_the_order_of_the_draw_however_it_was_sorted_and_saved(tea
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda rows: [*rows, ["mine", "text", "access"]], "sheet.csv:42: this row was not drawn"),
+        (lambda rows: [*rows, ["mine", "text", "access"]], "sheet.csv:82: this row was not drawn"),
         (lambda rows: [*rows, [*rows[0][:2], "other"]], "line 2 gives this id another label"),
         (
             lambda rows: [[a[0], *b[1:]] for a, b in zip(rows, rows[::-1], strict=True)],
@@ -150,11 +159,11 @@ def test_it_is_read_in_the_order_of_the_draw_however_it_was_sorted_and_saved(tea
             lambda rows: [[*rows[0][:2], "shiping"], *rows[1:]],
             "sheet.csv:2: 'shiping' looks like a slip",
         ),
-        (lambda rows: [[*rows[0][:2], "ask jo@example.com"], *rows[1:]], "looks like a remark"),
+        (lambda rows: [[*it[:2], ""] for it in rows[:-1]] + rows[-1:], "clear the labels below"),
     ],
 )
 def test_a_spoilt_sheet_is_refused_and_changes_nothing(team, change, message):
-    header, *rows = rows_of(sheet := team.sheet(40))
+    header, *rows = rows_of(sheet := team.sheet(80))
     write_rows(sheet, change(rows), header)
     before, ran = team.files(), team.run("learn", "intent", sheet)
     assert (ran.returncode, team.files()) == (2, before) and message in ran.stderr

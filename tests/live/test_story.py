@@ -24,6 +24,7 @@ MERGED = {"transaction_charged_twice": "request_refund"}
 MAX_ERROR = 0.05
 
 
+@pytest.mark.rehearsal
 @pytest.mark.usefixtures("shared_data", "embedding")
 def test_the_bound_is_lost_and_two_commands_bring_it_back(manifests, run):
     rows = [(text.strip(), label) for text, label in all_of_banking77()]

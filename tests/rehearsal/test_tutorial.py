@@ -10,8 +10,11 @@ import pytest
 
 from tests.rehearsal.cloud.calls import Place
 from tests.rehearsal.project import Project
+from tests.support.labelling import fill
 from tests.support.manual import DOCS_URL, TUTORIAL, Page
 from tests.support.processes import LOGITGATE, ROOT, serve
+from tests.support.tickets import shipped
+from tests.support.word_counter import write_rows
 
 pytestmark = pytest.mark.rehearsal
 
@@ -24,7 +27,9 @@ def commands(page):
     return [words for words in page.commands() if words[0] not in INSTALLERS]
 
 
-STEPS = commands(TUTORIAL)
+EVERY_STEP = commands(TUTORIAL)
+LIVE = EVERY_STEP.index(["logitgate", "status", "prod"])
+STEPS, FIRST_MONTH = EVERY_STEP[:LIVE], EVERY_STEP[LIVE:]
 CD = [program for program, *_ in STEPS].index("cd")
 """The steps before this one run in the clone, and those after it in the new repository."""
 
@@ -60,6 +65,22 @@ def call_the_local_server(project, options):
         ]
 
 
+def live_for_a_month(project, folder):
+    """The month's tickets are the shipped ones with a greeting, and so like the cases."""
+    labels = {f"Good day. {text}": label for text, label in shipped()}
+    write_rows(folder / "month.csv", zip(labels), ["state"])
+    project.logitgate(
+        "prod", "decide", "month.csv", "--decision", "intent", "--endpoint", "prod/cpu"
+    )
+    said = {}
+    for _, *words in FIRST_MONTH:
+        said[words[0]] = project.logitgate("prod", *words)
+        if words[0] == "sample":
+            fill(folder / "sheet.xlsx", labels.get)
+    assert "guard" not in said["status"] and "The certificate holds" in said["audit"]
+    assert "logitgate share intent" in said["learn"] and "logitgate promote prod" in said["learn"]
+
+
 def test_the_starters_commands_are_among_the_tutorials(repository):
     """The tutorial may add flags, since so few cases cannot show the default error rate."""
     for words in commands(Page(repository / "README.md")):
@@ -68,7 +89,7 @@ def test_the_starters_commands_are_among_the_tutorials(repository):
             assert words in [step[: len(words)] for step in STEPS]
 
 
-def test_an_export_is_served_here_and_reaches_prod_with_no_edit(project):
+def test_an_export_is_served_here_and_reaches_prod_with_no_edit(project, repository):
     environments = {it: it.read_bytes() for it in project.manifests.glob("environments/*")}
     said = {}
     for program, *words in STEPS[CD + 1 :]:
@@ -99,3 +120,4 @@ def test_an_export_is_served_here_and_reaches_prod_with_no_edit(project):
     assert not project.git("status", "--porcelain")
     assert (project.manifests / "evidence/intent/baseline.jsonl").exists()
     assert not [name for name in project.git("ls-files").split() if name.endswith(b".csv")]
+    live_for_a_month(project, repository)

@@ -38,7 +38,8 @@ def test_each_name_imports_and_binds_its_arguments(path):
 def test_each_command_takes_its_arguments_and_flags_and_requires_no_more(line):
     command, *words = line.split()
     now = public.usage(command)
-    assert {word.strip("[]") for word in words} - now.keys() == set()
+    taken = now.keys() | {word.removesuffix("...") for word in now}  # Several may be only one.
+    assert {word.strip("[]") for word in words} - taken == set()
     assert {word for word, required in now.items() if required} - set(words) == set()
 
 

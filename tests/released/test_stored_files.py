@@ -94,10 +94,20 @@ def test_manifests_mean_what_they_meant(manifest):
     }
 
 
+def unguarded(release):
+    """Each policy that automates has gained a traffic guard, and nothing else has changed."""
+    for it in release.decisions:
+        certified = [policy.hardware for policy in it.policies if policy.threshold is not None]
+        assert [guard.hardware for guard in it.guards] == certified
+    return replace(release, decisions=tuple(replace(it, guards=()) for it in release.decisions))
+
+
 def test_manifests_and_evidence_make_the_same_release_but_for_the_adapters_image(manifest):
     cpu, gpu = (release_of(manifest, "prod", name) for name in ("cpu", "gpu"))
     assert (cpu.fingerprint(""), gpu.fingerprint("")) == (CPU_FINGERPRINT, GPU_FINGERPRINT)
-    assert replace(gpu, image_tag="49161d70e83a217da127985898a445d9").id == WITH_DECISIONS
+    assert (
+        replace(unguarded(gpu), image_tag="49161d70e83a217da127985898a445d9").id == WITH_DECISIONS
+    )
 
 
 def test_evidence_keeps_its_place_and_its_policy_version():
@@ -301,7 +311,7 @@ def test_heads_and_evidence_make_the_same_releases_but_for_the_adapters_image(la
     made[SHADOW] = shadow_release_of(later_manifest, "live", "gpu")
     for release_id, release in made.items():
         recorded = Release.read(release_file(release_id, LATER))
-        assert replace(release, image_tag=recorded.image_tag).id == release_id
+        assert replace(unguarded(release), image_tag=recorded.image_tag).id == release_id
 
 
 def test_published_routes_lead_to_the_same_endpoints_and_are_written_alike(later_manifest, aws):

@@ -4,6 +4,8 @@ import csv
 import json
 import random
 import string
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import yaml
@@ -56,9 +58,12 @@ def labelled(count, labels=LABELS, *, start=0, clues=3):
     return rows
 
 
-def write_rows(path, rows, header=("state", "label")):
+def write_rows(
+    path: Path, rows: Iterable[Sequence[str]], header: Sequence[str] = ("state", "label")
+) -> Path:
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([header, *rows])
+    return path
 
 
 def write_learned(manifests, rows, labels=LABELS, **keys):

@@ -7,8 +7,9 @@ change its meaning.
 """
 
 import math
+import re
 from bisect import bisect_right
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +22,11 @@ TIGHTEN_AT, RELAX_AT = 4, 2.5
 """The excess of unsure answers, in standard errors. The gap keeps the guard from flapping."""
 _UNSURE_SHARE = 0.15
 """An answer is unsure if it is not automated, or is as low as this share of the cases."""
+MAX_AGE = 10_000
+"""A state is forgotten after this many answers, as few distinct ones never fill a window."""
 _COMPARED_CHARS = 2000
+_VARYING = re.compile(r"[\d@/]")
+_RECENT_UNSURE, _SLOT_WORDS = 20, 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +51,8 @@ class GuardReference:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "GuardReference":
-        return cls(**fields | {key: tuple(it) for key, it in fields.items() if type(it) is list})
+        lists: dict[str, Any] = {key: tuple(it) for key, it in fields.items() if type(it) is list}
+        return cls(**{**fields, **lists})
 
     @cached_property
     def sure_step(self) -> int:
@@ -64,21 +70,34 @@ class TrafficGuard:
             [max(it, math.ulp(0)) for it in (0, *reference.thresholds)],
         )
         self._long, self._short = (_Window(reference, it) for it in (WINDOW, SHORT_WINDOW))
+        self._answers = 0
+        self._unsure = deque[frozenset[str]](maxlen=_RECENT_UNSURE)
         self.threshold: float | None = None
         """The confidence that it now asks for, or None while the policy's is enough."""
 
     def observe(self, text: str, confidence: float) -> None:
         """Takes in an answer. Its `confidence` is 0 if no threshold would automate it."""
-        if (key := _wording(text)) in self._long.states:
-            return
-        reached, steps = bisect_right(self._steps, confidence), []
+        self._answers += 1
+        words, reached, steps = _words(text), bisect_right(self._steps, confidence), []
+        is_new = (key := hash(words)) not in self._long.states
+        if is_new and reached <= self._reference.sure_step + 1:
+            is_new = not self._fills_a_form(words)
         for window in (self._long, self._short):
-            window.add(key, reached)
+            if is_new:
+                window.add(key, reached, self._answers)
+            window.settle(self._answers)
             if window.is_shifted:
                 steps.append(self._first_safe(window.errors_of_new_topics()))
         if self._long.is_shifted:
             steps.append(self._first_safe(self._long.errors_by_excess()))
         self.threshold = self._reference.thresholds[max(steps)] if steps else None
+
+    def _fills_a_form(self, words: frozenset[str]) -> bool:
+        """Says whether the last unsure states include this one twice, but for a name or so."""
+        most = min(_SLOT_WORDS, len(words) // 3)
+        alike = sum(len(words - other) <= most for other in self._unsure)
+        self._unsure.append(words)
+        return alike > 1
 
     def _first_safe(self, errors: Iterator[float]) -> int:
         safe = (at for at, it in enumerate(errors) if at and it <= self._reference.max_error)
@@ -90,18 +109,24 @@ class _Window:
 
     def __init__(self, reference: GuardReference, size: int) -> None:
         self._reference, self._size = reference, size
-        self.states = OrderedDict[int, int]()
-        """Each has 0 if it is unfamiliar, and else 1 more than the thresholds that it reached."""
+        self.states = OrderedDict[int, tuple[int, int]]()
+        """How many steps each reached, of which the first is being familiar, and when it came."""
         self._counts = [0] * (len(reference.thresholds) + 2)
         self.is_shifted = False
 
-    def add(self, key: int, reached: int) -> None:
-        self.states[key] = reached
+    def add(self, key: int, reached: int, now: int) -> None:
+        self.states[key] = reached, now
         self._counts[reached] += 1
-        if len(self.states) > self._size:
-            self._counts[self.states.popitem(last=False)[1]] -= 1
-        if len(self.states) >= SHORT_WINDOW:
-            self.is_shifted = self._excess() >= (RELAX_AT if self.is_shifted else TIGHTEN_AT)
+
+    def settle(self, now: int) -> None:
+        """Drops the states that are too many or too old, and tests the rest."""
+        states = self.states
+        while states and (
+            len(states) > self._size or next(iter(states.values()))[1] <= now - MAX_AGE
+        ):
+            self._counts[states.popitem(last=False)[1][0]] -= 1
+        least = RELAX_AT if self.is_shifted else TIGHTEN_AT
+        self.is_shifted = len(states) >= SHORT_WINDOW and self._excess() >= least
 
     def errors_of_new_topics(self) -> Iterator[float]:
         """Takes the familiar states for a mix of the cases and of topics that score like errors."""
@@ -132,7 +157,7 @@ class _Window:
         return (now / states - before / cases) / math.sqrt(variance) if variance else 0
 
 
-def _wording(text: str) -> int:
-    """Ignores words with digits, so that a message which repeats with a new id counts once."""
+def _words(text: str) -> frozenset[str]:
+    """Leaves out ids, times and addresses, so that a message with new ones counts once."""
     words = text[:_COMPARED_CHARS].casefold().split()
-    return hash(tuple(it for it in words if it.isalpha() or not any(map(str.isdigit, it))))
+    return frozenset(it for it in words if it.isalpha() or not _VARYING.search(it))
