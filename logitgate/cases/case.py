@@ -121,6 +121,11 @@ class CaseSet:
         return [case for case in self.cases if case.drawn]
 
     @property
+    def labels(self) -> Counter[str]:
+        """How many drawn rows each option has."""
+        return Counter(case.label for case in self.drawn if case.label != SKIPPED)
+
+    @property
     def repeats(self) -> int:
         """How many rows have the state of an earlier one."""
         return len(drawn := self.drawn) - len({case.hash for case in drawn})

@@ -125,15 +125,14 @@ def unlabelled_draft(
     name: str,
     source: Cases,
     settings: Mapping[str, Any],
-    options: Sequence[Mapping[str, str]],
+    options: Sequence[str],
     misses: Sequence[str],
 ) -> tuple[Draft, int]:
-    """Returns a decision with these options and no cases, and how many rows its export has."""
+    """Returns a decision with these options, as ID=TEXT, and how many rows its export has."""
     root, path, data = folder / DECISIONS_FOLDER, _path(folder, name), cases_bytes(source)
     entries = [
-        option_entry(it["id"].strip())
-        | ({} if it["id"] == it["description"] else {"description": it["description"]})
-        for it in options
+        option_entry(id.strip()) | ({"description": text.strip()} if text.strip() else {})
+        for id, _, text in (it.partition("=") for it in options)
     ]
     for key in ("id", "description"):
         if len({fold_label(it[key]) for it in entries}) < max(len(entries), 2):

@@ -1,13 +1,12 @@
 """Certifies one decision through a transport, and keeps the result as evidence."""
 
 import json
-from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from logitgate.cases.case import SKIPPED, Case, CaseSet, holds_out, window_dates
+from logitgate.cases.case import Case, CaseSet, holds_out, window_dates
 from logitgate.cases.profile import profile_of
 from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.certification.certificate import Certificate, assess
@@ -240,9 +239,8 @@ def with_facts(run: Run, scored: Sequence[Case], cases: CaseSet, added: Collecti
     profile = profile_of([case for case in teaching if case.drawn])
     known = {*added, *cases.announced}
     known -= {case.label for case in cases.cases if not case.must_pass}
-    labels = Counter(case.label for case in cases.drawn if case.label != SKIPPED)
     facts = SampleFacts(
-        labels=dict(sorted(labels.items())),
+        labels=dict(sorted(cases.labels.items())),
         profile=profile,
         newest=window_dates(cases.drawn),
         unsampled=tuple(option for option in run.header.option_ids if option in known),

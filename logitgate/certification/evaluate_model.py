@@ -75,7 +75,7 @@ def plan_for(folder: Path, name: str, decision: Decision, cases: CaseSet) -> Pla
         raise InputError(f"every case of {name} is held out", "add more labelled cases")
     look = Looks.before(folder, name, held).look("", terms).number
     aside = {case.hash for case in (*held, *own)}
-    labels = Counter(case.label for case in cases.drawn)
+    labels = cases.labels
     return Plan(
         folder=folder,
         name=name,

@@ -59,11 +59,11 @@ def new(
         raise InputError("give a file of labelled cases")
     source = Cases(source=file, **reading.options().keys)
     settings = {"max_error": max_error.strip()} | ({"question": question} if question else {})
-    if given := options.parse_options(option):
+    if option:
         if model or commit_cases or output.report:
             fix = "leave them out, and give logitgate learn any --model or --report"
             raise InputError("--model, --commit-cases and --report are for labelled cases", fix)
-        draft, rows = unlabelled_draft(manifests, name, source, settings, given, max_miss or ())
+        draft, rows = unlabelled_draft(manifests, name, source, settings, option, max_miss or ())
         draft.write()
         keep_out_of_git(Path(file), manifests.parent, note)
         print(of_draft(draft, rows, source, manifests, as_json=output.as_json))

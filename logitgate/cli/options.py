@@ -111,7 +111,7 @@ class WordingFlags:
         """Returns the question, options and layout of a row, as far as the flags give them."""
         own = {
             "question": self.question,
-            "options": parse_options(self.option),
+            "options": _options(self.option),
             "layout": self.layout,
         }
         return {key: value for key, value in own.items() if value is not None}
@@ -274,7 +274,7 @@ def log_start(since: str | None, *, saved: bool) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def parse_options(flags: list[str] | None) -> list[dict[str, str]] | None:
+def _options(flags: list[str] | None) -> list[dict[str, str]] | None:
     """Parses each --option as ID=TEXT. One that is not in that form is both the id and the text."""
     pairs = [re.fullmatch(r"([\w .:/-]+)=(.+)", flag, re.DOTALL) or flag for flag in flags or []]
     named = [(pair, pair) if isinstance(pair, str) else pair.groups() for pair in pairs]

@@ -53,8 +53,9 @@ def guard_reference(run: Run) -> GuardReference | None:
 
     # The server counts a template once or many times, by what fills it in. Of the two readings,
     # the less sure one cannot tighten the guard on traffic that has not changed.
-    readings = (answers, [it for it in answers if not it.frequent])
-    answers = min(readings, key=lambda it: len(admitted_by(least, it)) / (len(it) or 1) or 1)
+    readings = filter(None, (answers, [it for it in answers if not it.frequent]))
+    shares = {len(admitted_by(least, it)) / len(it): it for it in readings}
+    answers = shares[min(filter(None, shares))] if any(shares) else []
     if not (automated := admitted_by(least, answers)):
         return None
     # A rounded confidence reaches a rounded threshold just if the exact one does.

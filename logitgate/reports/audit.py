@@ -34,7 +34,7 @@ def as_text(audit: Audit) -> str:
     ]
     weighted = f"{_share(overall)}, weighted" if overall.known.total else "unknown"
     rows.append(["all", f"{overall.answers:,}", "100.0%", weighted])
-    each = [f"{_name(it)}: {it.verdict}: {_finding(it)}" for it in audit.policies]
+    each = [f"{_name(it)}: {it.verdict}: {_finding(it, audit)}" for it in audit.policies]
     blocks = [
         aligned([["action", "answers", "share", "overturned"], *rows]),
         _table("week of", audit.by_week.items()),
@@ -64,7 +64,7 @@ def as_json(audit: Audit) -> dict[str, Any]:
         "by_week": {week: it.as_json() for week, it in audit.by_week.items()},
         "by_option": {option: it.as_json() for option, it in audit.by_option.items()},
         "rows_to_draw": _rows_to_draw(audit),
-        "policies": list(map(_policy_fields, audit.policies)),
+        "policies": [_policy_fields(it, audit) for it in audit.policies],
         "new_labels": dict(audit.new_labels.most_common()),
         "drift": [
             asdict(item) | {"drifted": [name for name, by in item.shifts.items() if by.drifted]}
@@ -104,7 +104,7 @@ def _checked(audit: Audit) -> int:
     return audit.actions[Action.AUTOMATE].known.total
 
 
-def _policy_fields(policy: PolicyAudit) -> dict[str, Any]:
+def _policy_fields(policy: PolicyAudit, audit: Audit) -> dict[str, Any]:
     return {
         "hardware": policy.evidence.policy.hardware,
         "policy_version": policy.evidence.policy.version,
@@ -112,7 +112,7 @@ def _policy_fields(policy: PolicyAudit) -> dict[str, Any]:
         "automated": policy.automated,
         "replaced": bool(policy.replaced_at),
         "verdict": policy.verdict,
-        "sentence": _finding(policy),
+        "sentence": _finding(policy, audit),
         "bounds": [
             it.limit._asdict()
             | {key: getattr(it, key) for key in ("census", "errors", "known")}
@@ -146,7 +146,7 @@ def _sentence(audit: Audit) -> str:
     counted = [it for it in audit.policies if it.counts]
     deciding = [it for it in counted if it.verdict is audit.verdict]
     named = len(audit.policies) > 1
-    parts = [_finding(it, named=named or it.earlier_wording) for it in deciding]
+    parts = [_finding(it, audit, named=named or it.earlier_wording) for it in deciding]
     if audit.untested and audit.verdict is not Conclusion.FAIL:
         parts.append(
             f"A policy that is still in use automated {audit.untested:,} answers, and its evidence "
@@ -171,7 +171,7 @@ def _name(policy: PolicyAudit) -> str:
     return f"policy {it.version[:SHORT]} on {printable(it.hardware)}{wording}"
 
 
-def _finding(policy: PolicyAudit, *, named: bool = False) -> str:
+def _finding(policy: PolicyAudit, audit: Audit, *, named: bool = False) -> str:
     checks = [it for it, verdict in policy.checks if verdict is policy.verdict]
     which = f" for {_name(policy)}" if named else ""
     parts = [f"{_FINDINGS[policy.verdict]}{which}: {'; '.join(map(_counted, checks))}."]
@@ -182,6 +182,8 @@ def _finding(policy: PolicyAudit, *, named: bool = False) -> str:
     elif policy.replaced_at:
         after = (policy.replaced_at + timedelta(seconds=1)).astimezone(UTC)
         parts.append(f"It was replaced, and --since {after:%Y-%m-%dT%H:%M:%SZ} leaves it out.")
+    elif policy.verdict is Conclusion.INCONCLUSIVE and audit.from_sheet:
+        parts += ["Label the rows that were skipped."] if any(it.missing for it in checks) else []
     elif policy.verdict is Conclusion.INCONCLUSIVE:
         parts += dict.fromkeys(step for it in checks for step in _to_supply(it))
     return " ".join(parts)

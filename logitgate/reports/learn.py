@@ -45,9 +45,8 @@ def of_lesson(
         steps = [another_sample(manifests, name, remedy, worded.labels_needed)]
     findings, decision = [lesson.found, *_findings(lesson)], lesson.files["decision"]
     diff = [f"  {line}" for line in lesson.diff[:_DIFF_LINES]]
-    diff += [f"  and {len(lesson.diff) - _DIFF_LINES:,} more lines"] * bool(
-        lesson.diff[_DIFF_LINES:]
-    )
+    if more := lesson.diff[_DIFF_LINES:]:
+        diff.append(f"  and {len(more):,} more lines")
     blocks = [
         wrapped(" ".join(findings)),
         wrapped(" ".join([*_changes(lesson), *lesson.notes])),

@@ -1,7 +1,5 @@
 """Checks a decision's logged answers against its evidence and against their known outcomes."""
 
-import hashlib
-import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 from pathlib import Path
 
-from logitgate.cases.case import SKIPPED
 from logitgate.errors import InputError
 from logitgate.evidence.bounds import DEFAULT_MAX_RARE_MISS, promised
 from logitgate.evidence.conclusion import Conclusion
@@ -23,11 +20,10 @@ from logitgate.statistics.exact_tests import fewest_cases
 from logitgate.statistics.metrics import Rate
 from logitgate.traffic.log import Logged, LogSource, last_answers
 from logitgate.traffic.outcomes import option_of, read_outcomes
-from logitgate.traffic.samples import meaning_of
-from logitgate.traffic.sheet import Labelled, read_sheet
+from logitgate.traffic.samples import outcomes_of
+from logitgate.traffic.sheet import Sheet, read_sheet
 from logitgate.traffic.spot_checks import NO_OPTION, BoundCheck, Check, check_bounds
 from logitgate_adapter.contract.decisions import Action, Reason
-from logitgate_adapter.contract.prompts import state_text
 
 _Key = tuple[str, str | None]
 """The versions of a wording and of a policy. Two wordings may have the same policy."""
@@ -163,21 +159,14 @@ def audit(
     folder: Path, name: str, log: LogSource, files: Sequence[Path], reading: FileOptions
 ) -> Audit:
     """Tests each certificate on the answers logged under it, against outcomes or sheets."""
-    decision, outcomes = load_decision(folder, name), {}
-    sheets = [it for file in files if (it := read_sheet(folder, name, file, reading))]
-    if files[1:] and len(sheets) < len(files):
-        raise InputError("only sheets from logitgate sample add up", "give one file of outcomes")
-    if files and not sheets:
-        others = load_decisions(folder).keys() - {name}
-        outcomes = read_outcomes(files[0], reading, {name: decision}, others)[name]
+    decision = load_decision(folder, name)
+    sheets, outcomes = _read(folder, name, decision, files, reading)
     version, evidence = decision.named(name).version, _evidence(folder, name)
     wordings = {key[0]: it.header.option_ids for key, it in evidence.items()} | {version: ()}
     logged, drawn, unlogged = last_answers(log, name), None, 0
     if sheets:
-        rows = {it.row.case: it for sheet in sheets for it in sheet.rows}
-        rows |= {it.row.case: it for sheet in sheets for it in sheet.rows if it.label}
-        outcomes = _in_log(rows.values(), logged, decision)
-        drawn, unlogged = outcomes.keys(), len(rows) - len(outcomes)
+        outcomes, unlogged = outcomes_of(sheets, logged, decision)
+        drawn = outcomes.keys()
         logged = [it._replace(spot_check=it.id in drawn) for it in logged]
     served: dict[_Key, list[Logged]] = defaultdict(list)
     for item in logged:
@@ -240,6 +229,19 @@ def audit(
     )
 
 
+def _read(
+    folder: Path, name: str, decision: Decision, files: Sequence[Path], reading: FileOptions
+) -> tuple[list[Sheet], dict[str, str]]:
+    """Returns the sheets, or else the labels of one file of outcomes by their ids."""
+    sheets = [it for file in files if (it := read_sheet(folder, name, file, reading))]
+    if len(sheets) == len(files):
+        return sheets, {}
+    if files[1:]:
+        raise InputError("only sheets from logitgate sample add up", "give one file of outcomes")
+    others = load_decisions(folder).keys() - {name}
+    return [], read_outcomes(files[0], reading, {name: decision}, others)[name]
+
+
 def _evidence(folder: Path, name: str) -> dict[_Key, Evidence]:
     """Different bounds may give the same policy, which then answers for the strictest of each."""
     found: dict[_Key, Evidence] = {}
@@ -258,31 +260,6 @@ def _evidence(folder: Path, name: str) -> dict[_Key, Evidence]:
 
 def _rare_bound(terms: CertificationTerms) -> float:
     return terms.max_rare_miss or DEFAULT_MAX_RARE_MISS
-
-
-def _in_log(
-    rows: Collection[Labelled], logged: Sequence[Logged], decision: Decision
-) -> dict[str, str]:
-    """Returns the sheet's labels by their requests' ids. That of a skipped row is empty.
-
-    A row that the export gave another id is found by its text, if an embedding model answered it.
-    """
-    ids, by_text, found = {it.id for it in logged}, defaultdict(list), {}
-    for answer in logged:
-        by_text[answer.prompt_sha256].append(answer.id)
-    for row, label, _ in rows:
-        same_text = by_text[hashlib.sha256(state_text(row.state).encode()).hexdigest()]
-        known = [row.request] if row.request in ids else []
-        if free := [it for it in known or same_text if it and it not in found]:
-            meant = meaning_of(label, decision) or label
-            found[random.Random(row.case).choice(free)] = "" if meant == SKIPPED else label
-    if 2 * len(found) < len(rows):
-        raise InputError(
-            f"only {len(found):,} of the sheet's {len(rows):,} rows are in the log",
-            "give a --since that covers the export, and draw with the --id-column of the requests' "
-            "ids. Or run logitgate learn, which needs no log",
-        )
-    return found
 
 
 def _rates(checks: Sequence[Check], key: Callable[[Logged], str]) -> dict[str, Rate]:

@@ -62,6 +62,8 @@ class Draw(BaseModel):
     version: Literal[1] = 1
     id: str
     decision: str
+    number: int
+    """How many draws of this decision came before it."""
     export: str
     """A hash of the file that it was drawn from."""
     headings: list[str]
@@ -79,6 +81,11 @@ class Draw(BaseModel):
                 f"{_path(folder, id)}, which says how this sheet was drawn, is absent or damaged",
                 "copy it from the machine on which logitgate sample ran",
             ) from None
+
+    def later_exports(self, folder: Path) -> set[str]:
+        """Returns the exports that were first drawn from after this draw."""
+        own = [it for it in _draws(folder) if it.decision == self.decision]
+        return {it.export for it in own} - {it.export for it in own if it.number <= self.number}
 
     def save(self, folder: Path) -> None:
         keep_private(folder, f"{_FOLDER}/{self.id}.json", self.model_dump_json().encode())
@@ -104,7 +111,8 @@ def draw(
         keep_out_of_git(Path(export), folder.parent, note)
     identity = [hashlib.sha256(data).hexdigest(), source.columns.named, source.sheet]
     traffic = short_hash(json.dumps(identity))[:10]
-    earlier = [it for it in _draws(folder) if (it.decision, it.export) == (name, traffic)]
+    draws = [it for it in _draws(folder) if it.decision == name]
+    earlier = [it for it in draws if it.export == traffic]
     drawn = {row.case for it in earlier for row in it.rows}
     # The export fixes the order, so that nobody can draw again until they like the sample.
     id = "s" + short_hash(json.dumps([name, traffic, len(earlier)]))[:10]
@@ -117,6 +125,7 @@ def draw(
     return Draw(
         id=id,
         decision=name,
+        number=len(draws),
         export=traffic,
         headings=list(map(str, state)),
         traffic=len(numbered),

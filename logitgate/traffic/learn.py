@@ -86,20 +86,20 @@ def learn(
         with discreetly():
             returned = read_returned(folder, name, decision, file, reading, log)
             more = read_examples(name, decision, examples, reading) if examples else []
-            course = _Course(folder, name, decision, returned, more)
+            reviser = _Reviser(folder, name, decision, returned, more)
         for given in (
             Path(it) for it in (file, examples) if it and not is_public(folder, Path(it))
         ):
             keep_out_of_git(given, folder.parent, lambda it: say(f"note: {it}"))
-        course.take_examples(examples or file, related=reading.columns.get("group") != NONE)
-        lesson = course.lesson
-        lesson.model = target.model or course.usual_model(target, connect)
+        reviser.take_examples(examples or file, related=reading.columns.get("group") != NONE)
+        lesson = reviser.lesson
+        lesson.model = target.model or reviser.usual_model(target, connect)
         with connect(replace(target, model=lesson.model)) as connection:
             if lesson.sampled:
-                course.take_sample(FeatureReader(connection))
-            revised = course.revised()
+                reviser.take_sample(FeatureReader(connection))
+            revised = reviser.revised()
             result = certify(connection, folder, name, revised, with_diagnostics=revised.learn)
-        course.revision.write()
+        reviser.revision.write()
         lesson.files = {"decision": path, "evidence": result.save(folder)}
     if result.head:
         lesson.files["head"] = result.head_path(folder)
@@ -109,7 +109,19 @@ def learn(
     return lesson, result
 
 
-class _Course:
+def _check_usable(name: str, decision: Decision, returned: Returned, more: Sequence[Case]) -> None:
+    headless = f"{name} has no head that rows could teach"
+    if more and not decision.learn:
+        raise InputError(headless, "add learn: true to its file, or leave --examples out")
+    if not (returned.sample or decision.learn):
+        fix = "add learn: true to its file, or give it a sheet from logitgate sample"
+        raise InputError(f"{returned.found} {headless}", fix)
+    if not (returned.sample or decision.cases):
+        fix = f"draw one with logitgate sample {name}, and give these rows as --examples then"
+        raise InputError(f"{returned.found} {name} has no random sample to certify on yet", fix)
+
+
+class _Reviser:
     """One run of `learn`, which collects its changes in a revision and its findings in a lesson."""
 
     def __init__(
@@ -118,45 +130,29 @@ class _Course:
         self._folder, self._name, self._decision = folder, name, decision
         self._files = [read_file(folder, name, decision, it).cases for it in decision.examples]
         cases = read_file(folder, name, decision, decision.cases).cases if decision.cases else []
-        retired = (
-            it
-            for file, rows in zip(decision.examples, self._files, strict=True)
-            if file.older
-            for it in rows
-        )
-        returned = returned.beside(decision, cases, retired)
-        offered, found = [*returned.examples, *more], returned.found
-        if not decision.learn and (more or not returned.sample):
-            cause = (
-                f"{found} " * (not returned.sample) + f"{name} has no head that rows could teach"
-            )
-            raise InputError(cause, "add learn: true to its file, or give it a sample alone")
-        if not (returned.sample or cases):
-            fix = f"draw one with logitgate sample {name}, and give these rows as --examples then"
-            raise InputError(f"{found} {name} has no random sample to certify on yet", fix)
-        self.lesson = Lesson(found=found, options=new_labels(returned.sample or offered, decision))
+        files = zip(decision.examples, self._files, strict=True)
+        self._older = [case for file, rows in files if file.older for case in rows]
+        returned = returned.beside(decision, cases, self._older)
+        _check_usable(name, decision, returned, more)
+        offered = [*returned.examples, *more] if decision.learn else []
+        options = new_labels(returned.sample or offered, decision)
+        self.lesson = Lesson(found=returned.found, options=options)
         self.revision = Revision(folder, name, decision)
-        self.revision.add_options(self.lesson.options)
+        self.revision.add_options(options)
         self._worded = self.revision.decision
         named = self._worded.named(name)
         self._files = [asking(rows, named) for rows in self._files]
-        self._offered = self._labelled(offered * decision.learn, "examples are left out")
         self._earlier = asking((it for it in cases if not returned.includes(it)), named)
-        stored = {it.row.id: it for it in asking(filter(returned.includes, cases), named)}
-        # A colleague's copy of a sheet may have gaps where another's had labels.
-        unseen = {
-            it.row.id: it
-            for it in self._labelled(returned.sample, "rows count as skipped")
-            if it.row.id not in stored or it.label not in (stored[it.row.id].label, SKIPPED)
-        }
-        self._sample, self._unseen = [*(stored | unseen).values()], unseen.keys()
-        self.lesson.sampled = len(unseen)
-        self.lesson.skipped = sum(case.label == SKIPPED for case in self._sample)
+        self._merge(returned.sample, asking(filter(returned.includes, cases), named))
+        self._offered = self._labelled(offered, "examples are left out")
         self._new_examples, self._are_related = list[Case](), True
 
     def take_examples(self, file: str, *, related: bool) -> None:
+        """A row that is older than the cases keeps its label, which a sample may have changed."""
         known = {case.hash: case.label for rows in self._files for case in rows}
         latest = {it.hash: it for it in self._offered if it.label != SKIPPED}
+        for case in self._older:
+            latest.pop(case.hash, None)
         self._new_examples = [it for it in latest.values() if known.get(it.hash) != it.label]
         self.lesson.examples, self._are_related = len(self._new_examples), related
         if related and self._new_examples and not any(it.tickets for it in self._new_examples):
@@ -211,6 +207,18 @@ class _Course:
         self.revision.write(only_check=True)
         return self.revision.decision
 
+    def _merge(self, given: Sequence[Case], stored: Sequence[Case]) -> None:
+        """Adds to the sample's stored rows. A copy of a sheet may have gaps that another filled."""
+        known = {case.row.id: case for case in stored}
+        unseen = {
+            it.row.id: it
+            for it in self._labelled(given, "rows count as skipped")
+            if it.row.id not in known or it.label not in (known[it.row.id].label, SKIPPED)
+        }
+        self._sample, self._unseen = [*(known | unseen).values()], unseen.keys()
+        self.lesson.sampled = len(unseen)
+        self.lesson.skipped = sum(case.label == SKIPPED for case in self._sample)
+
     def _changes(
         self, reader: FeatureReader, earlier: Sequence[Case], teaching: Sequence[Case]
     ) -> Changes:
@@ -241,8 +249,8 @@ class _Course:
         options = {it: meaning_of(it, self._worded) for it in {case.label for case in rows}}
         if strays := [case.place for case in rows if not options[case.label]]:
             self.lesson.notes.append(
-                f"{len(strays):,} {fate}, as their label is no option and is too rare to become "
-                f"one: {listed(strays)}."
+                f"{len(strays):,} {fate}, as their label is no option, and is too rare "
+                f"in the sample to become one: {listed(strays)}."
             )
         known = (replace(case, label=options[case.label] or SKIPPED) for case in rows)
         return asking(known, self._worded.named(self._name))

@@ -5,9 +5,11 @@ hard ones. So only two things are a sample: a sheet that `sample` drew, and the 
 with the same share of the reviews.
 """
 
+import hashlib
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import random
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -24,9 +26,10 @@ from logitgate.manifest import Cases, Decision
 from logitgate.statistics.regression import MIN_CASES_PER_OPTION
 from logitgate.traffic.log import EXPORT, Logged, LogSource, last_answers
 from logitgate.traffic.outcomes import option_of
-from logitgate.traffic.sheet import is_no_answer, read_sheet
+from logitgate.traffic.sheet import Sheet, is_no_answer, read_sheet
 from logitgate_adapter.contract.decisions import Action, short_hash
 from logitgate_adapter.contract.errors import quoted
+from logitgate_adapter.contract.prompts import state_text
 from logitgate_adapter.contract.wire import Row
 
 _ERRORS_TO_COMPARE = 7.5
@@ -54,6 +57,7 @@ class Returned:
     """A sentence about what the file is."""
     export: str | None = None
     """What the ids of all rows that are drawn from the same export start with."""
+    later_exports: Collection[str] = ()
 
     def includes(self, case: Case) -> bool:
         """Says whether a stored case is of this sample. Draws from one export are one sample."""
@@ -66,7 +70,9 @@ class Returned:
 
         A short sample could not show that the cases are out of date, and they would drown it.
         """
-        if 2 * len(self._ids & {it.row.id for it in retired}) > len(self.sample):
+        is_overtaken = any(it.row.id.partition("-")[0] in self.later_exports for it in cases)
+        is_retired = 2 * len(self._ids & {it.row.id for it in retired}) > len(self.sample)
+        if is_retired or (is_overtaken and not any(map(self.includes, cases))):
             return self._teaching("A later sample has replaced it, so it only teaches.")
         stored = {it.row.id for it in cases if self.includes(it) and it.label != SKIPPED}
         earlier = sum(not self.includes(it) for it in cases)
@@ -119,7 +125,12 @@ def read_returned(
         drawn = len(sheet.draw.rows)
         part = f"the first {len(sample):,} of" if len(sample) < drawn else "all"
         found = f"{file} is a random sample: {part} the {drawn:,} rows that were drawn."
-        return Returned(sample=sample, found=found, export=sheet.draw.export)
+        return Returned(
+            sample=sample,
+            found=found,
+            export=sheet.draw.export,
+            later_exports=sheet.draw.later_exports(folder),
+        )
     rows = read_examples(name, decision, file, reading, needs_ids=bool(log))
     if log:
         return _with_spot_checks(rows, last_answers(log, name), decision, file)
@@ -186,13 +197,46 @@ def _with_spot_checks(
         ],
         examples=[case for case in rows if case.row.id not in taken],
         found=f"{file} holds a random sample of {len(taken):,} rows: its {checks:,} spot checks, "
-        f"and {rate:.1%} of the reviews. The rest teach.",
+        f"and {rate:.1%} of the reviews.",
     )
 
 
 def _lot(id: str) -> float:
     """Returns a number from 0 to 1, which has nothing to do with the row's text or its label."""
     return int(short_hash(f"lot {id}")[:8], 16) / 16**8
+
+
+def outcomes_of(
+    sheets: Sequence[Sheet], logged: Sequence[Logged], decision: Decision
+) -> tuple[dict[str, str], int]:
+    """Returns the sheets' labels by their requests' ids, and how many rows are not in the log.
+
+    A skipped row's label is empty. An embedding model logs a hash of the text, which finds a row
+    too, and shows if an export's ids are not those of the requests.
+    """
+    rows = {it.row.case: it for sheet in sheets for it in sheet.rows}
+    rows |= {it.row.case: it for sheet in sheets for it in sheet.rows if it.label}
+    ids, by_text, found = {it.id for it in logged}, defaultdict(list), dict[str, str]()
+    for answer in logged:
+        by_text[answer.prompt_sha256].append(answer.id)
+    texts = {case: state_text(it.row.state).encode() for case, it in rows.items()}
+    alike = {case: by_text[hashlib.sha256(it).hexdigest()] for case, it in texts.items()}
+    agree = [it.row.request in alike[case] for case, it in rows.items() if alike[case]]
+    trusted = ids if 2 * sum(agree) >= len(agree) else ()
+    for case, (row, label, _) in rows.items():
+        requests = [row.request] if row.request and row.request in trusted else alike[case]
+        if free := [it for it in requests if it not in found]:
+            meant = meaning_of(label, decision) or label
+            # A label that is an option's stays as it is, since the log may have an earlier wording.
+            meant = label if meant == option_of(label, decision) else meant
+            found[random.Random(case).choice(free)] = "" if meant == SKIPPED else meant
+    if 2 * len(found) < len(rows):
+        raise InputError(
+            f"only {len(found):,} of {len(rows):,} labelled rows are in the log",
+            "give a --since that covers the export, and draw with the --id-column of the requests' "
+            "ids. Or run logitgate learn, which needs no log",
+        )
+    return found, len(rows) - len(found)
 
 
 def meaning_of(label: str, decision: Decision) -> str | None:

@@ -92,7 +92,7 @@ def test_it_tightens_on_a_new_topic_and_lets_go_again(release):
         ("review", SHIFTED, False)
     }
     assert all(it["confidence"] < it["guard_threshold"] for it in held)
-    assert not any("guard_threshold" in it for it in instance.serve(1500)[WINDOW:])
+    assert not any("guard_threshold" in it for it in instance.serve(1500)[2 * WINDOW :])
     assert instance.events == [True, False]
 
 
@@ -117,6 +117,7 @@ def test_it_only_turns_automate_into_review(release):
         "other ping {0}",
         "Other  ping id={0:x}a1 at 12:{0}",
         "ping {1}@example.com",
+        "密码重置失败{2}请重试",
         "the reset failed for {1} {1}son",
     ],
 )
@@ -125,7 +126,11 @@ def test_one_caller_that_repeats_itself_cannot_trip_it(release, form):
     for number in range(600):
         instance.serve(number % 2)
         for repeat in range(4):
-            instance.ask(form.format(4 * number + repeat, made_up(draw)))
+            instance.ask(
+                form.format(
+                    4 * number + repeat, made_up(draw), chr(0x4E00 + number) + chr(0x5E00 + repeat)
+                )
+            )
     assert not instance.log
 
 

@@ -9,8 +9,11 @@ import pytest
 
 from logitgate.cases.case import SKIPPED, holds_out, state_hash
 from logitgate.cases.sets import decision_cases
+from logitgate.cli.targets import CommandTarget
+from logitgate.client import Reply
 from logitgate.files import writing
 from tests.support.labelling import fill, months
+from tests.support.scripted import ScriptedScorer
 from tests.support.word_counter import LABELS, WordCounter, edit_decision, labelled, write_rows
 
 WITH_NEW = (*LABELS, "crypto")
@@ -163,6 +166,43 @@ def test_a_run_that_is_cut_short_loses_no_label(team, monkeypatch, at):
         400,
         300,
     )
+
+
+def test_reviews_that_come_again_do_not_undo_a_change_of_meaning(team):
+    write_rows(Path("reviews.csv"), labelled(90, start=9000))
+    team.learn("reviews.csv")
+    sheet = team.sheet(label=lambda it: it.replace("shipping", "billing"))
+    assert [team.learn(sheet, "--examples", "reviews.csv")["examples"] for _ in range(2)] == [0, 0]
+    assert "shipping" not in {it.label for it in cases_of(team).examples}
+
+
+def test_a_prompted_decision_stays_prompted_and_takes_no_sheet_older_than_its_cases(
+    team, monkeypatch
+):
+    class Prompted(WordCounter):
+        def send(self, body):
+            scorer = ScriptedScorer(0)
+            if not (row := json.loads(body).get("decision")):
+                return super().send(body)
+            result = scorer.result(row) | {
+                "model": self.model,
+                "prompt_version": self.release.prompt,
+            }
+            logits = [
+                3.0 * str(row["state"]).count(it["id"]) + 0.3 * noise
+                for it, noise in zip(row["options"], result["option_logits"], strict=True)
+            ]
+            return Reply.of({"result": result | {"option_logits": logits}})
+
+    monkeypatch.setattr(CommandTarget, "connect", lambda *_: Prompted(team.manifests))
+    edit_decision(team.manifests, learn=False)
+    assert team.run("certify", "intent", "--model", "minilm-l6").returncode == 0
+    january, march = team.sheet(name="january.csv"), team.sheet(400, WITH_NEW, name="march.csv")
+    fill(march, lambda _: "?", 4)
+    found = team.learn(march)
+    assert (found["status"], found["retired"], found["skipped"], found["head"]) == (0, 300, 4, None)
+    assert found["earlier_certificate"] and not team.decision.examples
+    assert "has replaced it" in team.run("learn", "intent", january).stderr
 
 
 def test_any_other_file_only_teaches(team):

@@ -9,12 +9,14 @@ change its meaning.
 import math
 import re
 from bisect import bisect_right
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
+
+from logitgate_adapter.contract.text_profile import UNSPACED
 
 WINDOW, SHORT_WINDOW = 500, 100
 """How many distinct states the guard looks at: to see a small shift, and a large one soon."""
@@ -24,7 +26,10 @@ _UNSURE_SHARE = 0.15
 """An answer is unsure if it is not automated, or is as low as this share of the cases."""
 MAX_AGE = 10_000
 """A state is forgotten after this many answers, as few distinct ones never fill a window."""
-_COMPARED_CHARS = 2000
+_UNFAMILIAR = -1
+_COMPARED_CHARS = 1000
+"""So much of each end of a text tells it from others."""
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _VARYING = re.compile(r"[\d@/]")
 _RECENT_UNSURE, _SLOT_WORDS = 20, 3
 
@@ -65,10 +70,7 @@ class TrafficGuard:
     """Watches one decision on one instance. Use it from a single thread."""
 
     def __init__(self, reference: GuardReference) -> None:
-        self._reference, self._steps = (
-            reference,
-            [max(it, math.ulp(0)) for it in (0, *reference.thresholds)],
-        )
+        self._reference = reference
         self._long, self._short = (_Window(reference, it) for it in (WINDOW, SHORT_WINDOW))
         self._answers = 0
         self._unsure = deque[frozenset[str]](maxlen=_RECENT_UNSURE)
@@ -78,13 +80,14 @@ class TrafficGuard:
     def observe(self, text: str, confidence: float) -> None:
         """Takes in an answer. Its `confidence` is 0 if no threshold would automate it."""
         self._answers += 1
-        words, reached, steps = _words(text), bisect_right(self._steps, confidence), []
+        words, steps = _words(text), []
+        passed = bisect_right(self._reference.thresholds, confidence) if confidence else _UNFAMILIAR
         is_new = (key := hash(words)) not in self._long.states
-        if is_new and reached <= self._reference.sure_step + 1:
+        if is_new and passed <= self._reference.sure_step:
             is_new = not self._fills_a_form(words)
         for window in (self._long, self._short):
             if is_new:
-                window.add(key, reached, self._answers)
+                window.add(key, passed, self._answers)
             window.settle(self._answers)
             if window.is_shifted:
                 steps.append(self._first_safe(window.errors_of_new_topics()))
@@ -110,13 +113,13 @@ class _Window:
     def __init__(self, reference: GuardReference, size: int) -> None:
         self._reference, self._size = reference, size
         self.states = OrderedDict[int, tuple[int, int]]()
-        """How many steps each reached, of which the first is being familiar, and when it came."""
-        self._counts = [0] * (len(reference.thresholds) + 2)
+        """How many thresholds each passed, and when it came."""
+        self._counts = Counter[int]()
         self.is_shifted = False
 
-    def add(self, key: int, reached: int, now: int) -> None:
-        self.states[key] = reached, now
-        self._counts[reached] += 1
+    def add(self, key: int, passed: int, now: int) -> None:
+        self.states[key] = passed, now
+        self._counts[passed] += 1
 
     def settle(self, now: int) -> None:
         """Drops the states that are too many or too old, and tests the rest."""
@@ -131,7 +134,7 @@ class _Window:
     def errors_of_new_topics(self) -> Iterator[float]:
         """Takes the familiar states for a mix of the cases and of topics that score like errors."""
         it, step = self._reference, self._reference.sure_step
-        sure = sum(self._counts[step + 2 :]) / (len(self.states) - self._counts[0] or 1)
+        sure = self._sure / max(len(self.states) - self._counts[_UNFAMILIAR], 1)
         usual = it.admitted[step] / it.familiar
         new = min(max((usual - sure) / max(usual - it.doubt[step], 1e-9), 0), 1)
         old = (1 - new) / it.familiar
@@ -143,15 +146,22 @@ class _Window:
 
         This is noisier, but it also holds for a new topic of which the model is fairly sure.
         """
-        it, now = self._reference, list(accumulate(self._counts[:1:-1]))[::-1]
+        it = self._reference
+        from_the_top = accumulate(self._counts[n] for n in range(len(it.thresholds), 0, -1))
+        now = list(from_the_top)[::-1]
         like_cases = now[-1] / it.admitted[-1]
         for count, admitted, wrong in zip(now, it.admitted, it.wrong, strict=True):
             yield 1 - like_cases * (admitted - wrong) / (count or 1)
 
+    @property
+    def _sure(self) -> int:
+        step = self._reference.sure_step
+        return sum(count for passed, count in self._counts.items() if passed > step)
+
     def _excess(self) -> float:
         """Compares the shares of unsure answers. The cases are a sample too, with its own error."""
         cases, states, step = self._reference.cases, len(self.states), self._reference.sure_step
-        before, now = cases - self._reference.admitted[step], sum(self._counts[: step + 2])
+        before, now = cases - self._reference.admitted[step], states - self._sure
         pooled = (before + now) / (cases + states)
         variance = pooled * (1 - pooled) * (1 / cases + 1 / states)
         return (now / states - before / cases) / math.sqrt(variance) if variance else 0
@@ -159,5 +169,6 @@ class _Window:
 
 def _words(text: str) -> frozenset[str]:
     """Leaves out ids, times and addresses, so that a message with new ones counts once."""
-    words = text[:_COMPARED_CHARS].casefold().split()
+    ends = text[:_COMPARED_CHARS] + text[_COMPARED_CHARS:][-_COMPARED_CHARS:]
+    words = _WORD.findall(ends.casefold())
     return frozenset(it for it in words if it.isalpha() or not _VARYING.search(it))
