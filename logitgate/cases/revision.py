@@ -134,9 +134,8 @@ def _as_file(cases: Sequence[Case], columns: Columns) -> bytes:
             if place == "0" or id != case.row.id:
                 fields[named.get("group", f"ticket id ({int(place) + 1})")] = id
         if case.time is not None:
-            fields[named.get("time", "timestamp")] = datetime.fromtimestamp(
-                case.time, UTC
-            ).isoformat()
+            moment = datetime.fromtimestamp(case.time, UTC)
+            fields[named.get("time", "timestamp")] = moment.isoformat()
         state, heading = case.row.state, named.get("state", "state")
         fields |= (
             state if isinstance(heading, tuple) and isinstance(state, dict) else {heading: state}

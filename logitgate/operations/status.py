@@ -43,8 +43,7 @@ class EndpointStatus:
     asleep: bool = False
     """Whether it has scaled to zero, and has not finished waking."""
     held_back: Mapping[str, int] = field(default_factory=dict)
-    """By decision, the answers that the traffic guard sent to review in the last hour. They are
-    counted over the whole environment."""
+    """By decision, the last hour's answers that the traffic guard held back, in all endpoints."""
 
     @property
     def broken(self) -> bool:

@@ -118,19 +118,8 @@ def _changes(lesson: Lesson) -> Iterator[str]:
 
 
 def _fields(lesson: Lesson) -> dict[str, Any]:
-    fields = {
-        key: getattr(lesson, key)
-        for key in (
-            "sampled",
-            "skipped",
-            "examples",
-            "options",
-            "kept",
-            "retired",
-            "reason",
-            "diff",
-        )
-    }
+    keys = ("sampled", "skipped", "examples", "options", "kept", "retired", "reason", "diff")
+    fields = {key: getattr(lesson, key) for key in keys}
     moved = [{"was": old, "now": new, "rows": n} for (old, new), n in lesson.relabelled.items()]
     earlier = None
     if check := lesson.recheck:

@@ -20,8 +20,7 @@ from logitgate.statistics.exact_tests import fewest_cases
 from logitgate.statistics.metrics import Rate
 from logitgate.traffic.log import Logged, LogSource, last_answers
 from logitgate.traffic.outcomes import option_of, read_outcomes
-from logitgate.traffic.samples import outcomes_of
-from logitgate.traffic.sheet import Sheet, read_sheet
+from logitgate.traffic.sheet import Sheet, outcomes_of, read_sheet
 from logitgate.traffic.spot_checks import NO_OPTION, BoundCheck, Check, check_bounds
 from logitgate_adapter.contract.decisions import Action, Reason
 

@@ -174,11 +174,8 @@ def _unlabelled(rows: Mapping[str, Case], folder: Path, name: str, decision: Dec
     """Exports overlap, so a row may be a case already. One that repeats is ordinary traffic."""
     cases = read_file(folder, name, decision, decision.cases).cases if decision.cases else ()
     mark = attrgetter("hash", "tickets", "time")
-    ids, known, times = (
-        {it.row.id for it in cases},
-        set(map(mark, cases)),
-        Counter(map(mark, rows.values())),
-    )
+    ids, known = {it.row.id for it in cases}, set(map(mark, cases))
+    times = Counter(map(mark, rows.values()))
     return [
         id
         for id, it in rows.items()

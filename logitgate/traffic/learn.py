@@ -29,10 +29,10 @@ from logitgate.scoring.features import FeatureReader
 from logitgate.scoring.score import Connect
 from logitgate.terminal import Say
 from logitgate.traffic.log import LogSource
+from logitgate.traffic.outcomes import meaning_of
 from logitgate.traffic.recheck import Recheck, recheck
 from logitgate.traffic.samples import (
     Returned,
-    meaning_of,
     new_labels,
     read_examples,
     read_returned,
@@ -87,10 +87,9 @@ def learn(
             returned = read_returned(folder, name, decision, file, reading, log)
             more = read_examples(name, decision, examples, reading) if examples else []
             reviser = _Reviser(folder, name, decision, returned, more)
-        for given in (
-            Path(it) for it in (file, examples) if it and not is_public(folder, Path(it))
-        ):
-            keep_out_of_git(given, folder.parent, lambda it: say(f"note: {it}"))
+        for given in map(Path, filter(None, [file, examples])):
+            if not is_public(folder, given):
+                keep_out_of_git(given, folder.parent, lambda it: say(f"note: {it}"))
         reviser.take_examples(examples or file, related=reading.columns.get("group") != NONE)
         lesson = reviser.lesson
         lesson.model = target.model or reviser.usual_model(target, connect)

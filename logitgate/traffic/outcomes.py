@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from logitgate.cases.case import SKIPPED
 from logitgate.cases.labels import cell, label_text, match_label
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, suggest
 from logitgate.files.columns import ColumnNames, FileOptions, fold, fold_label
@@ -18,6 +19,7 @@ from logitgate.manifest.decision import ANY_LABEL
 from logitgate_adapter.contract.errors import quoted
 
 _LABELS_SHOWN = 12
+_NO_ANSWER = {"n/a", "skip", SKIPPED, "unsure", "not sure", "don't know", "unknown", "no idea"}
 _MISSPELT = 0.8
 """A label that is this much like an option's may be that one, misspelt."""
 _Name = Callable[[Mapping[str, Any]], str | None]
@@ -40,6 +42,15 @@ def option_of(label: str, decision: Decision, earlier: Sequence[str] = ()) -> st
     meanings = folded | {fold_label(it): it for it in (*earlier, *ids)}
     near = get_close_matches(fold_label(label)[:256], meanings, n=1, cutoff=_MISSPELT)
     return None if near and meanings[near[0]] != rest else rest
+
+
+def meaning_of(label: str, decision: Decision) -> str | None:
+    """Returns the option that a person meant, `SKIPPED` if they could not tell, or None if new."""
+    folded, ids = fold_label(label), {fold_label(it.id): it.id for it in decision.options}
+    if fold(label) in _NO_ANSWER or not any(map(str.isalnum, label)):
+        return (decision.folded_labels | ids).get(folded, SKIPPED)
+    described = {fold_label(it.description): it.id for it in decision.options}
+    return option_of(label, decision) or described.get(folded)
 
 
 def listed(labels: Counter[str]) -> str:

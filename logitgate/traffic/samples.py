@@ -5,10 +5,8 @@ hard ones. So only two things are a sample: a sheet that `sample` drew, and the 
 with the same share of the reviews.
 """
 
-import hashlib
 import math
-import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,11 +23,10 @@ from logitgate.files.columns import FileOptions, fold_label
 from logitgate.manifest import Cases, Decision
 from logitgate.statistics.regression import MIN_CASES_PER_OPTION
 from logitgate.traffic.log import EXPORT, Logged, LogSource, last_answers
-from logitgate.traffic.outcomes import option_of
-from logitgate.traffic.sheet import Sheet, is_no_answer, read_sheet
+from logitgate.traffic.outcomes import meaning_of, option_of
+from logitgate.traffic.sheet import read_sheet
 from logitgate_adapter.contract.decisions import Action, short_hash
 from logitgate_adapter.contract.errors import quoted
-from logitgate_adapter.contract.prompts import state_text
 from logitgate_adapter.contract.wire import Row
 
 _ERRORS_TO_COMPARE = 7.5
@@ -204,48 +201,6 @@ def _with_spot_checks(
 def _lot(id: str) -> float:
     """Returns a number from 0 to 1, which has nothing to do with the row's text or its label."""
     return int(short_hash(f"lot {id}")[:8], 16) / 16**8
-
-
-def outcomes_of(
-    sheets: Sequence[Sheet], logged: Sequence[Logged], decision: Decision
-) -> tuple[dict[str, str], int]:
-    """Returns the sheets' labels by their requests' ids, and how many rows are not in the log.
-
-    A skipped row's label is empty. An embedding model logs a hash of the text, which finds a row
-    too, and shows if an export's ids are not those of the requests.
-    """
-    rows = {it.row.case: it for sheet in sheets for it in sheet.rows}
-    rows |= {it.row.case: it for sheet in sheets for it in sheet.rows if it.label}
-    ids, by_text, found = {it.id for it in logged}, defaultdict(list), dict[str, str]()
-    for answer in logged:
-        by_text[answer.prompt_sha256].append(answer.id)
-    texts = {case: state_text(it.row.state).encode() for case, it in rows.items()}
-    alike = {case: by_text[hashlib.sha256(it).hexdigest()] for case, it in texts.items()}
-    agree = [it.row.request in alike[case] for case, it in rows.items() if alike[case]]
-    trusted = ids if 2 * sum(agree) >= len(agree) else ()
-    for case, (row, label, _) in rows.items():
-        requests = [row.request] if row.request and row.request in trusted else alike[case]
-        if free := [it for it in requests if it not in found]:
-            meant = meaning_of(label, decision) or label
-            # A label that is an option's stays as it is, since the log may have an earlier wording.
-            meant = label if meant == option_of(label, decision) else meant
-            found[random.Random(case).choice(free)] = "" if meant == SKIPPED else meant
-    if 2 * len(found) < len(rows):
-        raise InputError(
-            f"only {len(found):,} of {len(rows):,} labelled rows are in the log",
-            "give a --since that covers the export, and draw with the --id-column of the requests' "
-            "ids. Or run logitgate learn, which needs no log",
-        )
-    return found, len(rows) - len(found)
-
-
-def meaning_of(label: str, decision: Decision) -> str | None:
-    """Returns the option that a person meant, `SKIPPED`, or None if the label is a new one."""
-    described = {fold_label(it.description): it.id for it in decision.options}
-    if label and is_no_answer(label) and fold_label(label) not in decision.folded_labels:
-        ids = {fold_label(it.id): it.id for it in decision.options}
-        return ids.get(fold_label(label), SKIPPED)
-    return (option_of(label, decision) or described.get(fold_label(label))) if label else SKIPPED
 
 
 def new_labels(cases: Sequence[Case], decision: Decision) -> list[str]:

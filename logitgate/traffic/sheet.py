@@ -1,13 +1,17 @@
 """Writes the sheet on which a colleague labels a draw, and reads it when it comes back."""
 
 import codecs
+import hashlib
 import io
+import random
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from logitgate.cases.case import SKIPPED
 from logitgate.cases.labels import cell, label_text
 from logitgate.cases.private import keep_out_of_git
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, Problem
@@ -19,6 +23,8 @@ from logitgate.files.writing import write_whole
 from logitgate.manifest import Decision
 from logitgate.terminal import Say
 from logitgate.traffic.draws import SHEET_ID, Draw, DrawnRow
+from logitgate.traffic.log import Logged
+from logitgate.traffic.outcomes import meaning_of, option_of
 from logitgate_adapter.contract.prompts import state_text
 
 _GUIDE = (
@@ -28,18 +34,6 @@ _GUIDE = (
     "without a label counts against the model.",
     "Judge from the text alone, and do not look up how a row was handled. Keep the ids.",
 )
-_NO_ANSWER = {
-    "n/a",
-    "skip",
-    "skipped",
-    "(skipped)",
-    "unsure",
-    "not sure",
-    "don't know",
-    "unclear",
-    "unknown",
-    "no idea",
-}
 _RESULT_COLUMNS = ["row_hash", "probabilities"]
 _TEXT_WIDTH, _LINE_POINTS, _MOST_LINES = 100, 15, 27
 _COMPARED_LETTERS, _EDITED_SHARE = 30, 0.2
@@ -194,9 +188,37 @@ def _collect(
         yield Problem(file, moved[0], f"{cause}; undo any sort that left a column out")
 
 
-def is_no_answer(label: str) -> bool:
-    """Says whether a label that is no option says only that the labeller could not tell."""
-    return fold(label) in _NO_ANSWER or not any(map(str.isalnum, label))
+def outcomes_of(
+    sheets: Sequence[Sheet], logged: Sequence[Logged], decision: Decision
+) -> tuple[dict[str, str], int]:
+    """Returns the sheets' labels by their requests' ids, and how many rows are not in the log.
+
+    A skipped row's label is empty. An embedding model logs a hash of the text, which finds a row
+    too, and shows if an export's ids are not those of the requests.
+    """
+    rows = {it.row.case: it for sheet in sheets for it in sheet.rows}
+    rows |= {it.row.case: it for sheet in sheets for it in sheet.rows if it.label}
+    ids, by_text, found = {it.id for it in logged}, defaultdict(list), dict[str, str]()
+    for answer in logged:
+        by_text[answer.prompt_sha256].append(answer.id)
+    texts = {case: state_text(it.row.state).encode() for case, it in rows.items()}
+    alike = {case: by_text[hashlib.sha256(it).hexdigest()] for case, it in texts.items()}
+    agree = [it.row.request in alike[case] for case, it in rows.items() if alike[case]]
+    trusted = ids if 2 * sum(agree) >= len(agree) else ()
+    for case, (row, label, _) in rows.items():
+        requests = [row.request] if row.request and row.request in trusted else alike[case]
+        if free := [it for it in requests if it not in found]:
+            meant = meaning_of(label, decision) or label
+            # A label that is an option's stays as it is, since the log may have an earlier wording.
+            meant = label if meant == option_of(label, decision) else meant
+            found[random.Random(case).choice(free)] = "" if meant == SKIPPED else meant
+    if 2 * len(found) < len(rows):
+        raise InputError(
+            f"only {len(found):,} of {len(rows):,} labelled rows are in the log",
+            "give a --since that covers the export, and draw with the --id-column of the requests' "
+            "ids. Or run logitgate learn, which needs no log",
+        )
+    return found, len(rows) - len(found)
 
 
 def _letters(text: str) -> str:
