@@ -43,8 +43,8 @@ GROUPS = {
     "cdk": ("stacks/", "ci/", "operations/test_permissions.py"),
     "adapter": ("adapter/",),
     "clients": ("clients/",),
+    "live": ("learning/live/",),
     "learning": ("learning/",),
-    "live": ("live/",),
 }
 """The tests of a group share costly fixtures, so one worker runs them. The longest are first.
 

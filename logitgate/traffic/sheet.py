@@ -139,7 +139,8 @@ def read_sheet(folder: Path, name: str, path: Path, reading: FileOptions) -> She
     data, how = read_bytes(path), {"sheet": reading.sheet, "encoding": reading.encoding}
 
     def records(**columns: list[str]) -> list[TableRow]:
-        wanted = ColumnNames({"id": ["id"], **columns}, ["id", *columns.keys() & {"label"}])
+        required = ["id", *columns.keys() & {"label"}]
+        wanted = ColumnNames({"id": ["id"], **columns}, required, "give that column its name back")
         return read_records(data, str(path), wanted, **how)
 
     try:

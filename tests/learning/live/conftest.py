@@ -1,28 +1,13 @@
 import json
 import random
-from functools import partial
 from pathlib import Path
 
 import pytest
 
 from logitgate.cli.targets import CommandTarget
 from logitgate.manifest import load_decision
-from logitgate.scoring import cache
 from tests.support.labelling import fill
-from tests.support.processes import logitgate_here
 from tests.support.word_counter import LABELS, WordCounter, labelled, write_learned, write_rows
-
-
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path / "cache")
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """The command line, beside the test's manifests."""
-    monkeypatch.chdir(tmp_path)
-    return partial(logitgate_here, capsys)
 
 
 class Team:
