@@ -20,9 +20,11 @@ import numpy as np
 
 from benchmarks.embedding import over_http
 from benchmarks.verdicts import Verdicts, run_parts
+from logitgate.cases.draft import drafting
 from logitgate.client import Client, Policy, Verdict
 from logitgate.evidence.guard import guard_of
 from logitgate.evidence.store import read_evidence
+from logitgate.manifest import Cases
 from logitgate.statistics.sequential import log_e_value, refutes
 from logitgate_adapter.contract.guard import TrafficGuard
 from tests.support.datasets import DATA, Labelled, all_of_banking77
@@ -32,7 +34,7 @@ from tests.support.word_counter import write_rows
 
 SEEDS = range(10)
 CASES, NEW_INTENTS, ANSWERS, FRESH_LABELS = 5500, 11, 3000, 1500
-AUDITS, LABELS_EACH, AUDITED_HISTORIES, LEARNED_HISTORIES = 52, 50, 2000, 25
+AUDITS, LABELS_EACH, AUDITED_HISTORIES, LEARNED_HISTORIES = 52, 50, 2000, 20
 _SHIFTED = "traffic_shifted"
 
 
@@ -58,7 +60,10 @@ class Desk:
         known = [row for row in rows if row[1] not in withheld]
         self.usual, self.new = known[CASES:], [row for row in rows if row[1] in withheld]
         write_rows(folder / "cases.csv", known[:CASES])
-        logitgate("new", "it", "cases.csv", cwd=folder).check_returncode()
+        manifests, cases = folder / "manifests", Cases(source=str(folder / "cases.csv"))
+        with drafting(manifests, "it", cases, {}) as draft:  # This is `new` without its report.
+            draft.write()
+        logitgate("certify", "it", "--model", "minilm-l6", cwd=folder).check_returncode()
 
     def mixed(self, share: float, rows: int) -> list[Labelled]:
         count = min(round(share * rows), len(self.new))
@@ -72,7 +77,9 @@ class Desk:
     def serving(self) -> Iterator[Client]:
         policy = Policy(rows_per_request=32, concurrency=1)
         with (
-            serve("--model", "minilm-l6", "--manifests", self.folder / "manifests") as server,
+            serve(
+                "--model", "minilm-l6", "--threads", 1, "--manifests", self.folder / "manifests"
+            ) as server,
             Client.for_url(server.url, policy=policy) as client,
         ):
             yield client
@@ -99,16 +106,12 @@ def send(client: Client, rows: Sequence[Labelled]) -> Served:
 
 def guard_and_recovery(verdicts: Verdicts) -> None:
     found = defaultdict(list)
-    for seed in SEEDS:
-        with tempfile.TemporaryDirectory() as folder:
-            desk = Desk(Path(folder), seed)
-            for name, served in [*_under_guard(desk), ("recovered", _recovered(desk))]:
+    with ProcessPoolExecutor() as pool:
+        for seed, steps in zip(SEEDS, pool.map(_month, SEEDS), strict=True):
+            for name, served in steps:
                 found[name].append(served)
-        print(
-            f"    seed {seed}:",
-            *(f"{it[-1][0]:.1%}/{it[-1][1]:.1%}" for it in found.values()),
-            flush=True,
-        )
+            each = (f"{it.automated:.1%}/{it.wrong:.1%}" for _, it in steps)
+            print(f"    seed {seed}:", *each, flush=True)
     means = {name: Served(*map(fmean, zip(*it, strict=True))) for name, it in found.items()}
     for name, it in means.items():
         guarded, fixed = (f"{a:.1%} automated, {b:.1%} wrong" for a, b in (it[:2], it[2:4]))
@@ -125,6 +128,12 @@ def guard_and_recovery(verdicts: Verdicts) -> None:
     verdicts.check("lets go within, at worst", f"{last} answers", "at most 1,000", met=last <= 1000)
     lost = 100 * (means["unchanged"].automated - means["recovered"].automated)
     verdicts.check("recovered: points lost", f"{lost:.1f}", "at most 12", met=lost <= 12)
+
+
+def _month(seed: int) -> list[tuple[str, Served]]:
+    with tempfile.TemporaryDirectory() as folder:
+        desk = Desk(Path(folder), seed)
+        return [*_under_guard(desk), ("recovered", _recovered(desk))]
 
 
 def _under_guard(desk: Desk) -> Iterator[tuple[str, Served]]:

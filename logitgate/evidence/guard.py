@@ -15,6 +15,11 @@ from logitgate_adapter.contract.guard import GuardReference
 _STEPS = 20
 _AIM = 0.8
 """The guard aims at this share of max_error, as its estimate misses a new topic's surest errors."""
+_BOLDNESS = 0.8
+"""If a threshold admits a share of the expected errors, it admits this power of it of a new topic.
+
+A topic that is near a known one gets somewhat surer answers than the cases' errors do.
+"""
 
 
 class _Answer(NamedTuple):
@@ -71,7 +76,7 @@ def guard_reference(run: Run) -> GuardReference | None:
         thresholds=thresholds,
         admitted=tuple(map(len, admitted)),
         wrong=wrong,
-        doubt=tuple(round(_doubt(it) / _doubt(familiar), 4) for it in admitted),
+        new_share=tuple(round((_doubt(it) / _doubt(familiar)) ** _BOLDNESS, 4) for it in admitted),
     )
 
 

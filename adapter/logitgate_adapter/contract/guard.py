@@ -51,8 +51,8 @@ class GuardReference:
     """They rise from the policy's own to the one that admits the surer half of its answers."""
     admitted: tuple[int, ...]
     wrong: tuple[int, ...]
-    doubt: tuple[float, ...]
-    """The share of the familiar cases' expected errors that the threshold admits."""
+    new_share: tuple[float, ...]
+    """The share of a new topic's familiar states that the threshold is expected to admit."""
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "GuardReference":
@@ -136,10 +136,10 @@ class _Window:
         it, step = self._reference, self._reference.sure_step
         sure = self._sure / max(len(self.states) - self._counts[_UNFAMILIAR], 1)
         usual = it.admitted[step] / it.familiar
-        new = min(max((usual - sure) / max(usual - it.doubt[step], 1e-9), 0), 1)
+        new = min(max((usual - sure) / max(usual - it.new_share[step], 1e-9), 0), 1)
         old = (1 - new) / it.familiar
-        for admitted, wrong, doubt in zip(it.admitted, it.wrong, it.doubt, strict=True):
-            yield (old * wrong + new * doubt) / (old * admitted + new * doubt or 1)
+        for admitted, wrong, share in zip(it.admitted, it.wrong, it.new_share, strict=True):
+            yield (old * wrong + new * share) / (old * admitted + new * share or 1)
 
     def errors_by_excess(self) -> Iterator[float]:
         """Counts as wrong all that the surest answers do not account for.
