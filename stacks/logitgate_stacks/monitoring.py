@@ -72,7 +72,7 @@ class DecisionWatch(NestedStack):
     @cached_property
     def _guard_alarms(self) -> NestedStack:
         stack = NestedStack(self, "GuardAlarms", suppress_template_indentation=True)
-        stack.add_dependency(self._alarms)  # CloudWatch would throttle the two together.
+        stack.add_stack_dependency(self._alarms)  # CloudWatch would throttle the two together.
         return stack
 
     def _notify(self, stack: NestedStack, id: str, decision: str, signal: Signal) -> None:

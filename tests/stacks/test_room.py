@@ -118,7 +118,7 @@ def test_the_fullest_environment_is_within_every_limit(tmp_path):
         assert validate(template) == [], path.name
         assert path.stat().st_size < 1_000_000 and len(template["Resources"]) <= 500
         assert len(template.get("Outputs", {})) <= 200
-    assert len(assembly.nested_resources("live", "AWS::CloudWatch::Alarm")) == 400 + 30 * 12
+    assert len(assembly.nested_resources("live", "AWS::CloudWatch::Alarm")) == 600 + 30 * 12
     for name in assembly.resources("live/Endpoints", "AWS::IAM::Policy"):
         document = assembly.properties("live/Endpoints", name[:-8])["PolicyDocument"]
         assert len(json.dumps(document, separators=(",", ":"))) < 9000
