@@ -109,11 +109,7 @@ class WordingFlags:
 
     def own_fields(self) -> dict[str, Any]:
         """Returns the question, options and layout of a row, as far as the flags give them."""
-        own = {
-            "question": self.question,
-            "options": _options(self.option),
-            "layout": self.layout,
-        }
+        own = {"question": self.question, "options": _options(self.option), "layout": self.layout}
         return {key: value for key, value in own.items() if value is not None}
 
     def row_fields(self) -> dict[str, Any]:

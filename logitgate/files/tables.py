@@ -111,8 +111,7 @@ def table_rows(
     line, header = next(rows)
     check_shape(name, 0, len(header))
     places, table, size = _places(name, line, header, wanted), PackedTable(header), 0
-    starts_with_state = wanted.find(header[:1]).keys() - {"id", "label"}
-    if header[1:] and not starts_with_state:
+    if not wanted.find(header[:1]).keys() - {"id", "label"} and header[1:]:
         rows = _without_footer(rows, len(header))
     for index, (line, cells) in enumerate(_body(rows, name, header, places)):
         values = {key: "".join(cells[at : at + 1]).strip() for key, at in places.items()}
