@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import bdtr, betainc, betaincinv, betaln, xlog1py, xlogy
+from scipy.special import bdtr, bdtrin, betainc, betaincinv, betaln, xlog1py, xlogy
 
 from logitgate.evidence.conclusion import DELTA
 
@@ -50,6 +50,11 @@ class Tally:
     def fewest(self) -> int:
         """Returns the fewest cases with which it could pass, even if none of them were wrong."""
         return math.ceil(self.design_effect * math.log(self.delta) / math.log1p(-self.bound))
+
+    def fewest_with(self, errors: ArrayLike) -> NDArray[np.float64]:
+        """Returns the fewest cases with which each of these counts of errors would pass."""
+        divided = np.divide(errors, self.design_effect)
+        return np.asarray(np.ceil(self.design_effect * bdtrin(divided, self.delta, self.bound)))
 
     @property
     def allowed(self) -> int:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr
+from scipy.special import gammaln, ndtr, ndtri, pdtrc, xlogy
 
 from logitgate.cases.case import SKIPPED
 from logitgate.evidence.bounds import Limit, design_effect
@@ -221,9 +221,8 @@ class Search:
         doubt = float((1 - self._ranked[self._ranked >= threshold]).mean())
         if self.earlier_rules or self.candidates < LEARNED_CANDIDATES:
             scores = [_headroom(doubt, test.cases / test.design_effect, max_error.bound)]
-        else:  # Fine steps can aim at the exact test. A count's root has a deviation of a half.
-            errors = (doubt + _STRAY_ERRORS * max_error.bound) * test.cases
-            scores = [2 * (math.sqrt(test.allowed + 0.75) - math.sqrt(errors))]
+        else:  # Fine steps can aim at the exact test.
+            scores = [self._exact_headroom(doubt + _STRAY_ERRORS * max_error.bound, test.cases)]
         for limit, test in misses:
             known, own = self._fitted[limit].tally(threshold, limit), self.own_cases(limit)
             if own and not known.errors:
@@ -232,6 +231,15 @@ class Search:
                 cases = (len(self.held) * known.cases // len(self.fit) + own) / test.design_effect
                 scores.append(_headroom(known.errors / known.cases, cases, limit.bound))
         return min(scores)
+
+    def _exact_headroom(self, share: float, cases: int) -> float:
+        """Weighs two ways to fail: too many errors, and fewer automated cases than expected."""
+        held, needed, mean = len(self.held), self._cases_to_allow, share * cases
+        spread = math.sqrt(cases * (1 - cases / held) * (1 + held / len(self.fit))) or 1e-9
+        errors = np.arange(len(needed))
+        chances = np.exp(xlogy(errors, mean) - mean - gammaln(errors + 1))  # Poisson's.
+        fails = chances @ ndtr((needed - 0.5 - cases) / spread) + pdtrc(errors[-1], mean)
+        return -float(ndtri(np.clip(fails, 1e-300, 1 - 1e-15)))
 
     def veto_parts(self, cases: Split) -> dict[Limit, Split]:
         """Returns the parts of the cases that must not refute a bound on their own.
@@ -251,6 +259,12 @@ class Search:
     @cached_property
     def _ranked(self) -> NDArray[np.float64]:
         return np.sort(self.fit.confidence[self.fit.confidence >= 0])[::-1]
+
+    @cached_property
+    def _cases_to_allow(self) -> NDArray[np.float64]:
+        """The fewest automated cases with which `max_error` passes, for each count of errors."""
+        test = self.expected(0)[self.limits[0]]
+        return test.fewest_with(np.arange(test.bound * len(self.held) + 1))
 
     @cached_property
     def _fitted(self) -> dict[Limit, Split]:

@@ -12,7 +12,7 @@ from logitgate.evidence.bounds import Limit
 from logitgate.evidence.runs import Run, RunHeader, Scored, ScorerIdentity, Throughput
 from logitgate.statistics.exact_tests import Tally, fewest_cases, p_value, tango_score
 from logitgate.statistics.metrics import Rate, fit_temperature, measure, reliability, risk_curve
-from logitgate.statistics.threshold import NEVER, Search, Split
+from logitgate.statistics.threshold import LEARNED_CANDIDATES, NEVER, Search, Split
 from tests.support.simulation import simulate
 
 
@@ -222,3 +222,28 @@ def test_the_cost_of_a_thousand_decisions(per_second, instances, cost):
     pace = Throughput(per_second=per_second, concurrency=1, instances=instances, hourly_price=1.2)
     run = Run(RunHeader(title="t", origin=ScorerIdentity(), pace=pace), [])
     assert run.cost_per_thousand == pytest.approx(cost, abs=1e-4)
+
+
+@pytest.mark.parametrize("effect", [1, 1.6])
+def test_the_fewest_cases_for_a_count_of_errors_pass_and_one_less_does_not(effect):
+    counts = [0, 1, 2, 40, 900]
+    for errors, cases in zip(
+        counts, Tally(0, 0, 0.05, 0.04, effect).fewest_with(counts), strict=True
+    ):
+        assert [Tally(errors, int(cases) - it, 0.05, 0.04, effect).passes for it in (0, 1)] == [
+            True,
+            False,
+        ]
+
+
+def test_a_sure_head_does_not_lose_its_look_to_a_threshold_that_automates_too_few():
+    random = np.random.default_rng(0)
+
+    def draw(count):
+        return Split(1 - 1e-3 * random.random(count), np.zeros(count, bool), np.full(count, "a"))
+
+    limits = [Limit("max_error", 0.05)]
+    searches = (
+        Search(draw(160), draw(80), limits, candidates=LEARNED_CANDIDATES) for _ in range(100)
+    )
+    assert sum(it.best().passes for it in searches) >= 95

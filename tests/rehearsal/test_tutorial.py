@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from logitgate.aws import names
 from tests.rehearsal.cloud.calls import Place
 from tests.rehearsal.project import Project
 from tests.support.labelling import fill
@@ -72,11 +73,15 @@ def live_for_a_month(project, folder):
     project.logitgate(
         "prod", "decide", "month.csv", "--decision", "intent", "--endpoint", "prod/cpu"
     )
-    # tests/learning/live has the steps that follow the sheet's return.
-    for _, *words in FIRST_MONTH:
-        if words[0] in ("status", "sample"):
-            project.logitgate("prod", *words)
-    fill(folder / "sheet.xlsx", labels.get)
+    endpoint = names.endpoint_name("prod", "cpu")
+    project.cloud.sagemaker.ship_logs(EMPTY, endpoint, last=2 * len(labels))
+    said = {}
+    for _, command, *words in FIRST_MONTH:
+        said[command] = project.logitgate("prod", command, *words)
+        if command == "sample":
+            fill(folder / "sheet.xlsx", labels.get)
+    assert "guard" not in said["status"] and "The certificate holds" in said["audit"]
+    assert "logitgate share intent" in said["learn"] and "logitgate promote prod" in said["learn"]
 
 
 def test_the_starters_commands_are_among_the_tutorials(repository):
