@@ -213,4 +213,4 @@ def test_the_example_bundles_without_docker_and_its_bundle_routes_a_message(
     said = run(sys.executable, "-S", "-E", "-c", INVOKE, cwd=bundle, env=variables)
     assert json.loads(said) == {"batchItemFailures": []}
     [message] = sqs.receive_message(QueueUrl=reviews, MessageAttributeNames=["All"])["Messages"]
-    assert message["MessageAttributes"]["reason"]["StringValue"] == "no_evidence"
+    assert message["MessageAttributes"]["reason"]["StringValue"] == "unknown_option"
