@@ -64,6 +64,7 @@ def alone(scorers):
     return logits
 
 
+@pytest.mark.rehearsal
 @settings(max_examples=25)
 @given(
     picks=st.lists(st.integers(0, len(ROWS) - 1), min_size=2, max_size=8),

@@ -177,6 +177,7 @@ def test_only_a_gpu_is_warmed_with_every_short_batch(request, load, monkeypatch,
     assert warmed[-1] == without[-1]  # A whole row comes last, and sets the pace.
 
 
+@pytest.mark.rehearsal
 def test_the_server_is_warm_when_it_opens_and_drains_on_sigterm(hybrid):
     slow = {"decisions": [row(id=str(n), state=words(3000, seed=n)) for n in range(6)]}
     with (

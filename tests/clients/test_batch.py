@@ -28,6 +28,8 @@ from tests.support.aws_services import SageMaker
 from tests.support.processes import serve
 from tests.support.rows import row
 
+pytestmark = pytest.mark.rehearsal
+
 BUCKET = "logitgate-dev-bucket"
 ROLE = "arn:aws:iam::123456789012:role/endpoint"
 KEY = "arn:aws:kms:us-east-1:123456789012:key/1234"

@@ -74,6 +74,7 @@ def test_an_untidy_export_is_taken_in_one_go(run, manifests, tmp_path):
     }
 
 
+@pytest.mark.rehearsal
 def test_a_frequent_state_is_learned_and_a_state_of_another_form_is_reviewed(
     run, manifests, tmp_path
 ):
@@ -154,6 +155,7 @@ def test_names_that_are_merely_alike_are_no_misspellings(label, other, expected)
     assert is_slip(label, other) is expected
 
 
+@pytest.mark.rehearsal
 def test_a_bound_out_of_reach_gets_one_screen_with_the_bound_that_would_pass(
     run, manifests, tmp_path
 ):
@@ -197,6 +199,7 @@ def test_foreign_cases_get_the_multilingual_model_and_idle_endpoints_too(
     assert {it.model for it in endpoints.values()} == {"multilingual-minilm"}
 
 
+@pytest.mark.rehearsal
 @pytest.mark.parametrize("wrapper", ["footer", "html", "token"])
 def test_boilerplate_costs_little(run, manifests, tmp_path, wrapper):
     write_rows(tmp_path / "x.csv", [(WRAPPERS[wrapper](text), label) for text, label in shipped()])
@@ -297,6 +300,7 @@ def test_the_server_clients_and_audit_agree_with_the_evidence(run, learned, tmp_
     assert audited["actions"]["automate"]["overturned"]["count"] == certified["automated"]["errors"]
 
 
+@pytest.mark.rehearsal
 def test_eval_and_compare_count_only_cases_that_taught_neither_side(run, learned, tmp_path):
     [evidence] = learned.glob("evidence/triage/local-*")
     held = len(evidence.read_text().splitlines()) - 1

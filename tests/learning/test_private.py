@@ -189,6 +189,7 @@ def test_commit_cases_keeps_the_columns_in_use_in_git(run, manifests, tmp_path):
     assert header == "text,team,id,Ticket ID,Created"
 
 
+@pytest.mark.rehearsal
 def test_text_is_shown_at_a_terminal_and_in_files_that_ask_for_it(
     run, manifests, tmp_path, monkeypatch
 ):

@@ -11,6 +11,8 @@ from logitgate.files import writing
 from tests.support.processes import LOGITGATE
 from tests.support.word_counter import labelled, write_rows
 
+pytestmark = pytest.mark.rehearsal
+
 MODEL = ("--model", "minilm-l6")
 TICKET = ("--state", "I was charged twice for my subscription.", "--json")
 DAMAGE = {

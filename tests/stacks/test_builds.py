@@ -20,6 +20,8 @@ from tests.support.file_server import Answer
 from tests.support.processes import server_process
 from tests.support.rows import row
 
+pytestmark = pytest.mark.rehearsal
+
 STACK = "dev/Endpoints"
 LINK = "https://console.aws.amazon.com/cloudwatch/the-log"
 

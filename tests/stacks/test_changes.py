@@ -9,6 +9,8 @@ import pytest
 from logitgate.manifest.edit import apply_changes
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.rehearsal
+
 NEW_PIN = {"source": f"hf://org/repo@{'1' * 40}/m.gguf", "sha256": "2" * 64, "bytes": 1234}
 STAGING = ("ReleasegpuBuild",)
 

@@ -250,6 +250,7 @@ def test_scaling_and_server_settings_reach_the_endpoint(everything, shipped):
     assert (settings["cache_mb"], settings["log_text"]) == (64, True)
 
 
+@pytest.mark.rehearsal
 def test_another_checkout_gives_identical_templates(shipped, tmp_path):
     other = tmp_path / "another checkout"
     for folder in ("adapter", "codebuild", "logitgate", "manifests", "stacks"):

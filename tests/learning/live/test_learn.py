@@ -145,6 +145,7 @@ def test_a_sheet_that_a_later_one_has_replaced_does_not_come_back(team):
     assert team.learn(first)["sampled"] == 0 and team.decision.cases == cases
 
 
+@pytest.mark.rehearsal
 @pytest.mark.parametrize("at", ["-examples-", ".yaml", ".safetensors", "local-"])
 def test_a_run_that_is_cut_short_loses_no_label(team, monkeypatch, at):
     sheet = team.sheet(400, WITH_NEW, label=lambda it: it.replace("shipping", "billing"))
