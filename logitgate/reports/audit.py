@@ -12,7 +12,7 @@ from logitgate.statistics.exact_tests import Tally
 from logitgate.statistics.metrics import Rate
 from logitgate.statistics.sequential import MOST_NEEDED, cases_to_tell
 from logitgate.terminal import aligned, printable
-from logitgate.traffic.audit import Audit, Drift, Overturned, PolicyAudit
+from logitgate.traffic.audit_result import Audit, Drift, Overturned, PolicyAudit
 from logitgate.traffic.outcomes import listed
 from logitgate.traffic.spot_checks import BoundCheck
 from logitgate_adapter.contract.decisions import Action

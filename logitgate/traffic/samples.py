@@ -22,9 +22,9 @@ from logitgate.evidence.conclusion import Conclusion
 from logitgate.files.columns import FileOptions, fold_label
 from logitgate.manifest import Cases, Decision
 from logitgate.statistics.regression import MIN_CASES_PER_OPTION
+from logitgate.traffic.filled_sheet import read_sheet
 from logitgate.traffic.log import EXPORT, Logged, LogSource, last_answers
 from logitgate.traffic.outcomes import meaning_of, option_of
-from logitgate.traffic.sheet import read_sheet
 from logitgate_adapter.contract.decisions import Action, short_hash
 from logitgate_adapter.contract.errors import quoted
 from logitgate_adapter.contract.wire import Row

@@ -10,7 +10,7 @@ import openpyxl
 import pytest
 
 from logitgate.files.columns import FileOptions
-from logitgate.traffic.sheet import read_sheet
+from logitgate.traffic.filled_sheet import read_sheet
 from tests.support.labelling import fill
 from tests.support.word_counter import LABELS, edit_decision, labelled, write_rows
 
