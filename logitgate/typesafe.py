@@ -15,6 +15,7 @@ from logitgate.client.targets import Target
 from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
 from logitgate_adapter.contract import system_one
+from logitgate_adapter.contract.attachments import TEXT_ONLY
 from logitgate_adapter.contract.errors import Code, RequestError
 from logitgate_adapter.contract.wire import parse_document
 from logitgate_adapter.http import zstd
@@ -83,5 +84,5 @@ def _document(request: httpx2.Request, body: bytes) -> dict[str, Any]:
     This is done here because SageMaker would drop the headers that describe such bodies.
     """
     if request.headers.get("content-type", "").startswith("multipart/"):
-        raise RequestError(Code.INVALID_QUESTION, system_one.TEXT_ONLY)
+        raise RequestError(Code.INVALID_QUESTION, TEXT_ONLY)
     return parse_document(zstd.decoded(body, request.headers.get("content-encoding")))

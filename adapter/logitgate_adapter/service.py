@@ -11,10 +11,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from logitgate_adapter import replies
+from logitgate_adapter.contract.apis import Parser, parser_for
 from logitgate_adapter.contract.errors import Code, RequestError, StartupError, overloaded
 from logitgate_adapter.contract.prompts import state_text
+from logitgate_adapter.contract.questions import Asked
+from logitgate_adapter.contract.served import ServedDecisions
 from logitgate_adapter.contract.settings import Settings
-from logitgate_adapter.contract.system_one import SystemOneRequest, parse_system_one
 from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_adapter.contract.wire import (
     MAX_ROWS,
@@ -41,8 +43,8 @@ SHORT_BATCH_TOKENS = range(2, 17)
 @dataclass(frozen=True)
 class _Prepared:
     request: Request
-    asked: SystemOneRequest | None
-    """The System One request, if the body was one."""
+    asked: Asked | None
+    """The questions, if the body was in a framework's API."""
     tasks: list[Task]
     """One task for each row, in the caller's order."""
     words: list[WordVector | None]
@@ -70,6 +72,8 @@ class Service:
         self._decider = Decider(
             scorer.release.decisions, hardware, repacked=repacked, telemetry=telemetry
         )
+        taught = {name: head.info.fields for name, head in scorer.heads.items()}
+        self._served = ServedDecisions(scorer.release.decisions, taught)
         self._time_limit_ms = settings.time_limit_ms
         # Parsing, tokenizing and admission run off the event loop, which must stay free for /ping.
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="reader")
@@ -88,14 +92,14 @@ class Service:
         """The reasons to doubt this release's scores, each with its fix."""
         return (self.scorer.warning,) if self.scorer.warning else ()
 
-    async def answer(self, body: bytes, *, system_one: bool = False) -> replies.Json:
+    async def answer(self, body: bytes, parse: Parser | None = None) -> replies.Json:
         """Returns the reply to a body, or raises `RequestError`. Cancelling it drops the work.
 
-        A body with `questions` is read as a System One request even if `system_one` is false.
+        Without `parse`, the body's shape tells its API.
         """
         done = Future[None]()
         try:
-            admit = partial(self._admit, body, system_one, time.monotonic(), done)
+            admit = partial(self._admit, body, parse, time.monotonic(), done)
             prepared, job = admit() if self._is_quick(body) else await self._on_reader(admit)
             if not prepared.asked:
                 return await self._scored(prepared, job)
@@ -161,10 +165,10 @@ class Service:
             self._unread.release()
 
     def _admit(
-        self, body: bytes, system_one: bool, arrived: float, done: Future[None]
+        self, body: bytes, parse: Parser | None, arrived: float, done: Future[None]
     ) -> _Admitted:
         """Reads a body, and queues its rows as a job that settles `done`."""
-        prepared = self._prepare(body, system_one)
+        prepared = self._prepare(body, parse)
         limit_ms = min(prepared.request.deadline_ms or math.inf, self._time_limit_ms)
         job = Job(
             # Rows that share a prefix run back to back, so that even a small cache serves them.
@@ -176,10 +180,11 @@ class Service:
             self.scheduler.submit(job)
         return prepared, job
 
-    def _prepare(self, body: bytes, system_one: bool) -> _Prepared:
+    def _prepare(self, body: bytes, parse: Parser | None) -> _Prepared:
         started = time.monotonic()
         document = parse_document(body)
-        asked = parse_system_one(document) if system_one or "questions" in document else None
+        parse = parse or parser_for(document)
+        asked = parse(document, self._served) if parse else None
         request = asked.request if asked else read_request(document)
         tasks, words, tokens = [], [], 0
         for row in request.rows:

@@ -16,6 +16,7 @@ from logitgate_adapter.contract.decisions import (
     calibrate,
 )
 from logitgate_adapter.contract.errors import RequestError, StartupError
+from logitgate_adapter.contract.served import ServedDecisions
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.system_one import parse_system_one
 from logitgate_adapter.contract.telemetry import Telemetry
@@ -152,7 +153,7 @@ def test_a_long_state_is_refused_and_not_cut(service):
 
 def test_a_noul_gives_the_probability_of_true_whichever_label_it_has(services):
     body = {"state": "Hi", "questions": {"q": {"type": "noul", "instructions": "So?"}}}
-    [asked] = parse_system_one(body).request.rows
+    [asked] = parse_system_one(body, ServedDecisions()).request.rows
     prompts = services[PPLX].scorer.prompts
     assert "\nA: No / false\nB: Yes / true\n" in prompts.render(asked)
     assert (asked.options[0].id, prompts.build(asked).letters) == ("true", (33, 32))

@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from logitgate.models.local import model_in_file, start_service
+from logitgate_adapter.contract.served import ServedDecisions
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.system_one import parse_system_one
 from logitgate_adapter.contract.telemetry import Telemetry
@@ -60,8 +61,8 @@ class Pair:
     def check(self, state, question):
         body = {"state": state, "questions": {"q": question}}
         theirs = self._http.post("/v1/systemone", json=body).raise_for_status().json()
-        ours = asyncio.run(self._service.answer(json.dumps(body).encode(), system_one=True))
-        [row] = parse_system_one(body).request.rows
+        ours = asyncio.run(self._service.answer(json.dumps(body).encode()))
+        [row] = parse_system_one(body, ServedDecisions()).request.rows
         assert self._service.scorer.prompts.build(row).tokens == self._their_tokens()
         assert ours["usage"] == theirs["usage"]
         ours, theirs = ours["answers"]["q"], theirs["answers"]["q"]

@@ -14,11 +14,12 @@ from starlette.testclient import TestClient
 
 from logitgate.models.local import local_binding
 from logitgate_adapter.contract import wire
+from logitgate_adapter.contract.apis import parser_for
 from logitgate_adapter.contract.decisions import Action, DecisionPolicy, Reason
 from logitgate_adapter.contract.errors import Code, RequestError
 from logitgate_adapter.contract.prompts import PROMPT_NAMES
+from logitgate_adapter.contract.served import ServedDecisions
 from logitgate_adapter.contract.settings import Settings
-from logitgate_adapter.contract.system_one import parse_system_one
 from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_adapter.engine.scorer import Scorer
 from logitgate_adapter.http.routes import create_app
@@ -185,8 +186,9 @@ def test_it_allows_the_requests_that_the_server_reads_and_no_others():
     def is_read(body):
         try:
             document = wire.parse_document(json.dumps(body).encode())
+            parse = parser_for(document)
             return bool(
-                (parse_system_one if "questions" in document else wire.read_request)(document)
+                parse(document, ServedDecisions()) if parse else wire.read_request(document)
             )
         except RequestError:
             return False

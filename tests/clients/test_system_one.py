@@ -13,11 +13,9 @@ from logitgate.client import BadRequestError, Client, LogitgateError, Overloaded
 from logitgate.client.transports import Reply
 from logitgate.typesafe import EndpointTransport
 from logitgate_adapter.contract.errors import RequestError
-from logitgate_adapter.contract.system_one import (
-    choice_confidence,
-    parse_system_one,
-    score_confidence,
-)
+from logitgate_adapter.contract.questions import choice_confidence, score_confidence
+from logitgate_adapter.contract.served import ServedDecisions
+from logitgate_adapter.contract.system_one import parse_system_one
 from logitgate_adapter.contract.wire import MAX_BODY_BYTES
 from logitgate_adapter.http import zstd
 from tests.support.file_server import Answer
@@ -108,7 +106,9 @@ def test_the_sdk_retries_a_busy_endpoint_and_not_a_bad_question(server, runtime,
     ],
 )
 def test_questions_are_worded_as_jevbench_words_them(question, options):
-    [found] = parse_system_one({"state": "", "questions": {"q": question}}).request.rows
+    [found] = parse_system_one(
+        {"state": "", "questions": {"q": question}}, ServedDecisions()
+    ).request.rows
     assert [option.description for option in found.options] == options
     assert found.state == '""' and found.question
 
@@ -130,7 +130,7 @@ def test_questions_are_worded_as_jevbench_words_them(question, options):
 )
 def test_a_bad_question_is_a_422_that_names_the_fault(change, message):
     with pytest.raises(RequestError, match=message) as failure:
-        parse_system_one({"state": "s", "questions": QUESTIONS} | change)
+        parse_system_one({"state": "s", "questions": QUESTIONS} | change, ServedDecisions())
     assert failure.value.status == 422
 
 

@@ -1,146 +1,74 @@
-"""Translates TypeSafe's System One API: its questions into rows, and results into its answers."""
+"""Reads TypeSafe's System One API, and words its replies."""
 
-import json
-import re
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, NoReturn
+from typing import Any
 
+from logitgate_adapter.contract.attachments import TEXT_ONLY
 from logitgate_adapter.contract.errors import Code, RequestError, quoted
-from logitgate_adapter.contract.wire import (
-    MAX_OPTIONS,
-    MAX_ROWS,
-    Request,
-    Row,
-    State,
-    TypedQuestion,
-    check_content,
-    parse_deadline,
-    parse_row,
+from logitgate_adapter.contract.questions import (
+    Answer,
+    Asked,
+    Json,
+    Question,
+    ask,
+    at_place,
+    check_request,
+    refuse,
 )
+from logitgate_adapter.contract.served import ServedDecisions
 
 ROUTE = "/v1/systemone"
 MODELS_ROUTE = "/v1/models"
-TEXT_ONLY = "this server reads text only; leave out images, sound and box questions"
-_WITHOUT_INSTRUCTIONS = {
-    "noul": "Which option holds?",
-    "choice": "Which option fits best?",
-    "score": "Which level fits best?",
-}
 
-_KEYS = ("assets", "audio", "audios", "files", "image", "image_data", "images", "video", "videos")
-_PARTS = ("image_url", "input_audio", "input_file", "input_image", "input_video", "video_url")
-"""The types of such parts in OpenAI's messages."""
-_DATA_ADDRESS = re.compile(r"\s*data:(image|audio|video|application)/[\w.+-]+;base64,", re.I)
+_PYDANTIC_ROUTE_QUESTION = "Which of these does this call for?"
+_PYDANTIC_BARE_OUTPUT = "response"
+_REFUSAL = (
+    "this answer is not automated, and Pydantic AI would take any value as sure; "
+    "make the field an optional Literal to get None instead"
+)
 
 
-@dataclass(frozen=True, kw_only=True)
-class SystemOneRequest:
-    """A parsed System One request, which is a set of questions about one state."""
-
-    request: Request
-    """The rows to score: one for each question that has more than one possible answer."""
-    questions: Mapping[str, Mapping[str, Any]]
-
-    def reply(self, results: Sequence[Mapping[str, Any]], model: str) -> dict[str, Any]:
-        scored = {result["id"]: result["probabilities"] for result in results}
-        return {
-            "model": model,
-            "answers": {
-                name: _answer(question, scored.get(name, [1.0]))
-                for name, question in self.questions.items()
-            },
-            "usage": {
-                "input_tokens": sum(result["input_tokens"] for result in results),
-                "output_tokens": 0,
-            },
-        }
-
-
-def parse_system_one(document: dict[str, Any]) -> SystemOneRequest:
+def parse_system_one(document: Json, served: ServedDecisions) -> Asked:
     """Checks a System One request and turns its questions into rows.
 
     It ignores `model`, since a server has only one, and unknown keys, which the SDK may add.
     """
     state, questions = document.get("state"), document.get("questions")
-    if has_media_key(document):
-        _refuse(TEXT_ONLY)
     if not isinstance(state, str | dict | list):
-        _refuse("state must be a string, object, or array")
+        refuse("state must be a string, object, or array")
     if not (isinstance(questions, dict) and questions):
-        _refuse("questions must be an object with at least one question")
-    if len(questions) > MAX_ROWS:
-        raise RequestError(Code.TOO_MANY_ROWS, f"questions supports at most {MAX_ROWS} items")
-    check_content("questions", questions)
-    check_content("state", state)
-    if holds_media([state, questions]) or any(
-        has_media_key(it) for it in questions.values() if isinstance(it, dict)
-    ):
-        _refuse(TEXT_ONLY)
-    rows = []
-    for name, question in questions.items():
-        try:
-            rows.append(_row(name, state, question))
-        except RequestError as error:
-            cause = f"questions[{quoted(name)}]: {error.cause}"
-            raise RequestError(Code.INVALID_QUESTION, cause, error.fix) from None
-    request = Request(
-        rows=tuple(filter(None, rows)), grouped=True, deadline_ms=parse_deadline(document)
-    )
-    return SystemOneRequest(request=request, questions=questions)
+        refuse("questions must be an object with at least one question")
+    check_request(document, "state", [*questions.values()])
+    return ask(document, state, [_question(*it) for it in questions.items()], served, _reply)
 
 
-def model_list(name: str) -> dict[str, Any]:
+def model_list(name: str) -> Json:
     """Lists the one model. It is dated today, as the SDK needs a date and a release has none."""
     today = datetime.now(UTC).date().isoformat()
     return {"models": [{"name": name, "description": "Served by logitgate", "release_date": today}]}
 
 
 def reply_headers() -> dict[str, str]:
-    return {"x-typesafe-request-id": uuid.uuid4().hex}
+    """The request's id, under the names that TypeSafe's SDK and OpenAI's read."""
+    return dict.fromkeys(("x-typesafe-request-id", "x-request-id"), uuid.uuid4().hex)
 
 
-def choice_confidence(probabilities: Sequence[float]) -> float:
-    """Measures how far the best option is from an all-way tie, not its chance of being right."""
-    even = 1 / len(probabilities)
-    return 1.0 if even == 1 else max(0.0, (max(probabilities) - even) / (1 - even))
-
-
-def score_confidence(probabilities: Sequence[float]) -> float:
-    """Measures how tightly the levels gather at the likeliest one, compared with an even spread."""
-    count, mode = len(probabilities), probabilities.index(max(probabilities))
-    spread = sum(share * abs(level - mode) for level, share in enumerate(probabilities))
-    even = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
-    return 1.0 if count == 1 else max(0.0, 1 - spread / even)
-
-
-def _row(name: str, state: State, question: object) -> Row | None:
-    """Returns a question's row, or None if the question has only one possible answer.
-
-    The wording is the one that JevBench uses for SemIf, so that published figures carry over.
-    """
-    if not isinstance(question, dict):
-        _refuse("a question must be an object with a type")
-    criteria = _criteria(question)
-    texts = {key: _text(value) for key, value in criteria.items()}
-    if question["type"] == "noul":
-        if not (any(texts.values()) or question.get("instructions")):
-            _refuse("a noul needs instructions or a criterion")
-        texts = {key: text or f"The proposition is {key}." for key, text in texts.items()}
-    instructions = _text(question.get("instructions")) or _WITHOUT_INSTRUCTIONS[question["type"]]
-    if not 1 <= len(texts) <= MAX_OPTIONS:
-        _refuse(f"criteria must hold 1 to {MAX_OPTIONS} entries, not {len(texts)}")
-    if len(texts) == 1:
-        return None
-    options = [{"id": key, "description": f"{key}: {text or key}"} for key, text in texts.items()]
-    # A row's state may not be empty, so an empty one is passed as its JSON: "", {} or [].
-    shown = state or json.dumps(state)
-    row = parse_row({"id": name, "state": shown, "question": instructions, "options": options})
-    asked = question.get("instructions", "")
-    typed = TypedQuestion(kind=question["type"], state=state, instructions=asked, criteria=criteria)
-    return replace(row, typed=typed)
+def _question(name: str, raw: object) -> Question:
+    with at_place(place := f"questions[{quoted(name)}]"):
+        if not name:
+            refuse("a question's name must not be empty")
+        if not isinstance(raw, dict):
+            refuse("a question must be an object with a type")
+        return Question(
+            name=name,
+            place=place,
+            criteria=_criteria(raw),
+            kind=raw["type"],
+            instructions=raw.get("instructions", ""),
+            boolean=raw["type"] == "noul",
+        )
 
 
 def _criteria(question: Mapping[str, Any]) -> dict[str, object]:
@@ -162,65 +90,32 @@ def _criteria(question: Mapping[str, Any]) -> dict[str, object]:
     raise RequestError(Code.INVALID_QUESTION, fault)
 
 
-def _text(content: object) -> str:
-    if isinstance(content, dict | list):
-        return json.dumps(content, ensure_ascii=False)
-    if not isinstance(content, str | None):
-        _refuse("instructions and descriptions must be strings, objects, arrays or null")
-    return content or ""
-
-
-def _answer(question: Mapping[str, Any], shares: Sequence[float]) -> dict[str, Any]:
-    if question["type"] == "noul":
-        return {"type": "noul", "noul": shares[0]}
-    probabilities = dict(zip(_criteria(question), shares, strict=True))
-    if question["type"] == "choice":
-        return {
-            "type": "choice",
-            "choice": max(probabilities, key=probabilities.__getitem__),
-            "confidence": choice_confidence(shares),
-            "probabilities": probabilities,
-        }
+def _reply(answers: Sequence[Answer], results: Sequence[Mapping[str, Any]]) -> Json:
+    tokens = sum(result["input_tokens"] for result in results)
     return {
-        "type": "score",
-        "score": sum(level * share for level, share in enumerate(shares)),
-        "confidence": score_confidence(shares),
-        "legend": dict(zip(probabilities, question["criteria"], strict=True)),
-        "probabilities": probabilities,
+        "answers": {it.question.name: _worded(it) | it.extra for it in answers},
+        "usage": {"input_tokens": tokens, "output_tokens": 0},
     }
 
 
-def _refuse(message: str) -> NoReturn:
-    raise RequestError(Code.INVALID_QUESTION, message) from None
+def _worded(answer: Answer) -> Json:
+    question = answer.question
+    if answer.is_held_back and not answer.is_none and _is_pydantics(question):
+        return {"type": "refusal", "refusal": _REFUSAL}
+    if question.kind == "noul":
+        return {"type": "noul", "noul": answer.shares["true"]}
+    spread = {"confidence": answer.confidence, "probabilities": answer.shares}
+    if question.kind == "choice":
+        return {"type": "choice", "choice": answer.choice, **spread}
+    return {"type": "score", "score": answer.mean_level, "legend": question.criteria, **spread}
 
 
-def has_media_key(holder: dict[str, object]) -> bool:
-    return any(holder.get(key) for key in _KEYS)
+def _is_pydantics(question: Question) -> bool:
+    """Pydantic AI fills a field whatever the confidence, but raises at an answer of another type.
 
-
-def holds_media(value: object) -> bool:
-    """Looks through a state or a question, whose depth has been checked, for a message's parts.
-
-    A model of text would answer without the pictures or the sound.
+    It is known by the way it words a question, since SageMaker does not pass on a user agent.
     """
-    if isinstance(value, str):
-        return bool(_DATA_ADDRESS.match(value))
-    if isinstance(value, list):
-        return any(map(holds_media, value))
-    if not isinstance(value, dict):
-        return False
-    return _is_part(value) or any(map(holds_media, value.values()))
-
-
-def _is_part(value: dict[str, object]) -> bool:
-    """Words such as "image" and "file" are common in states, so each API's form is matched."""
-    match value:
-        case {"source": {"type": "base64" | "url" | "file"}, "type": "image" | "document"}:
-            return True
-        case {"type": "file", "file": {"file_data": _} | {"file_id": _}}:
-            return True
-        case {"type": "image" | "audio" | "video"} if value.keys() & {"data", "url", "image"}:
-            return True
-        case {"role": _, "images": [_, *_]} | {"inline_data": dict()} | {"inlineData": dict()}:
-            return True
-    return value.get("type") in _PARTS
+    if isinstance(question.instructions, dict):
+        return bool(question.instructions.keys() & {"field", "premise", "background", "goal"})
+    worded_so = question.instructions in (question.name, _PYDANTIC_ROUTE_QUESTION)
+    return worded_so or question.name == _PYDANTIC_BARE_OUTPUT

@@ -1,9 +1,10 @@
-"""The HTTP routes of SageMaker's container contract and of TypeSafe's System One API."""
+"""The HTTP routes of SageMaker's container contract and of the APIs that frameworks call."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
@@ -11,6 +12,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from logitgate_adapter.contract import system_one
+from logitgate_adapter.contract.apis import PARSERS, Parser
 from logitgate_adapter.contract.errors import Code, RequestError, overloaded
 from logitgate_adapter.contract.wire import check_body_size
 from logitgate_adapter.http import transform, zstd
@@ -80,9 +82,9 @@ def create_app(service: Service) -> Starlette:
 
         return await respond(request, {_JSON: decisions, transform.CONTENT_TYPE: lines})
 
-    async def questions(request: Request) -> Response:
+    async def questions(parse: Parser, request: Request) -> Response:
         async def answers(body: bytes) -> Response:
-            reply = await service.answer(body, system_one=True)
+            reply = await service.answer(body, parse)
             return JSONResponse(reply, headers=system_one.reply_headers())
 
         return await respond(request, {_JSON: answers})
@@ -125,7 +127,10 @@ def create_app(service: Service) -> Starlette:
             Route("/invocations", invocations, methods=["POST"]),
             Route("/metrics", metrics),
             Route("/execution-parameters", execution_parameters),
-            Route(system_one.ROUTE, questions, methods=["POST"]),
+            *(
+                Route(path, partial(questions, it), methods=["POST"])
+                for path, it in PARSERS.items()
+            ),
             Route(system_one.MODELS_ROUTE, models),
         ],
         exception_handlers={404: not_found, 405: wrong_method},
