@@ -25,7 +25,7 @@ paths:
   /invocations:
     post:
       operationId: invoke
-      summary: Score rows, answer System One questions, or give features
+      summary: Score rows, answer typed questions, or give features
       requestBody:
         required: true
         content:
@@ -36,6 +36,7 @@ paths:
                 - $ref: "#/components/schemas/GroupRequest"
                 - $ref: "#/components/schemas/FeaturesRequest"
                 - $ref: "#/components/schemas/SystemOneRequest"
+                - $ref: "#/components/schemas/OpenAIRequest"
             example:
               decision: {id: t-1, name: route-ticket, state: I was charged twice this month.}
           application/jsonlines:
@@ -53,6 +54,7 @@ paths:
                   - $ref: "#/components/schemas/GroupReply"
                   - $ref: "#/components/schemas/FeaturesReply"
                   - $ref: "#/components/schemas/SystemOneReply"
+                  - $ref: "#/components/schemas/OpenAIReply"
             application/jsonlines:
               schema:
                 type: string
@@ -91,6 +93,39 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/SystemOneReply"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "405": {$ref: "#/components/responses/MethodNotAllowed"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/UnsupportedMediaType"}
+        "422": {$ref: "#/components/responses/InvalidQuestion"}
+        "499": {$ref: "#/components/responses/CallerLeft"}
+        "500": {$ref: "#/components/responses/Failed"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /v1/decisions:
+    post:
+      operationId: openaiDecisions
+      summary: Answer typed questions about one input, as OpenAI's Decisions API does
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/OpenAIRequest"}
+            example:
+              input: I was charged twice this month.
+              questions:
+                - {type: predicate, name: money, instructions: "Is this about money?"}
+      responses:
+        "200":
+          description: An answer to each question.
+          headers:
+            x-request-id:
+              description: A new random id.
+              required: true
+              schema: {type: string}
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/OpenAIReply"}
         "400": {$ref: "#/components/responses/BadRequest"}
         "405": {$ref: "#/components/responses/MethodNotAllowed"}
         "413": {$ref: "#/components/responses/TooLarge"}
@@ -196,7 +231,9 @@ components:
       description: "`unsupported_media_type`: The server cannot read this content type or encoding."
       content: *error
     InvalidQuestion:
-      description: "`invalid_question`: A System One request is malformed, or is not only text."
+      description: |
+        `invalid_question`: A request with `questions` is malformed or has an attachment, or a
+        question or the state does not fit the decision that is named.
       content: *error
     CallerLeft:
       description: "`caller_left`: The caller hung up, so only the log and the metrics show this."
@@ -294,6 +331,12 @@ components:
         synthetic:
           type: boolean
           description: It marks a test's row, which neither the traffic guard nor an audit counts.
+        skip_model:
+          type: boolean
+          default: true
+          description: With false, the model reads the row however sure its words are.
+      if: {required: [skip_model], properties: {skip_model: {const: false}}}
+      then: {required: [synthetic], properties: {synthetic: {const: true}}}
     BareRow:
       type: object
       description: All that an embedding model needs for features.
@@ -308,6 +351,7 @@ components:
           description: It has no effect here.
           items: {type: string}
         synthetic: {type: boolean, description: It has no effect here.}
+        skip_model: {type: boolean, description: It has no effect here.}
     Option:
       type: object
       required: [id, description]
@@ -328,7 +372,7 @@ components:
 
     SystemOneRequest:
       type: object
-      description: The server ignores other keys, but refuses pictures and sound.
+      description: The server ignores other keys, but refuses attachments.
       required: [state, questions]
       properties:
         state:
@@ -336,7 +380,7 @@ components:
           description: What to decide on. It may be empty.
         questions:
           type: object
-          description: The questions, by names of the caller's choice.
+          description: The questions by name. A decision's name asks that decision; see frameworks.md.
           minProperties: 1
           maxProperties: 64
           additionalProperties:
@@ -346,6 +390,7 @@ components:
               - $ref: "#/components/schemas/ScoreQuestion"
         model: {description: The server has one model and ignores this.}
         deadline_ms: {$ref: "#/components/schemas/Deadline"}
+        logitgate: {$ref: "#/components/schemas/RowSettings"}
     NoulQuestion:
       type: object
       description: It asks whether something is true, and needs instructions or a criterion.
@@ -386,6 +431,75 @@ components:
     Wording:
       type: [string, object, array, "null"]
       description: An object or an array is written into the prompt as JSON.
+    RowSettings:
+      type: object
+      description: It applies to the row of each question that names a decision.
+      additionalProperties: false
+      properties:
+        id:
+          type: string
+          description: The id to log. Without it, the server makes one up.
+          minLength: 1
+          maxLength: 256
+        synthetic: {type: boolean, description: Whether the guard and audits leave the row out.}
+
+    OpenAIRequest:
+      type: object
+      description: The server ignores other keys, but refuses attachments.
+      required: [input, questions]
+      properties:
+        input:
+          type: [string, array]
+          description: A text, or OpenAI's messages. A decision takes one message, from the user.
+        questions:
+          type: array
+          minItems: 1
+          maxItems: 64
+          items: {$ref: "#/components/schemas/OpenAIQuestion"}
+        model: {description: The server has one model and ignores this.}
+        deadline_ms: {$ref: "#/components/schemas/Deadline"}
+        logitgate: {$ref: "#/components/schemas/RowSettings"}
+    OpenAIQuestion:
+      type: object
+      required: [type]
+      properties:
+        name:
+          type: [string, "null"]
+          description: It is unique in the request. A decision's name asks that decision.
+          maxLength: 256
+        instructions: {$ref: "#/components/schemas/Wording"}
+      oneOf:
+        - required: [instructions]
+          properties:
+            type: {const: predicate}
+            instructions: {type: [string, object, array], not: {enum: ["", [], {}]}}
+        - required: [choices]
+          properties:
+            type: {const: choice}
+            choices:
+              type: array
+              minItems: 1
+              maxItems: 255
+              items:
+                type: object
+                required: [value]
+                properties:
+                  value: {type: [string, boolean], maxLength: 256}
+                  description: {type: [string, "null"]}
+        - required: [levels]
+          properties:
+            type: {const: score}
+            levels:
+              type: array
+              description: The lowest is first.
+              minItems: 1
+              maxItems: 255
+              items:
+                type: object
+                required: [label]
+                properties:
+                  label: {type: string}
+                  description: {type: [string, "null"]}
 
     # Replies
     SingleReply:
@@ -413,7 +527,7 @@ components:
         name:
           [choice, action, reason, confidence, margin, calibrated, spot_check, decision_version,
            policy_version]
-        head: [name, familiarity]
+        head: [name, familiarity, skipped_model]
       properties:
         id: {type: string, description: The row's id.}
         option_ids:
@@ -486,6 +600,7 @@ components:
           description: Only an advisory decision has this. It is never automated.
         head: {type: string, description: The checksum of a learned decision's head.}
         familiarity: {type: number, description: How like the head's own cases the state is.}
+        skipped_model: {type: boolean, description: Whether the head answered from the words alone.}
     Model:
       type: object
       description: The identity of what answered.
@@ -602,12 +717,13 @@ components:
         model: {type: string, description: The model's name in the manifest.}
         answers:
           type: object
-          description: The answers, by the names of the questions. None of them is calibrated.
+          description: The answers, by the names of the questions. No probability is calibrated.
           additionalProperties:
             oneOf:
               - $ref: "#/components/schemas/NoulAnswer"
               - $ref: "#/components/schemas/ChoiceAnswer"
               - $ref: "#/components/schemas/ScoreAnswer"
+              - $ref: "#/components/schemas/RefusalAnswer"
         usage:
           type: object
           required: [input_tokens, output_tokens]
@@ -622,6 +738,7 @@ components:
         noul:
           $ref: "#/components/schemas/Share"
           description: The probability of `true`.
+        logitgate: {$ref: "#/components/schemas/Verdict"}
     ChoiceAnswer:
       type: object
       required: [type, choice, confidence, probabilities]
@@ -632,6 +749,7 @@ components:
         probabilities:
           type: object
           additionalProperties: {$ref: "#/components/schemas/Share"}
+        logitgate: {$ref: "#/components/schemas/Verdict"}
     ScoreAnswer:
       type: object
       required: [type, score, confidence, legend, probabilities]
@@ -646,6 +764,83 @@ components:
         probabilities:
           type: object
           additionalProperties: {$ref: "#/components/schemas/Share"}
+    RefusalAnswer:
+      type: object
+      description: Pydantic AI gets this for an answer that is not automated, if it lists no `none`.
+      required: [type, refusal, logitgate]
+      properties:
+        type: {type: string, const: refusal}
+        refusal: {type: string, description: "The cause, and then the fix."}
+        logitgate: {$ref: "#/components/schemas/Verdict"}
+    Verdict:
+      type: object
+      description: |
+        The fields of a decision's `Result`. The answer around it gives an automated choice a
+        probability and a confidence of 1. Otherwise it is a refusal, or has even probabilities and
+        a confidence of 0.
+      required: [id, name, choice, action, reason, confidence, calibrated, spot_check]
+      properties:
+        id: {$ref: "#/components/schemas/Result/properties/id"}
+        name: {$ref: "#/components/schemas/Result/properties/name"}
+        choice: {$ref: "#/components/schemas/Result/properties/choice"}
+        action: {$ref: "#/components/schemas/Result/properties/action"}
+        reason: {$ref: "#/components/schemas/Result/properties/reason"}
+        confidence: {$ref: "#/components/schemas/Result/properties/confidence"}
+        calibrated: {$ref: "#/components/schemas/Result/properties/calibrated"}
+        spot_check: {$ref: "#/components/schemas/Result/properties/spot_check"}
+
+    OpenAIReply:
+      type: object
+      required: [model, answers, usage]
+      properties:
+        model: {type: string, description: The model's name in the manifest.}
+        answers:
+          type: array
+          description: The answers, in the order of the questions. No probability is calibrated.
+          items: {$ref: "#/components/schemas/OpenAIAnswer"}
+        usage:
+          type: object
+          required:
+            [input_tokens, input_tokens_details, output_tokens, output_tokens_details, total_tokens]
+          properties:
+            input_tokens: {type: integer}
+            input_tokens_details:
+              type: object
+              properties:
+                cached_tokens: {type: integer}
+                cache_write_tokens: {type: integer, const: 0}
+            output_tokens: {type: integer, const: 0}
+            output_tokens_details:
+              type: object
+              properties:
+                reasoning_tokens: {type: integer, const: 0}
+            total_tokens: {type: integer}
+    OpenAIAnswer:
+      type: object
+      required: [type, name]
+      properties:
+        type:
+          type: string
+          description: The question's type, or `refusal` if a decision's answer is not automated.
+          enum: [predicate, choice, score, refusal]
+        name: {type: [string, "null"]}
+        probability:
+          $ref: "#/components/schemas/Share"
+          description: A predicate's probability of being true.
+        choice: {type: [string, boolean], description: A choice's likeliest value.}
+        score: {type: number, description: "A score's mean level, counted from 0."}
+        confidence: {type: number, description: It is measured as in System One.}
+        probabilities:
+          type: array
+          description: A choice's values or a score's levels, in the question's order.
+          items:
+            type: object
+            required: [value, probability]
+            properties:
+              value: {type: [string, boolean, integer]}
+              label: {type: string}
+              probability: {$ref: "#/components/schemas/Share"}
+        logitgate: {$ref: "#/components/schemas/Verdict"}
     ModelList:
       type: object
       required: [models]
@@ -672,7 +867,17 @@ components:
       type: object
       required: [error, code, retryable]
       properties:
-        error: {type: string, description: "The cause, and then the fix. Its wording may change."}
+        error:
+          description: |
+            The cause, and then the fix. Its wording may change. It is an object only on
+            `/v1/decisions`, as OpenAI's SDK expects.
+          oneOf:
+            - type: string
+            - type: object
+              required: [message, code]
+              properties:
+                message: {type: string}
+                code: {$ref: "#/components/schemas/Code"}
         code: {$ref: "#/components/schemas/Code"}
         retryable: {type: boolean, description: Whether the same request may succeed later.}
     LineError:

@@ -1,4 +1,4 @@
-"""Connects the unmodified `typesafe-sdk` to a SageMaker endpoint.
+"""Connects an SDK that is built on httpx2, such as TypeSafe's or OpenAI's, to SageMaker.
 
 It needs the `system-one` extra.
 """
@@ -17,6 +17,7 @@ from logitgate.errors import LogitgateError
 from logitgate_adapter.contract import system_one
 from logitgate_adapter.contract.attachments import TEXT_ONLY
 from logitgate_adapter.contract.errors import Code, RequestError
+from logitgate_adapter.contract.openai_decisions import error_for
 from logitgate_adapter.contract.wire import parse_document
 from logitgate_adapter.http import zstd
 
@@ -67,9 +68,10 @@ class EndpointTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             document = _NAME_PROBE if listing else _document(request, body)
             reply, route = yield from self._router.exchange(document, Reply.json, seconds)
         except RequestError as error:
-            return httpx2.Response(error.status, json=error.body())
+            return httpx2.Response(error.status, json=error_for(request.url.path, error.body()))
         except RefusedError as error:
-            return httpx2.Response(error.status, json={"error": str(error), "code": error.code})
+            refusal = {"error": str(error), "code": error.code}
+            return httpx2.Response(error.status, json=error_for(request.url.path, refusal))
         except LogitgateError as error:
             raise httpx2.ConnectError(str(error)) from None
         if listing:

@@ -19,6 +19,7 @@ from pydantic import AwareDatetime, BaseModel, Field, PositiveInt, TypeAdapter
 from logitgate.errors import InputError, LogitgateError
 from logitgate.traffic.log import EXPORT, OWN_ID, json_part
 from logitgate_adapter.contract.decisions import Action
+from logitgate_adapter.contract.questions import shared_part
 from logitgate_adapter.contract.telemetry import Variant
 
 COPY_SECONDS = 5
@@ -94,11 +95,12 @@ class JoinedLog:
         self._last: dict[tuple[Variant, str], tuple[float, LoggedModel]] = {}
         self._request_sizes: Counter[int] = Counter()
         database.execute(
-            "CREATE TABLE answers (name, id, variant, arrived, choice, action, policy, seconds)"
+            "CREATE TABLE answers "
+            "(name, shared, id, variant, arrived, choice, action, policy, seconds)"
         )
         database.execute("CREATE TABLE failures (variant, arrived, code)")
         rows = self._rows(it for it in _events(lines) if it.time >= since)
-        database.executemany("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        database.executemany("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self.models = {variant: self._newest(variant) for variant in Variant}
         changed = max(
             (time for (by, _), (time, model) in self._last.items() if model != self.models[by]),
@@ -128,10 +130,12 @@ class JoinedLog:
 
     def requests(self) -> Iterator[JoinedRequest]:
         """Yields each request that production answered, and adds the rest to `left_out`."""
-        query = "SELECT * FROM answers WHERE arrived > ? ORDER BY name, id"
-        for (name, id), rows in groupby(self._database.execute(query, (self._from,)), _key):
+        query = "SELECT * FROM answers WHERE arrived > ? ORDER BY name, shared"
+        for (name, _), rows in groupby(self._database.execute(query, (self._from,)), _key):
             found, repeated, latest, choices, copies = {}, False, 0.0, set(), 0
-            for _, _, variant, arrived, *answer in rows:
+            ids = {}
+            for _, _, id, variant, arrived, *answer in rows:
+                ids[variant] = id
                 repeated |= variant in found
                 found[variant], latest = VariantAnswer(*answer), max(latest, arrived)
                 choices.add(found[variant].choice)
@@ -144,7 +148,8 @@ class JoinedLog:
             elif Variant.PRODUCTION not in found:
                 self.left_out[LeftOut.SHADOW_ONLY] += 1
             else:
-                yield JoinedRequest(name, id, found[Variant.PRODUCTION], found.get(Variant.SHADOW))
+                id, ours = ids[Variant.PRODUCTION], found[Variant.PRODUCTION]
+                yield JoinedRequest(name, id, ours, found.get(Variant.SHADOW))
 
     def _rows(self, events: Iterable[_Decision | _Failure]) -> Iterator[tuple[object, ...]]:
         """Yields the answers to store, and takes note of every other event."""
@@ -163,7 +168,7 @@ class JoinedLog:
             else:
                 self._request_sizes[it.request_rows] += it.variant is Variant.PRODUCTION
                 answer = it.choice, str(it.action), bool(it.policy_version), it.total_seconds
-                yield it.name, it.id, str(it.variant), arrived, *answer
+                yield it.name, shared_part(it.id), it.id, str(it.variant), arrived, *answer
 
     def _newest(self, variant: Variant) -> LoggedModel:
         if found := [last for (by, _), last in self._last.items() if by is variant]:

@@ -15,7 +15,7 @@ from starlette.testclient import TestClient
 from logitgate.models.local import local_binding
 from logitgate_adapter.contract import wire
 from logitgate_adapter.contract.apis import parser_for
-from logitgate_adapter.contract.decisions import Action, DecisionPolicy, Reason
+from logitgate_adapter.contract.decisions import Action, DecisionPolicy, NamedDecision, Reason
 from logitgate_adapter.contract.errors import Code, RequestError
 from logitgate_adapter.contract.prompts import PROMPT_NAMES
 from logitgate_adapter.contract.served import ServedDecisions
@@ -38,6 +38,21 @@ QUESTIONS = {
     "anger": {"type": "score", "instructions": ["How angry?"], "criteria": ["calm", None]},
 }
 SYSTEM_ONE = {"state": "", "questions": QUESTIONS, "model": "any"}
+TRUTHS = ("yes", "no")
+OPENAI = {
+    "input": "Hello",
+    "questions": [
+        {"type": "predicate", "name": "money", "instructions": "Money?"},
+        {
+            "type": "choice",
+            "choices": [{"value": "billing", "description": "Pay"}, {"value": False}],
+        },
+        {
+            "type": "score",
+            "levels": [{"label": "calm", "description": "At ease"}, {"label": "mad"}],
+        },
+    ],
+}
 
 
 def objects(node):
@@ -128,7 +143,7 @@ def test_it_is_openapi_and_has_the_adapters_routes_names_and_limits():
     assert f"{wire.MAX_BODY_BYTES:,} bytes" in about and f"{wire.MAX_DEPTH} levels" in about
 
 
-@pytest.mark.parametrize("path", ["/invocations", "/v1/systemone"])
+@pytest.mark.parametrize("path", ["/invocations", "/v1/systemone", "/v1/decisions"])
 def test_each_error_code_is_explained_under_its_status(path):
     statuses = SPEC["paths"][path]["post"]["responses"]
     described = {int(it): response(path, "post", it) for it in statuses} | {
@@ -169,8 +184,10 @@ def bodies():
     for sound in (
         {"decision": row(layout="question-first"), "deadline_ms": 5},
         {"decisions": [NAMED | {"known_options": ["a"]}, row()]},
+        {"decision": NAMED | {"synthetic": True, "skip_model": False}},
         {"features": [bare, row()]},
-        SYSTEM_ONE | {"deadline_ms": 5},
+        SYSTEM_ONE | {"deadline_ms": 5, "logitgate": {"id": "t-1", "synthetic": True}},
+        *(OPENAI | {"questions": [it]} for it in OPENAI["questions"]),
     ):
         yield from (sound, *variations(sound))
     for count in (1, 2, wire.MAX_ROWS, wire.MAX_ROWS + 1, wire.MAX_OPTIONS, wire.MAX_OPTIONS + 1):
@@ -178,6 +195,8 @@ def bodies():
         yield {"decision": row(options=[{"id": it, "description": ""} for it in ids])}
         yield from ({key: [NAMED | {"id": it} for it in ids]} for key in ("decisions", "features"))
         yield SYSTEM_ONE | {"questions": dict.fromkeys(ids, QUESTIONS["team"])}
+        yield OPENAI | {"questions": OPENAI["questions"][1:2] * count}
+        yield OPENAI | {"questions": [{"type": "choice", "choices": [{"value": n} for n in ids]}]}
         for kind, criteria in (("score", ids), ("choice", dict.fromkeys(ids))):
             yield SYSTEM_ONE | {"questions": {"q": {"type": kind, "criteria": criteria}}}
 
@@ -194,10 +213,10 @@ def test_it_allows_the_requests_that_the_server_reads_and_no_others():
             return False
 
     posted = [it["post"].get("requestBody") for it in SPEC["paths"].values() if "post" in it]
-    any_kind, survey = (it["content"]["application/json"] for it in posted if it)
-    verdicts = [(is_read(it), it) for it in (any_kind["example"], survey["example"], *bodies())]
+    any_kind, *_ = kinds = [it["content"]["application/json"] for it in posted if it]
+    verdicts = [(is_read(it), it) for it in (*(it["example"] for it in kinds), *bodies())]
     assert [it for read, it in verdicts if read == bool(faults(any_kind["schema"], it))] == []
-    assert verdicts[0][0] and verdicts[1][0]
+    assert all(read for read, _ in verdicts[: len(kinds)])
     assert 100 < sum(read for read, _ in verdicts) < len(verdicts) - 100
 
 
@@ -222,6 +241,7 @@ def test_real_replies_have_every_field_that_is_described_and_no_other(request, k
     decisions = (
         replace(learned, policies=(replace(policy, head=learned.head),)),
         replace(learned, name="advised", advisory=True),
+        NamedDecision(name="urgent", question="Now?", options=(*map(wire.Option, TRUTHS, TRUTHS),)),
     )
     with serving(replace(release, decisions=decisions), heads) as service:
         http = TestClient(create_app(service))
@@ -245,11 +265,19 @@ def test_real_replies_have_every_field_that_is_described_and_no_other(request, k
         replies.check(http.post("/invocations", content="{}"), 415)
         ask({"decision": NAMED | {"name": "absent"}}, 400)
         ask({"decisions": [NAMED] * 65}, 413)
-        ask({}, 422, "/v1/systemone")
+        assert type(ask({}, 422, "/v1/systemone")["error"]) is str
+        assert ask({}, 422, "/v1/decisions")["error"]["message"].startswith("input must")
         if kind == "embedding":
             assert ask({"decision": row()}, 400)["code"] == "not_learned"
         else:
             ask({"decisions": [row(), NAMED]})
             assert ask(SYSTEM_ONE) == ask(SYSTEM_ONE, path="/v1/systemone")
+            ask(OPENAI)
+            named = {"type": "predicate", "name": "urgent"}
+            ask({"input": "Hello", "questions": [named]}, path="/v1/decisions")
+            choice = {"type": "choice", "criteria": dict.fromkeys(policy.tested)}
+            field = choice | {"instructions": {"field": "advised"}}
+            questions = {"many": choice, "advised": field, "urgent": {"type": "noul"}}
+            ask({"state": "Hello", "questions": questions})
             assert replies.unseen() == []
     replies.check(http.get("/ping"), 503)

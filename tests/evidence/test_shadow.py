@@ -370,3 +370,10 @@ def test_a_longer_log_holds_only_its_latencies_in_memory(log):
             tracemalloc.stop()
 
     assert peak(1100) - peak(100) < 1000 * 40
+
+
+def test_the_ids_that_each_variant_makes_up_for_a_frameworks_question_are_paired(log, compare):
+    ours, theirs = (f"q-{'0' * 16}-{digit * 16}" for digit in "21")
+    log.ask(1, theirs=WRONG, id=ours, shadows={"id": theirs})
+    [found] = compare()[1]["decisions"]["route"]["disagreements"]
+    assert (found["id"], found["shadow"]) == (ours, WRONG)

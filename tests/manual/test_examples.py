@@ -24,6 +24,7 @@ pytestmark = pytest.mark.rehearsal
 
 NEED_MORE = {"batch", "doctor", "history", "pin", "promote", "rollback", "smoke", "status"}
 NEED_MORE |= {"mirror", "share", "wake"}
+NOT_INSTALLED = re.compile(r"^(from|import) (langchain|litellm)", re.MULTILINE)
 CASES = 12
 STATUSES = {"certify": 3, "gate": 1}
 """So few cases are inconclusive, and the shipped prod has no evidence. Other commands exit 0."""
@@ -108,7 +109,8 @@ def test_the_examples_work(page, checkout, servers, endpoints):
         if can_run(words, checkout):
             run([word.replace(DOCS_URL, servers[0]) for word in words], checkout)
             ran += 1
-    if code := "\n".join(page.blocks("python")).replace(DOCS_URL, servers[0]):
+    blocks = [it for it in page.blocks("python") if not NOT_INSTALLED.search(it)]
+    if code := "\n".join(blocks).replace(DOCS_URL, servers[0]):
         (checkout / "snippets.py").write_text(code)
         variables = os.environ | {"CDK_OUTDIR": str(checkout / "cdk.out")}
         subprocess.run([sys.executable, "snippets.py"], cwd=checkout, env=variables, check=True)

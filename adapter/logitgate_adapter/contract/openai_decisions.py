@@ -38,6 +38,13 @@ def parse_openai(document: Json, served: ServedDecisions) -> Asked:
     return ask(document, unwrapped(state), questions, served, partial(_reply, raw))
 
 
+def error_for(path: str, body: Json) -> Json:
+    """Words an error for its route. OpenAI's SDK shows only a message that is nested like this."""
+    if not path.endswith(ROUTE.removeprefix("/v1")):
+        return body
+    return body | {"error": {"message": body["error"], "code": body["code"]}}
+
+
 def _question(place: str, raw: object) -> Question:
     with at_place(place):
         if not isinstance(raw, dict):
@@ -48,21 +55,19 @@ def _question(place: str, raw: object) -> Question:
         typed = partial(
             Question, name=name, place=place, instructions=content_of(instructions) or instructions
         )
-        match raw.get("type"):
-            case "predicate":
-                return typed(kind="noul", criteria=dict.fromkeys(_TRUTHS.values()), boolean=True)
-            case "choice":
-                choices = _entries(raw, "choices", "value", (str, bool))
-                criteria = {_key(it["value"]): it.get("description") for it in choices}
-                if len(criteria) < len(choices):
-                    refuse("two choices have the same value", "list each once")
-                boolean = {it["value"] for it in choices} == _TRUTHS.keys()
-                return typed(kind="choice", criteria=criteria, boolean=boolean)
-            case "score":
-                levels = map(_level, _entries(raw, "levels", "label", (str,)))
-                return typed(kind="score", criteria={str(n): it for n, it in enumerate(levels)})
-            case _:
-                refuse("type must be predicate, choice or score")
+        if raw.get("type") == "predicate":
+            return typed(kind="noul", criteria=dict.fromkeys(_TRUTHS.values()), boolean=True)
+        if raw.get("type") == "score":
+            levels = map(_level, _entries(raw, "levels", "label", (str,)))
+            return typed(kind="score", criteria={str(n): it for n, it in enumerate(levels)})
+        if raw.get("type") != "choice":
+            refuse("type must be predicate, choice or score")
+        choices = _entries(raw, "choices", "value", (str, bool))
+        criteria = {_key(it["value"]): it.get("description") for it in choices}
+        if len(criteria) < len(choices):
+            refuse("two choices have the same value", "list each once")
+        boolean = {it["value"] for it in choices} == _TRUTHS.keys()
+        return typed(kind="choice", criteria=criteria, boolean=boolean)
 
 
 def _entries(question: Json, key: str, required: str, types: tuple[type, ...]) -> list[Json]:

@@ -188,9 +188,13 @@ def score_confidence(probabilities: Sequence[float]) -> float:
 
 
 def _own_settings(document: Json) -> Json:
-    settings = document.get(OWN_KEY, {})
+    if OWN_KEY not in document:
+        return {}
+    settings = document[OWN_KEY]
     if not (isinstance(settings, dict) and settings.keys() <= {"id", "synthetic"}):
         refuse(f"{OWN_KEY} must be an object, with no keys but id and synthetic")
+    with at_place(OWN_KEY):
+        parse_any_row({"id": OWN_KEY, "name": OWN_KEY, "state": OWN_KEY, **settings})
     return settings
 
 
@@ -199,7 +203,7 @@ def _match(question: Question, served: ServedDecisions) -> Match | None:
         return None
     if len(question.name) > MAX_ID_CHARS:
         refuse(f"a question's name must have at most {MAX_ID_CHARS} characters")
-    keys = () if question.kind == "score" else question.criteria.keys()
+    keys = {} if question.kind == "score" else question.criteria
     return served.match(question.name, keys, boolean=question.boolean)
 
 

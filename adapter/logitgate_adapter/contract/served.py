@@ -11,6 +11,7 @@ from logitgate_adapter.contract.fields import Fields
 
 NONE_OPTIONS = ("none", "none_")
 """What Pydantic AI adds to an optional field's options. It takes the first that is free."""
+NONE_DESCRIPTION = "None of these."
 
 _TRUTHS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 _SEPARATORS = re.compile(r"[\s._-]")
@@ -42,14 +43,14 @@ class ServedDecisions:
         for decision in decisions:
             self._by_spelling.setdefault(_folded(decision.name), []).append(decision)
 
-    def match(self, name: str, keys: Collection[str], *, boolean: bool) -> Match | None:
-        """Returns None for a caller's own question. A question that picks nothing has no `keys`."""
+    def match(self, name: str, keys: Mapping[str, object], *, boolean: bool) -> Match | None:
+        """Returns None for a caller's own question. `keys` has each option's description."""
         if not (decision := self._named(name)):
             self._refuse_near_miss(name, keys, boolean)
             return None
         listed = _spellings(decision, keys, boolean)
         ids = [option.id for option in decision.options]
-        none = next((it for it in NONE_OPTIONS if it not in ids or it in decision.abstain), None)
+        none = _none(decision, keys)
         missing = [it for it in ids if it not in listed and it not in decision.abstain]
         extra = [it for it in keys if it not in listed.values() and it != none]
         if missing or extra or not listed:
@@ -62,7 +63,6 @@ class ServedDecisions:
                 f"ask for a choice of {_some(ids)}, or give the question another name",
             )
         fields = decision.fields or self._taught.get(decision.name)
-        none = none if none in keys else None
         return Match(decision=decision.name, fields=fields, keys=listed, none=none)
 
     def _named(self, name: str) -> NamedDecision | None:
@@ -104,6 +104,16 @@ def _spellings(decision: NamedDecision, keys: Collection[str], boolean: bool) ->
         return {it: it for it in ids if it in keys}
     truths = {it: _TRUTHS[it.lower()] for it in ids if it.lower() in _TRUTHS}
     return truths if sorted(truths.values()) == ["false", "true"] else {}
+
+
+def _none(decision: NamedDecision, keys: Mapping[str, object]) -> str | None:
+    """The decision's own `none` counts only if it abstains, and Pydantic AI reads it as `None`."""
+    ids = {option.id for option in decision.options}
+    for key in reversed(NONE_OPTIONS):
+        stands_for_none = key in decision.abstain and keys.get(key) == NONE_DESCRIPTION
+        if key in keys and (key not in ids or stands_for_none):
+            return key
+    return None
 
 
 def _folded(name: str) -> str:

@@ -14,6 +14,7 @@ from starlette.routing import Route
 from logitgate_adapter.contract import system_one
 from logitgate_adapter.contract.apis import PARSERS, Parser
 from logitgate_adapter.contract.errors import Code, RequestError, overloaded
+from logitgate_adapter.contract.openai_decisions import error_for
 from logitgate_adapter.contract.wire import check_body_size
 from logitgate_adapter.http import transform, zstd
 from logitgate_adapter.service import Service
@@ -63,14 +64,14 @@ class Bodies:
 def create_app(service: Service) -> Starlette:
     bodies = Bodies()
 
-    def refuse(error: RequestError) -> Response:
+    def refuse(request: Request, error: RequestError) -> Response:
         service.telemetry.failure(error)
-        return JSONResponse(error.body(), error.status)
+        return JSONResponse(error_for(request.scope["path"], error.body()), error.status)
 
-    async def ping(_: Request) -> Response:
+    async def ping(request: Request) -> Response:
         if service.scheduler.healthy:
             return JSONResponse({"status": "ok"})
-        return refuse(RequestError(Code.UNAVAILABLE, "the engine has stopped or hangs"))
+        return refuse(request, RequestError(Code.UNAVAILABLE, "the engine has stopped or hangs"))
 
     async def invocations(request: Request) -> Response:
         async def decisions(body: bytes) -> Response:
@@ -94,17 +95,17 @@ def create_app(service: Service) -> Starlette:
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if media_type not in handlers:
             message = f"Content-Type must be {_JSON}"
-            return refuse(RequestError(Code.UNSUPPORTED_MEDIA_TYPE, message))
+            return refuse(request, RequestError(Code.UNSUPPORTED_MEDIA_TYPE, message))
         try:
             async with bodies.read(request) as body:
                 return await _unless_left(request, handlers[media_type](body))
         except ClientDisconnect:
-            return refuse(RequestError(Code.CALLER_LEFT, "the caller left"))
+            return refuse(request, RequestError(Code.CALLER_LEFT, "the caller left"))
         except RequestError as error:
-            return refuse(error)
+            return refuse(request, error)
         except Exception:
             logging.getLogger(__name__).exception("a request failed")
-            return refuse(RequestError(Code.ENGINE_FAILED, "scoring failed"))
+            return refuse(request, RequestError(Code.ENGINE_FAILED, "scoring failed"))
 
     async def metrics(_: Request) -> Response:
         return PlainTextResponse(service.metrics(), media_type="text/plain; version=0.0.4")
@@ -115,11 +116,11 @@ def create_app(service: Service) -> Starlette:
     async def execution_parameters(_: Request) -> Response:
         return JSONResponse(transform.EXECUTION_PARAMETERS)
 
-    async def not_found(*_: object) -> Response:
-        return refuse(RequestError(Code.NOT_FOUND, "not found"))
+    async def not_found(request: Request, _: Exception) -> Response:
+        return refuse(request, RequestError(Code.NOT_FOUND, "not found"))
 
-    async def wrong_method(*_: object) -> Response:
-        return refuse(RequestError(Code.METHOD_NOT_ALLOWED, "method not allowed"))
+    async def wrong_method(request: Request, _: Exception) -> Response:
+        return refuse(request, RequestError(Code.METHOD_NOT_ALLOWED, "method not allowed"))
 
     app = Starlette(
         routes=[
