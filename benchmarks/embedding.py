@@ -1,11 +1,9 @@
 """`make bench-embedding`: a learned decision's speed over HTTP, as ratios within one run."""
 
 import argparse
-import csv
 import json
 import os
 import random
-import shutil
 import statistics
 import sys
 import tempfile
@@ -13,21 +11,26 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from benchmarks.llama_build import build_llama
+from benchmarks.new_command import Code, Made
 from benchmarks.peers import llama_server
 from benchmarks.verdicts import Verdicts
+from logitgate.client import Client, Verdict
 from logitgate.models.local import fetch_model
 from logitgate_adapter.llama.cpu import default_threads
-from tests.support.datasets import DATA, all_of_banking77, banking77
+from tests.support.datasets import DATA, banking77
 from tests.support.onnx import OnnxMiniLm
-from tests.support.processes import ROOT, logitgate, serve
+from tests.support.processes import ROOT, serve
 
-MODEL = "minilm-l6"
+MODEL, PROMPTED = "minilm-l6", "flan-t5-base"
+OURS, NEVER = "logitgate", "no skipping"
+TARGETS = {1: {OURS: 1.4, NEVER: 0.85}, 8: {OURS: 1.6, NEVER: 0.95}}
+"""The least ratios to llama-server, by the number of callers."""
+_LEARNED = {"id": "1", "name": "it"}
 ROUNDS = 7
 ROWS = 200
 SETTINGS = [
@@ -88,7 +91,7 @@ def rates(
     for number in range(ROUNDS + 1):
         drawn = random.Random(number).sample(texts, ROWS)
         for name, rival in rivals.items():
-            some = drawn[: ROWS // 10] if name == "flan-t5-base" or not number else drawn
+            some = drawn[: ROWS // 10] if name == PROMPTED or not number else drawn
             time.sleep(0.3)  # The last rival's threads stop spinning.
             started = time.perf_counter()
             rival(some, callers)
@@ -97,25 +100,21 @@ def rates(
     return found
 
 
-def judge(verdicts: Verdicts, found: Mapping[str, list[float]], other: str, target: float) -> None:
-    ratio = statistics.median(a / b for a, b in zip(found["logitgate"], found[other], strict=True))
-    ours, theirs = (statistics.median(found[name]) for name in ("logitgate", other))
-    verdicts.at_least(
-        f"against {other.partition(' --')[0]}",
-        ratio,
-        target,
-        f"({ours:.0f} and {theirs:.1f} a second)",
-    )
+def judge(
+    verdicts: Verdicts, found: Mapping[str, list[float]], own: str, other: str, target: float
+) -> None:
+    ratio = statistics.median(a / b for a, b in zip(found[own], found[other], strict=True))
+    ours, theirs = (statistics.median(found[name]) for name in (own, other))
+    label = f"{own}, against {other.partition(' --')[0]}"
+    verdicts.at_least(label, ratio, target, f"({ours:.0f} and {theirs:.1f} a second)")
 
 
-def with_decision(folder: Path) -> Path:
-    """Returns manifests with `intent`, which has learned all 77 intents from 3,000 rows."""
-    manifests = shutil.copytree(ROOT / "manifests", folder / "manifests")
-    with (folder / "export.csv").open("w", encoding="utf-8", newline="") as file:
-        rows = random.Random(0).sample(all_of_banking77(), 3000)
-        csv.writer(file).writerows([("state", "label"), *rows])
-    logitgate("new", "intent", "export.csv", cwd=folder).check_returncode()
-    return manifests
+def skip_share(url: str, texts: Sequence[str]) -> float:
+    with Client.for_url(url) as client:
+        answers = client.stream({"name": "it", "state": it, "synthetic": True} for it in texts)
+        return statistics.fmean(
+            isinstance(it, Verdict) and it.result["skipped_model"] for it in answers
+        )
 
 
 def main() -> int:
@@ -127,34 +126,46 @@ def main() -> int:
     prefix = build_llama(release, plugins=bool(release))
     verdicts, threads = Verdicts(), default_threads()
     os.environ["LOGITGATE_LLAMA_CPP"] = str(prefix)
-    texts = [text for text, _ in all_of_banking77()]
+    gguf = fetch_model(ROOT / "manifests", MODEL).gguf
     six, _ = next(banking77(DATA / "banking77/six-intents.csv"))
     with ExitStack() as stack:
-        manifests = with_decision(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        gguf = fetch_model(manifests, MODEL).gguf
+        code = Code(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        usual, never = (code.new(DATA / "banking77/train.csv", skipping=it) for it in (True, False))
+        texts = [str(it.text) for it in usual.cases()[1]]
 
-        def ours(model: str, row: Mapping[str, object]) -> Rival:
-            url = stack.enter_context(serve("--model", model, "--manifests", manifests)).url
+        def started(made: Made, model: str = MODEL) -> str:
+            return stack.enter_context(serve("--model", model, "--manifests", made.manifests)).url
+
+        def ours(url: str, row: Mapping[str, object] = _LEARNED) -> Rival:
             return over_http(url, "/invocations", lambda text: {"decision": {**row, "state": text}})
 
-        learned = partial(ours, MODEL, {"id": "1", "name": "intent"})
-        rivals = {"logitgate": learned(), "flan-t5-base": ours("flan-t5-base", six)}
+        rivals = {
+            OURS: ours(url := started(usual)),
+            NEVER: ours(started(never)),
+            PROMPTED: ours(started(usual, PROMPTED), six),
+        }
+        print(f"Of {len(texts):,} held-out questions, {skip_share(url, texts):.1%} skip the model.")
         for flags in SETTINGS:
-            started = llama_server(prefix / "lib", gguf, threads, ["--embeddings", *flags])
+            server = llama_server(prefix / "lib", gguf, threads, ["--embeddings", *flags])
             rivals[f"llama-server {' '.join(flags[:2] + flags[4:])}"] = over_http(
-                stack.enter_context(started),
+                stack.enter_context(server),
                 "/v1/embeddings",
                 lambda text: {"input": text, "encoding_format": "base64"},
             )
         with on_one_core():
-            confined = learned()
+            confined = ours(started(never))
 
         def one_core(texts: Sequence[str], callers: int) -> None:
             with on_one_core():
                 confined(texts, callers)
 
-        for callers, target in ((1, 1.1), (8, 0.95)):
-            more = {"ONNX": in_process(OnnxMiniLm(threads if callers == 1 else 1))}
+        for callers, targets in TARGETS.items():
+            more = {
+                f"ONNX Runtime, {kind}": in_process(
+                    OnnxMiniLm(threads if callers == 1 else 1, int8=kind == "int8")
+                )
+                for kind in ("float", "int8")
+            }
             more |= {"one core": one_core} if callers > 1 else {}
             found = rates(rivals | more, texts, callers)
             typical = {name: statistics.median(rounds) for name, rounds in found.items()}
@@ -162,9 +173,10 @@ def main() -> int:
             for name, rate in typical.items():
                 print(f"  {name:<46}{rate:.1f}")
             best = max((it for it in found if "llama-server" in it), key=typical.__getitem__)
-            judge(verdicts, found, best, target)
-            judge(verdicts, found, "flan-t5-base", 20)
-        judge(verdicts, found, "one core", 0.85 * threads)
+            for own, target in targets.items():
+                judge(verdicts, found, own, best, target)
+            judge(verdicts, found, OURS, PROMPTED, 20)
+        judge(verdicts, found, NEVER, "one core", 0.85 * threads)
     return int(verdicts.missed > 0)
 
 

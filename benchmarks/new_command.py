@@ -7,18 +7,28 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+from logitgate.cases import case
+from logitgate.cases.case import Case
+from logitgate.cases.sets import decision_cases, teaching_cases
+from logitgate.certification.certify import tested_cases
+from logitgate.manifest import load_decision
 from logitgate.models.local import cache_folder
+from logitgate_adapter.contract.decisions import short_hash
 from tests.support.processes import ROOT
 
 _LAUNCH = """
 import os, logitgate.cases.case as case, logitgate.cli as cli
 case.short_hash = lambda text, plain=case.short_hash: plain(os.environ["SPLIT"] + text)
+if os.environ["NEVER_SKIP"]:
+    import logitgate.learning.train as train
+    train.choose_shortcut = lambda *_, **__: None
 cli.main()
 """
 """The hashes of the states decide the split, so a text before each of them gives another."""
@@ -29,22 +39,25 @@ def salt(split: int) -> str:
     return str(split or "")
 
 
-def salted(plain: Callable[[str], str], split: int) -> Callable[[str], str]:
-    return lambda text: plain(salt(split) + text)
-
-
 @dataclass(frozen=True)
 class Made:
     """What `logitgate new` reported, and what it cost."""
 
     report: Any
     folder: Path
+    split: int
     seconds: float
     megabytes: float
 
     @property
     def manifests(self) -> Path:
         return self.folder / "manifests"
+
+    def cases(self) -> tuple[Sequence[Case], Sequence[Case]]:
+        """Returns the cases that taught the head, and those that were held out."""
+        with patch.object(case, "short_hash", lambda text: short_hash(salt(self.split) + text)):
+            found = decision_cases(self.manifests, "it", load_decision(self.manifests, "it"))
+        return teaching_cases(found), tested_cases(found, learned=True)
 
 
 @dataclass(frozen=True)
@@ -54,20 +67,25 @@ class Code:
     scratch: Path
     commit: str | None = None
 
-    def new(self, export: Path, *flags: str, split: int = 0) -> Made:
+    def new(self, export: Path, *flags: str, split: int = 0, skipping: bool = True) -> Made:
+        """Without `skipping`, the head sends every state to the model."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         shutil.copytree(self._root / "manifests", folder / "manifests")
         started = time.monotonic()
-        out, megabytes = self.run(folder, "new", "it", str(export), "--json", *flags, split=split)
-        return Made(json.loads(out), folder, time.monotonic() - started, megabytes)
+        arguments = ["new", "it", str(export), "--json", *flags]
+        out, megabytes = self.run(folder, *arguments, split=split, skipping=skipping)
+        return Made(json.loads(out), folder, split, time.monotonic() - started, megabytes)
 
-    def run(self, folder: Path, *arguments: str, split: int = 0) -> tuple[str, float]:
+    def run(
+        self, folder: Path, *arguments: str, split: int = 0, skipping: bool = True
+    ) -> tuple[str, float]:
         """Returns a command's output, and the most megabytes that it used."""
         packages = (self._root / it for it in ("", "adapter", "codebuild", "stacks"))
         variables = os.environ | {
             "LOGITGATE_CACHE": str(self._cache),
             "PYTHONPATH": os.pathsep.join(map(str, packages)),
             "SPLIT": salt(split),
+            "NEVER_SKIP": "" if skipping else "1",
         }
         command = [sys.executable, "-c", _LAUNCH, *arguments]
         with (folder / "out").open("w") as out, (folder / "log").open("w") as log:

@@ -11,20 +11,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
-from unittest.mock import patch
 
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline, make_union
 
-from benchmarks.new_command import Code, Made, salted
+from benchmarks.new_command import Code, Made
 from benchmarks.verdicts import Verdicts
-from logitgate.cases import case
-from logitgate.cases.sets import decision_cases, teaching_cases
-from logitgate.certification.certify import tested_cases
-from logitgate.manifest import load_decision
 from logitgate.models.local import fetch_model, local_binding
-from logitgate_adapter.contract.decisions import short_hash
 from tests.support.datasets import DATA, TWELVE_INTENTS, all_of_banking77
 from tests.support.mails import WRAPPERS
 from tests.support.processes import ROOT
@@ -73,10 +67,10 @@ def exports(folder: Path) -> Iterator[Export]:
         yield Export(name, write_rows(folder / f"{name}.csv", rows, ("text", "label")), "15%")
 
 
-def measure(code: Code, export: Export) -> Result:
+def measure(code: Code, export: Export, *, skipping: bool = True) -> Result:
     file = (code.commit and export.one_column) or export.file
     flags = ["--max-error", export.max_error, *export.flags]
-    made = [code.new(file, *flags, split=split) for split in SPLITS]
+    made = [code.new(file, *flags, split=split, skipping=skipping) for split in SPLITS]
     accuracy = mean(it.report["accuracy"]["share"] for it in made)
     return Result(accuracy, mean(it.report["coverage"] for it in made), made)
 
@@ -89,11 +83,9 @@ def off_topic(code: Code, made: Made) -> float:
     return actions.count("automate") / len(actions)
 
 
-def word_counter(made: Made, split: int) -> float:
+def word_counter(made: Made) -> float:
     """Returns the accuracy of scikit-learn, which learns from the same cases and gets the same."""
-    with patch.object(case, "short_hash", salted(short_hash, split)):
-        cases = decision_cases(made.manifests, "it", load_decision(made.manifests, "it"))
-    teaching, held_out = teaching_cases(cases), tested_cases(cases, learned=True)
+    teaching, held_out = made.cases()
     terms = make_union(
         TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, min_df=2),
         TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True, min_df=2),
@@ -103,6 +95,17 @@ def word_counter(made: Made, split: int) -> float:
     return float(model.score([it.text for it in held_out], [it.label for it in held_out]))
 
 
+def cost_of_skipping(verdicts: Verdicts, name: str, result: Result, never: Result) -> None:
+    shares = [it.report["skips_model"] for it in result.made]
+    each = " ".join(f"{it.report['coverage']:.0%}" for it in never.made)
+    print(f"    {mean(shares):.0%} skip the model ({' '.join(f'{it:.0%}' for it in shares)})")
+    print(f"    if none do: accuracy {never.accuracy:.1%}, automated {never.automated:.1%}  {each}")
+    lost = 100 * (never.automated - result.automated)
+    verdicts.check(
+        f"{name}: points lost by skipping", f"{lost:.2f}", "at most 0.5", met=lost <= 0.5
+    )
+
+
 def quality(verdicts: Verdicts, folder: Path, chosen: Sequence[str], *, compare: bool) -> None:
     now, before, plain = Code(folder), Code(folder, BEFORE), 0.0
     for export in (it for it in exports(folder) if it.name in chosen):
@@ -110,7 +113,7 @@ def quality(verdicts: Verdicts, folder: Path, chosen: Sequence[str], *, compare:
         plain = result.automated if export.name == "plain" else plain
         least = plain - 0.05 if export.name in WRAPPERS else export.automated
         each = " ".join(f"{it.report['coverage']:.0%}" for it in result.made)
-        counter = mean(map(word_counter, result.made, SPLITS))
+        counter = mean(map(word_counter, result.made))
         for what, share, target, detail in (
             ("automated", result.automated, least, each),
             ("accuracy", result.accuracy, export.accuracy, ""),
@@ -118,6 +121,8 @@ def quality(verdicts: Verdicts, folder: Path, chosen: Sequence[str], *, compare:
         ):
             figure, aim = f"{share:.1%}  {detail}", f"at least {target:.1%}"
             verdicts.check(f"{export.name}: {what}", figure, aim, met=share >= target)
+        if export.name in ("curl", "xsid", "banking"):
+            cost_of_skipping(verdicts, export.name, result, measure(now, export, skipping=False))
         if export.name == "banking":
             share = mean(off_topic(now, it) for it in result.made)
             verdicts.check("banking: off-topic", f"{share:.1%}", "at most 3%", met=share <= 0.03)

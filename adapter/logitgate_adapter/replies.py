@@ -6,7 +6,7 @@ from typing import Any
 from logitgate_adapter.contract.decisions import calibrate
 from logitgate_adapter.engine.engine import Task
 from logitgate_adapter.engine.head import Head
-from logitgate_adapter.engine.words import WordVector
+from logitgate_adapter.engine.work import Work
 from logitgate_adapter.prompts.readout import to_base64
 
 Json = dict[str, Any]
@@ -26,9 +26,9 @@ _STATUS = "conditional option score over quantized weights; uncalibrated as deci
 
 
 def result(
-    task: Task, *, prompt_version: str, model: Mapping[str, Any], seconds: float, grouped: bool
+    work: Work, *, prompt_version: str, model: Mapping[str, Any], seconds: float, grouped: bool
 ) -> Json:
-    prompt, scores = task.prompt, task.scores
+    task, prompt, scores = work.task, work.task.prompt, work.task.scores
     assert scores
     serving_config, readout = _MODES[grouped]
     return {
@@ -52,20 +52,26 @@ def result(
         "probability_status": _STATUS,
         "forward_seconds": task.prefix_seconds + task.suffix_seconds,
         "total_seconds": seconds,
+        **(_learned(work, work.head) if work.head else {}),
     }
 
 
-def learned(task: Task, head: Head, words: WordVector | None) -> Json:
+def _learned(work: Work, head: Head) -> Json:
     """Returns the fields of a result that a head replaces or adds."""
-    assert task.scores and task.scores.features is not None
-    logits, familiarity = head.read(task.scores.features, task.scores.logits, words)
+    if work.from_words:
+        (logits, familiarity), inputs = work.from_words, "the state's words"
+    else:
+        scores, inputs = work.task.scores, "the model's features"
+        assert scores and scores.features is not None
+        logits, familiarity = head.read(scores.features, scores.logits, work.words)
     return {
         "option_logits": logits,
         "probabilities": calibrate(logits, 1),
         "temperature": 1.0,
         "familiarity": familiarity,
         "head": head.sha256,
-        "readout": "a learned head over the model's features; no generated tokens",
+        "skipped_model": bool(work.from_words),
+        "readout": f"a learned head over {inputs}; no generated tokens",
     }
 
 

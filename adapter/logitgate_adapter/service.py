@@ -1,7 +1,6 @@
 """Turns request bodies into reply bodies, independently of HTTP."""
 
 import asyncio
-import hashlib
 import math
 import threading
 import time
@@ -13,7 +12,6 @@ from functools import partial
 from logitgate_adapter import replies
 from logitgate_adapter.contract.apis import Parser, parser_for
 from logitgate_adapter.contract.errors import Code, RequestError, StartupError, overloaded
-from logitgate_adapter.contract.prompts import state_text
 from logitgate_adapter.contract.questions import Asked
 from logitgate_adapter.contract.served import ServedDecisions
 from logitgate_adapter.contract.settings import Settings
@@ -22,7 +20,6 @@ from logitgate_adapter.contract.wire import (
     MAX_ROWS,
     NamedRow,
     Request,
-    Row,
     parse_document,
     read_request,
 )
@@ -31,8 +28,8 @@ from logitgate_adapter.engine.embedder import Embedder, ParallelScheduler
 from logitgate_adapter.engine.engine import Task
 from logitgate_adapter.engine.scheduler import MAX_QUEUED_REQUESTS, Job, Pace, Scheduler, TimeLimit
 from logitgate_adapter.engine.scorer import MAX_REQUEST_TOKENS, Scorer
-from logitgate_adapter.engine.words import WordVector
-from logitgate_adapter.prompts.tokens import PROBE, Prompt
+from logitgate_adapter.engine.work import Work, work_for
+from logitgate_adapter.prompts.tokens import PROBE
 
 SMALL_BODY_BYTES = 2048
 """For an embedding model, reading a body this small takes less time than handing it to a thread."""
@@ -45,10 +42,8 @@ class _Prepared:
     request: Request
     asked: Asked | None
     """The questions, if the body was in a framework's API."""
-    tasks: list[Task]
-    """One task for each row, in the caller's order."""
-    words: list[WordVector | None]
-    """The words of each row whose head reads them."""
+    work: list[Work]
+    """One item for each row, in the caller's order."""
     seconds: float
 
 
@@ -101,12 +96,11 @@ class Service:
         try:
             admit = partial(self._admit, body, parse, time.monotonic(), done)
             prepared, job = admit() if self._is_quick(body) else await self._on_reader(admit)
-            if not prepared.asked:
-                return await self._scored(prepared, job)
-            results = (await self._scored(prepared, job))["results"] if prepared.tasks else []
+            if job.tasks:
+                await self._scored(job)
         finally:
             done.cancel()  # The caller may leave while the reader is admitting its job.
-        return prepared.asked.reply(results, self.scorer.release.model)
+        return self._features(prepared) if prepared.request.features else self._reply(prepared, job)
 
     def metrics(self) -> str:
         cache = self.scorer.engine.cache
@@ -167,12 +161,13 @@ class Service:
     def _admit(
         self, body: bytes, parse: Parser | None, arrived: float, done: Future[None]
     ) -> _Admitted:
-        """Reads a body, and queues its rows as a job that settles `done`."""
+        """Reads a body, and queues the rows that need the model as a job that settles `done`."""
         prepared = self._prepare(body, parse)
         limit_ms = min(prepared.request.deadline_ms or math.inf, self._time_limit_ms)
+        tasks = (it.task for it in prepared.work if not it.from_words)
         job = Job(
             # Rows that share a prefix run back to back, so that even a small cache serves them.
-            tasks=sorted(prepared.tasks, key=lambda task: task.prompt.tokens),
+            tasks=sorted(tasks, key=lambda task: task.prompt.tokens),
             time_limit=TimeLimit(arrived=arrived, deadline=arrived + limit_ms / 1000),
             done=done,
         )
@@ -186,45 +181,25 @@ class Service:
         parse = parse or parser_for(document)
         asked = parse(document, self._served) if parse else None
         request = asked.request if asked else read_request(document)
-        tasks, words, tokens = [], [], 0
+        work, tokens = [], 0
         for row in request.rows:
-            prompt, own_words = self._prompt(row, features=request.features)
-            tasks.append(Task(prompt))
-            words.append(own_words)
-            tokens += len(prompt.tokens)
+            whole = self._decider.expand(row)
+            work.append(work_for(self.scorer, row, whole, features=request.features))
+            tokens += len(work[-1].task.prompt.tokens)
             if tokens > MAX_REQUEST_TOKENS:
                 cause = f"the rows exceed {MAX_REQUEST_TOKENS} tokens in all"
                 raise RequestError(Code.TOO_MANY_TOKENS, cause, "send fewer at once")
-        return _Prepared(request, asked, tasks, words, time.monotonic() - started)
+        return _Prepared(request, asked, work, time.monotonic() - started)
 
-    def _prompt(self, row: Row | NamedRow, *, features: bool) -> tuple[Prompt, WordVector | None]:
-        whole, build = self._decider.expand(row), self.scorer.prompts.build
-        if isinstance(row, NamedRow) and (head := self.scorer.heads.get(row.name)):
-            shown, words = head.prepare(whole.state)
-            prompt = build(replace(whole, state=shown), features=True)
-            if self._embeds:  # The log and the audit tell states apart by all of their text.
-                sha256 = hashlib.sha256(state_text(whole.state).encode()).hexdigest()
-                prompt = replace(prompt, row=whole, sha256=sha256)
-            return prompt, words
-        if isinstance(row, NamedRow) and self._embeds:
-            raise RequestError(
-                Code.NOT_LEARNED,
-                f"this is an embedding model, and {row.name} has learned no head for it",
-                f"check that it has learn: true, and run logitgate certify {row.name} "
-                f"--model {self.scorer.release.model}",
-            )
-        return build(whole, features=features), None
-
-    async def _scored(self, prepared: _Prepared, job: Job) -> replies.Json:
+    async def _scored(self, job: Job) -> None:
         try:
             async with asyncio.timeout(job.time_limit.deadline - time.monotonic()):
                 await asyncio.wrap_future(job.done)
         except TimeoutError:
             raise self.scheduler.overdue(job) from None
-        return self._features(prepared) if prepared.request.features else self._reply(prepared, job)
 
     def _features(self, prepared: _Prepared) -> replies.Json:
-        rows = list(map(replies.features, prepared.tasks))
+        rows = [replies.features(it.task) for it in prepared.work]
         tokens = sum(row["input_tokens"] for row in rows)
         self.telemetry.event("features", id=rows[0]["id"], rows=len(rows), input_tokens=tokens)
         return {
@@ -237,37 +212,35 @@ class Service:
         }
 
     def _reply(self, prepared: _Prepared, job: Job) -> replies.Json:
-        assert job.started
         seconds = time.monotonic() - job.time_limit.arrived
-        queue_seconds = job.started - job.time_limit.arrived - prepared.seconds
-        identity, version = self.scorer.identity, self.scorer.release.prompt
-        results = []
-        for row, task, words in zip(
-            prepared.request.rows, prepared.tasks, prepared.words, strict=True
-        ):
-            result = replies.result(
-                task,
-                prompt_version=version,
-                model=identity,
-                seconds=seconds,
-                grouped=prepared.request.grouped,
-            )
-            logged: dict[str, object] = {"request_rows": len(prepared.tasks)}
-            if isinstance(row, NamedRow):
-                if head := self.scorer.heads.get(row.name):
-                    result |= replies.learned(task, head, words)
-                result |= self._decider.judge(row, result)
-                logged |= self._decider.logged(row, result)
-            self.telemetry.decision(task.prompt.row, result, queue_seconds=queue_seconds, **logged)
-            results.append(result)
+        waited = job.started - job.time_limit.arrived - prepared.seconds if job.started else 0.0
+        results = [self._result(it, prepared.request, seconds, waited) for it in prepared.work]
+        if prepared.asked:
+            return prepared.asked.reply(results, self.scorer.release.model)
         if not prepared.request.grouped:
             return {"result": results[0]}
         timing = {
             "total_seconds": seconds,
             "encode_seconds": prepared.seconds,
-            "queue_seconds": queue_seconds,
-            **replies.work_timing(prepared.tasks),
+            "queue_seconds": waited,
+            **replies.work_timing([it.task for it in prepared.work]),
             "max_request_tokens": MAX_REQUEST_TOKENS,
-            "max_tokens_per_decision": identity["max_prompt_tokens"],
+            "max_tokens_per_decision": self.scorer.identity["max_prompt_tokens"],
         }
         return {"results": results, "timing": timing}
+
+    def _result(self, work: Work, request: Request, seconds: float, waited: float) -> replies.Json:
+        """Returns one row's result, and logs it."""
+        result = replies.result(
+            work,
+            prompt_version=self.scorer.release.prompt,
+            model=self.scorer.identity,
+            seconds=seconds,
+            grouped=request.grouped,
+        )
+        logged: dict[str, object] = {"request_rows": len(request.rows)}
+        if isinstance(work.row, NamedRow):
+            result |= self._decider.judge(work.row, result)
+            logged |= self._decider.logged(work.row, result)
+        self.telemetry.decision(work.task.prompt.row, result, queue_seconds=waited, **logged)
+        return result

@@ -31,6 +31,8 @@ PROBES = (
     ),
 )
 """Evidence stores these rows' logits by id, so never change a row. Add another instead."""
+THROUGH_MODEL = {"synthetic": True, "skip_model": False}
+"""The keys of a test's row that the model must read, however sure its words are."""
 
 
 def expected_probes(

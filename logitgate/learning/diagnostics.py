@@ -14,7 +14,7 @@ from logitgate.learning.dataset import TrainingSet
 from logitgate.learning.train import familiarity_of
 from logitgate.learning.validation import QUICK_PENALTY, WORD_LEARNERS, Blend, Tick, word_logits
 from logitgate.statistics.regression import FOLDS, CrossValidation, Weights, one_blas_thread
-from logitgate.statistics.threshold import NEVER, Split
+from logitgate.statistics.threshold import NEVER, Split, most_automated
 from logitgate_adapter.engine.head import Head
 
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
@@ -61,15 +61,3 @@ def diagnose(
             curve.append(point([model, *words], share))
         alone = {"model": point([model]), "words": point(words)}
     return LearningDiagnostics(curve, alone | {"both": curve[-1]})
-
-
-def most_automated(part: Split, limits: Sequence[Limit]) -> float:
-    """Returns the largest share of these cases that one threshold automates within every limit."""
-    ranked = part[np.argsort(-part.confidence, kind="stable")]
-    counts = np.arange(1, len(part) + 1)
-    allowed = ranked.confidence > np.append(ranked.confidence[1:], NEVER)
-    for limit in limits:
-        under = np.isin(ranked.labels, limit.options) | (not limit.options)
-        cases = under.sum() if limit.options else counts
-        allowed &= np.cumsum(ranked.wrong & under) <= limit.bound * cases
-    return float(counts[allowed].max(initial=0) / len(part))

@@ -1,5 +1,6 @@
 """Finds or fits a learned decision's head, and scores the cases that did not teach it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,10 +14,11 @@ from numpy.typing import NDArray
 from logitgate.cases.case import Case
 from logitgate.cases.read import row_fields
 from logitgate.errors import InputError
+from logitgate.evidence.bounds import limits_of
 from logitgate.evidence.heads import UnreadableHeadError, hash_key_of, head_path, read_head, seen_by
 from logitgate.evidence.probes import PROBES
 from logitgate.evidence.runs import Run, RunHeader, ScorerIdentity
-from logitgate.evidence.store import read_evidence
+from logitgate.evidence.store import read_evidence, terms_of
 from logitgate.learning.dataset import FEW_CASES_PER_OPTION, TrainingSet, group_numbers
 from logitgate.learning.disguise import disguised
 from logitgate.learning.train import teaching_hash, train_head
@@ -62,17 +64,24 @@ def current_head(
     decision: Decision,
     teaching: Sequence[Case],
 ) -> CurrentHead:
-    """Returns the committed head if these cases taught it, and otherwise a new one."""
+    """Returns the committed head if these cases taught it, and otherwise a new one.
+
+    A head that lets states skip the model is also learned again if a bound has become stricter.
+    """
     named = decision.named(name)
     wanted = teaching_hash(teaching, named.abstain)
+    labels = Counter(case.label for case in teaching if case.drawn)
+    limits = limits_of(terms_of(folder, decision), [it.id for it in named.options], labels)
     with suppress(UnreadableHeadError):
         head = committed_head(folder, name, decision, reader.origin)
         if head and head.info.teaching == wanted and not _is_altered(folder, name, head):
-            return CurrentHead(head)
+            rule = head.info.words_first
+            if not rule or rule.bound <= min(it.bound for it in limits):
+                return CurrentHead(head)
     training = training_set(reader, named, teaching)
     tick = ticker(reader.connection.progress, "Learning", len(training.cases), USUAL_FITS)
     with one_blas_thread():
-        file = train_head(training, reader.origin, wanted, tick)
+        file = train_head(training, reader.origin, wanted, limits, tick)
     return CurrentHead(Head(unpack(file)), file, replace(training))  # The copy holds no matrices.
 
 
@@ -148,7 +157,8 @@ def score_with_head(
     fields = decision.fields or head.info.fields
     asked = ({**it, **row_fields(decision), "state": shaped(it["state"], fields)} for it in PROBES)
     rows = list(map(parse_row, asked))
-    answers = _answers(reader, head, [*(Case(row=it, hash="", label="") for it in rows), *cases])
+    probes = [Case(row=it, hash="", label="") for it in rows]
+    answers = _answers(reader, head, [*probes, *cases], through_model=len(probes))
     header = RunHeader(
         title=decision.name,
         origin=reader.origin,
@@ -160,7 +170,13 @@ def score_with_head(
     return collect(reader.connection, header, cases, answers[len(rows) :], timed)
 
 
-def _answers(reader: FeatureReader, head: Head, cases: Sequence[Case]) -> list[RowScore]:
+def _answers(
+    reader: FeatureReader, head: Head, cases: Sequence[Case], *, through_model: int
+) -> list[RowScore]:
+    """The first `through_model` cases never skip the model.
+
+    It reads those that skip it too, since the next head may learn from their features.
+    """
     answers, shown, words = {}, {}, {}
     for at, case in enumerate(cases):
         try:
@@ -170,7 +186,9 @@ def _answers(reader: FeatureReader, head: Head, cases: Sequence[Case]) -> list[R
             answers[at] = RowScore(error=error.code)
     for (at, case), found in zip(shown.items(), reader.read([*shown.values()]), strict=True):
         answers[at] = reader.asked.get(reader.key(case.row), RowScore())
-        if found:
+        if at >= through_model and (sure := head.read_words(words[at])):
+            answers[at] = RowScore(logits=tuple(sure.logits), familiarity=sure.familiarity)
+        elif found:
             logits, familiarity = head.read(found.features, found.letters, words[at])
             answers[at] = replace(
                 answers[at],

@@ -62,14 +62,19 @@ class Settings(NamedTuple):
     penalty: float | None
     """None stands for no head at all."""
     blend: Blend
-    """Its factors are for the model's features, each of `WORD_LEARNERS`, and any label shift."""
+    """Its factors are for the model's features, and then for `parts_without_model`."""
 
 
-def choose(training: TrainingSet, tick: Tick) -> Settings:
-    """Takes pair terms over a plain head, and a head over the letters, only for a clear gain."""
-    words = word_logits(training, tick)
+def parts_without_model(training: TrainingSet, tick: Tick) -> list[Weights]:
+    """Returns the logits of each of `WORD_LEARNERS` out of fold, and any label shift."""
+    parts = word_logits(training, tick)
     if not training.like_traffic.all():
-        words.append(np.broadcast_to(training.label_shift, words[0].shape))
+        parts.append(np.broadcast_to(training.label_shift, parts[0].shape))
+    return parts
+
+
+def choose(training: TrainingSet, words: Sequence[Weights], tick: Tick) -> Settings:
+    """Takes pair terms over a plain head, and a head over the letters, only for a clear gain."""
     best = _best_penalty(training, PENALTIES, words, tick)
     if paired := training.with_pairs():
         # The terms double a row's squared length, so the same restraint takes twice the penalty.

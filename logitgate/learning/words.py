@@ -31,6 +31,8 @@ class TeachingWords(NamedTuple):
     lexicon: Lexicon
     matrix: Any
     """A sparse matrix, in which a case's row is the server's vector over `UNIT`."""
+    known: NDArray[np.float64]
+    """The share of each case's terms that are in the lexicon."""
 
 
 def teaching_passages(cases: Sequence[Case]) -> tuple[list[Passages], frozenset[int]]:
@@ -49,7 +51,7 @@ def teaching_words(
 ) -> TeachingWords:
     terms = list(map(terms_of, passages))
     lexicon = _lexicon(terms, groups, options)
-    return TeachingWords(boilerplate, lexicon, _matrix(lexicon, terms))
+    return TeachingWords(boilerplate, lexicon, *_vectors(lexicon, terms))
 
 
 def _boilerplate(cases: Sequence[Case], passages: Sequence[Passages]) -> frozenset[int]:
@@ -92,11 +94,12 @@ def _lexicon(terms: Sequence[list[Terms]], groups: NDArray[np.intp], options: in
     return Lexicon(hashes[kept], np.rint(rarity).clip(1, 255).astype(np.uint8))
 
 
-def _matrix(lexicon: Lexicon, terms: Sequence[list[Terms]]) -> Any:
-    columns, values = [], []
+def _vectors(lexicon: Lexicon, terms: Sequence[list[Terms]]) -> tuple[Any, NDArray[np.float64]]:
+    columns, values, known = [], [], []
     for vector in map(lexicon.vector, terms):
         columns.append(vector.columns.astype(np.int32))
         values.append((vector.values / UNIT).astype(np.float32))
+        known.append(vector.known)
     ends = np.cumsum([0, *map(len, columns)], dtype=np.int32)
     parts = (np.concatenate(values), np.concatenate(columns), ends)
-    return csr_array(parts, shape=(len(terms), len(lexicon.hashes)))
+    return csr_array(parts, shape=(len(terms), len(lexicon.hashes))), np.array(known)

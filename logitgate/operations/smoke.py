@@ -15,6 +15,7 @@ from logitgate.aws.live import LiveEndpoint, describe_pools, live_endpoint, runs
 from logitgate.client.features import learned_decision, served_fields
 from logitgate.client.sagemaker import SageMakerTransport
 from logitgate.errors import LogitgateError
+from logitgate.evidence.probes import THROUGH_MODEL
 from logitgate.operations.findings import (
     Check,
     CheckResult,
@@ -181,7 +182,7 @@ class _Probe:
         name = learned_decision(transport)
         state = shaped(str(_ROW["state"]), served_fields(transport).get(name))
         return client.decide(
-            transport, {"id": self._row["id"], "state": state, "name": name, "synthetic": True}
+            transport, {"id": self._row["id"], "state": state, "name": name, **THROUGH_MODEL}
         )
 
 

@@ -12,7 +12,7 @@ from logitgate.client.bodies import encode
 from logitgate.client.features import ask_features, served_fields
 from logitgate.client.sagemaker import SageMakerTransport
 from logitgate.errors import LogitgateError
-from logitgate.evidence.probes import PROBES, expected_probes, probe_rows
+from logitgate.evidence.probes import PROBES, THROUGH_MODEL, expected_probes, probe_rows
 from logitgate.manifest import Manifest
 from logitgate.operations.selection import planned_shadow, shadow_difference
 from logitgate.operations.smoke import complete_chat
@@ -116,7 +116,7 @@ def _ask(
     fields = served_fields(transport) if release.heads else {}
     for row in rows:  # Each may reach another instance, with other hardware.
         state = shaped(row["state"], fields.get(row.get("name", "")))
-        result = client.decide(transport, row | {"state": state, "synthetic": True})
+        result = client.decide(transport, row | {"state": state, **THROUGH_MODEL})
         _check_identity(model := result["model"], due)
         for probe, logits in expected_probes(manifest.folder, release, model["hardware"]):
             if probe == row:

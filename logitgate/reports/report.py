@@ -198,6 +198,7 @@ def of_certification(certification: Certification) -> Report:
             "labels_needed": certificate.labels_needed,
             "look": look and look.number,
             "head": run.header.head,
+            "skips_model": certification.head and certification.head.info.skip_share,
         },
         warnings=list(warnings(certification)),
         advice=advice,
@@ -211,6 +212,8 @@ def _learning_notes(certification: Certification) -> Iterator[str]:
         yield "In cross-validation no head beat the model's own letters, so those are used."
     if head.info.version == 1:
         yield "This head reads no words. Delete its file and certify again, to learn one that does."
+    if share := head.info.skip_share:
+        yield f"About {share:.0%} of states are answered from their words, and skip the model."
     if not (cases := certification.cases):
         return
     if (unread := len(teaching_cases(cases)) - len(certification.certificate.fit_cases)) > 0:

@@ -315,3 +315,21 @@ def _headroom(share: float, cases: float, bound: float) -> float:
 def _refuting(parts: Mapping[Limit, Split], threshold: float) -> dict[Limit, Tally]:
     tallies = ((limit, part.tally(threshold, limit)) for limit, part in parts.items())
     return {limit: tally for limit, tally in tallies if tally.refuted}
+
+
+def most_automated(
+    part: Split, limits: Sequence[Limit], errors: NDArray[Any] | None = None
+) -> float:
+    """Returns the largest share of these cases that one threshold automates within every limit.
+
+    `errors` has each case's chance of being wrong, if that is to count in place of its label.
+    """
+    order = np.argsort(-part.confidence, kind="stable")
+    ranked, errors = part[order], (part.wrong if errors is None else errors)[order]
+    counts = np.arange(1, len(part) + 1)
+    allowed = ranked.confidence > np.append(ranked.confidence[1:], NEVER)
+    for limit in limits:
+        under = np.isin(ranked.labels, limit.options) | (not limit.options)
+        cases = under.sum() if limit.options else counts
+        allowed &= np.cumsum(errors * under) <= limit.bound * cases
+    return float(counts[allowed].max(initial=0) / len(part))

@@ -7,9 +7,8 @@ import pytest
 
 from logitgate.evidence.bounds import Limit
 from logitgate.evidence.conclusion import Conclusion
-from logitgate.learning.diagnostics import most_automated
 from logitgate.reports.report import of_certification
-from logitgate.statistics.threshold import NEVER, Split
+from logitgate.statistics.threshold import NEVER, Split, most_automated
 from logitgate_adapter.contract.plain_text import EXCERPT_CHARS
 from tests.support.word_counter import (
     LABELS,

@@ -10,10 +10,10 @@ _REPOSITORY, _COMMIT = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b9
 
 
 class OnnxMiniLm:
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, *, int8: bool = False) -> None:
         model, tokenizer = (
             hf_hub_download(_REPOSITORY, name, revision=_COMMIT)
-            for name in ("onnx/model.onnx", "tokenizer.json")
+            for name in (f"onnx/model{'_int8' * int8}.onnx", "tokenizer.json")
         )
         self._tokenizer = Tokenizer.from_file(tokenizer)
         self._tokenizer.no_padding()

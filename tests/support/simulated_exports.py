@@ -17,7 +17,7 @@ import numpy as np
 from logitgate.cases.case import Case, CaseSet, holds_out
 from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.certification.certify import Certification, certification_of, with_facts
-from logitgate.evidence.bounds import automated
+from logitgate.evidence.bounds import Limit, automated
 from logitgate.evidence.conclusion import Conclusion
 from logitgate.evidence.looks import Looks
 from logitgate.evidence.runs import CertificationTerms, Run, RunHeader, Scored, ScorerIdentity
@@ -137,7 +137,11 @@ def _certify(messages: list[Message], looks: Looks, *, learned: bool, naive: boo
         words = teaching_words(*teaching_passages(teaching), group_numbers(teaching), len(OPTIONS))
         training = TrainingSet(decision.named(""), teaching, features, words)
         with one_blas_thread():
-            head = Head(unpack(train_head(training, _HEADER.origin, "")))
+            head = Head(
+                unpack(
+                    train_head(training, _HEADER.origin, "", [Limit("max_error", _TERMS.max_error)])
+                )
+            )
         tested = [it for it in tested if holds_out(it.group_id, learned=True)]
     header = _HEADER.model_copy(update={"head": head.sha256 if head else None})
     run = Run(header, [_scored(it.text, row_features[it.text], head, **it.marks) for it in tested])
@@ -157,7 +161,7 @@ def _scored(text: str, row_features: RowFeatures, head: Head | None, **marks: An
     if not head:
         return Scored(option_ids=OPTIONS, logits=row_features.letters, **marks)
     words = head.lexicon.vector(_terms(text, head.boilerplate)) if head.lexicon else None
-    logits, familiarity = head.read(row_features.features, words=words)
+    logits, familiarity = head.read_words(words) or head.read(row_features.features, words=words)
     return Scored(option_ids=OPTIONS, logits=tuple(logits), familiarity=familiarity, **marks)
 
 

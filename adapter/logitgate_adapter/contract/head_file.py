@@ -20,6 +20,20 @@ _TYPES = {"U8": "|u1", "I8": "|i1", "I16": "<i2", "U32": "<u4", "U64": "<u8", "F
 
 
 @dataclass(frozen=True, kw_only=True)
+class WordsFirst:
+    """Which states a head answers from their words alone, without the model."""
+
+    min_lead: float
+    """How far the words' best logit must lie above their second."""
+    min_known: float
+    """The least share of a state's terms that the head must know."""
+    share: float
+    """The share of the teaching cases that skipped the model."""
+    bound: float
+    """The strictest of the decision's bounds, when that share was found to cost nothing."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class HeadInfo:
     """What a head was learned for, and the settings that cross-validation chose for it."""
 
@@ -38,6 +52,11 @@ class HeadInfo:
     """A state that is less familiar than this is sent to review."""
     fields: Fields = None
     """The shape that all of its teaching states had."""
+    words_first: WordsFirst | None = None
+
+    @property
+    def skip_share(self) -> float:
+        return self.words_first.share if self.words_first else 0.0
 
 
 class Array(NamedTuple):
@@ -74,6 +93,8 @@ def unpack(data: bytes) -> HeadFile:
         fields = json.loads(entries.pop("__metadata__")["logitgate"])
         if (version := fields["version"]) in range(1, FORMAT_VERSION + 1):
             arrays = {name: _array(entry, data, start) for name, entry in entries.items()}
+            if rule := fields.get("words_first"):
+                fields["words_first"] = WordsFirst(**rule)
             return HeadFile(hashlib.sha256(data).hexdigest(), HeadInfo(**fields), arrays)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise ValueError("is not a whole head") from None

@@ -43,6 +43,7 @@ _NAMED_FIELDS = (
     "decision_version",
     "policy_version",
     "familiarity",
+    "skipped_model",
     "advisory",
 )
 TOP_OPTIONS = 5

@@ -72,6 +72,8 @@ class NamedRow:
     known_options: frozenset[str] | None = None
     synthetic: bool = False
     """Whether it is a test's row, which neither the traffic guard nor an audit counts."""
+    skip_model: bool = True
+    """Whether its words may answer it alone. Only a test's row can say no."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,6 +204,11 @@ def _parse_named_row(raw: dict[str, Any]) -> NamedRow:
         _bad_row("known_options must be a list of option ids")
     if not isinstance(synthetic := raw.get("synthetic", False), bool):
         _bad_row("synthetic must be true or false")
+    if not isinstance(skip_model := raw.get("skip_model", True), bool):
+        _bad_row("skip_model must be true or false")
+    if not (skip_model or synthetic):
+        cause = "the certificate does not cover a row with skip_model: false"
+        raise RequestError(Code.INVALID_ROW, cause, "leave it out, or add synthetic: true")
     for field in ("id", "state", "name"):
         check_content(field, raw[field])
     return NamedRow(
@@ -210,6 +217,7 @@ def _parse_named_row(raw: dict[str, Any]) -> NamedRow:
         name=raw["name"],
         known_options=None if known is None else frozenset(known),
         synthetic=synthetic,
+        skip_model=skip_model,
     )
 
 

@@ -5,6 +5,7 @@ Windows never share a batch, since that would make one state's last bits depend 
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from logitgate_adapter.engine.engine import BATCH_OVERHEAD_TOKENS, Engine, Task
 from logitgate_adapter.engine.scheduler import Job, Scheduler
 from logitgate_adapter.llama.model import Context
-from logitgate_adapter.prompts.readout import Scores, to_features
+from logitgate_adapter.prompts.readout import NO_LETTERS, to_features
 
 MAX_WORKERS = 16
 """Python reads and answers requests on one core, which cannot feed more workers than this."""
@@ -51,9 +52,7 @@ class Embedder(Engine):
         cuts = task.prompt.cuts
         if len(task.window_sums) == len(cuts):
             features = to_features(sum(task.window_sums[cut] for cut in cuts))
-            task.scores = Scores(
-                logits=[], probabilities=[], letter_mass=1.0, top_token=None, features=features
-            )
+            task.scores = replace(NO_LETTERS, features=features)
 
 
 class _Claim(NamedTuple):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from logitgate_adapter.contract.decisions import NamedDecision
 from logitgate_adapter.contract.errors import StartupError
 from logitgate_adapter.contract.fields import check_fields
-from logitgate_adapter.contract.head_file import HeadFile, unpack
+from logitgate_adapter.contract.head_file import HeadFile, WordsFirst, unpack
 from logitgate_adapter.contract.plain_text import passages_of
 from logitgate_adapter.contract.prompts import EMBEDDING_PROMPTS
 from logitgate_adapter.contract.release import Release
@@ -59,7 +59,10 @@ class HeadInput(NamedTuple):
 class HeadOutput(NamedTuple):
     logits: list[float]
     familiarity: float
-    """The cosine between the state and the nearest option's centroid, from -1 to 1."""
+    """The cosine between the state and the nearest option's centroid, from -1 to 1.
+
+    For a state that skips the model, it is the share of its terms that the head knows.
+    """
 
 
 class Head:
@@ -84,7 +87,7 @@ class Head:
         # An option with too few cases has a centroid of zeros, and so a cosine of 0.
         self._lengths = np.maximum(np.sqrt(np.square(self._centroids).sum(axis=1)), 1)
         self.boilerplate = frozenset(self.arrays.get("boilerplate", np.zeros(0)).tolist())
-        self.lexicon = _lexicon(self.arrays, self.options)
+        self.lexicon = _lexicon(self.arrays, self.options, self.info.words_first)
 
     def prepare(self, state: State) -> HeadInput:
         """Takes time in proportion to the state. A model that takes prompts is shown all of it."""
@@ -94,6 +97,15 @@ class Head:
         passages = passages_of(state, self.boilerplate)
         shown = passages.excerpt if self.info.prompt in EMBEDDING_PROMPTS else state
         return HeadInput(shown, self.lexicon.vector(terms_of(passages)) if self.lexicon else None)
+
+    def read_words(self, words: WordVector | None) -> HeadOutput | None:
+        """Scores a state without the model, or returns None unless its words are sure."""
+        rule = self.info.words_first
+        if not (rule and words and words.known >= rule.min_known):
+            return None
+        logits = (self._sum("first", words) + self.arrays["first.bias"]).tolist()
+        *_, second, best = sorted(logits)
+        return HeadOutput(logits, words.known) if best - second >= rule.min_lead else None
 
     def read(
         self, features: Features, letters: Sequence[float] = (), words: WordVector | None = None
@@ -106,11 +118,15 @@ class Head:
         if len(letters):
             logits += self.info.letter_weight * np.asarray(letters)
         if words:
-            weights = self.arrays["words.weights"][words.columns]
-            logits += np.einsum("tk,t->k", weights, words.values) * self.arrays["words.scale"]
+            logits += self._sum("words", words)
         nearest = (np.einsum("kd,d->k", self._centroids, values) / self._lengths).max()
         cosine = nearest / max(math.sqrt(np.einsum("d,d", values, values)), 1)
         return HeadOutput(logits.tolist(), round(float(cosine), 4))
+
+    def _sum(self, part: str, words: WordVector) -> NDArray[np.float64]:
+        weights = self.arrays[f"{part}.weights"][words.columns]
+        sums = np.einsum("tk,t->k", weights, words.values)
+        return np.asarray(sums * self.arrays[f"{part}.scale"])
 
 
 def _pairs(arrays: Mapping[str, NDArray[Any]], width: int) -> Pairs | None:
@@ -122,15 +138,21 @@ def _pairs(arrays: Mapping[str, NDArray[Any]], width: int) -> Pairs | None:
     return Pairs(directions, centre)
 
 
-def _lexicon(arrays: Mapping[str, NDArray[Any]], options: int) -> Lexicon | None:
-    if "words.hashes" not in arrays:
+def _lexicon(
+    arrays: Mapping[str, NDArray[Any]], options: int, words_first: WordsFirst | None
+) -> Lexicon | None:
+    if not ("words.hashes" in arrays or words_first):
         return None
-    names = ("hashes", "rarity", "weights", "scale")
-    hashes, rarity, _, scale = parts = [arrays.get(f"words.{it}", np.zeros(())) for it in names]
-    shapes = [(hashes.size,), (hashes.size,), (hashes.size, options), (options,)]
-    if [part.shape for part in parts] != shapes or not np.isfinite(scale).all():
-        raise ValueError("is not a whole head")
-    return Lexicon(hashes, rarity)
+    terms = arrays.get("words.hashes", np.zeros(())).size
+    by_term, by_option, by_both = (terms,), (options,), (terms, options)
+    shapes: dict[str, tuple[int, ...]] = {"words.hashes": by_term, "words.rarity": by_term}
+    shapes |= {"words.weights": by_both, "words.scale": by_option}
+    if words_first:
+        shapes |= {"first.weights": by_both, "first.scale": by_option, "first.bias": by_option}
+    for name, shape in shapes.items():
+        if not (name in arrays and arrays[name].shape == shape and np.isfinite(arrays[name]).all()):
+            raise ValueError("is not a whole head")
+    return Lexicon(arrays["words.hashes"], arrays["words.rarity"])
 
 
 def load_heads(release: Release, files: Mapping[str, Path], width: int) -> dict[str, Head]:

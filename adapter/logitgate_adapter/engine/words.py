@@ -35,6 +35,8 @@ class WordVector(NamedTuple):
     columns: NDArray[np.intp]
     """The place of each known term in the lexicon. Two passages may name the same one."""
     values: NDArray[np.int64]
+    known: float
+    """The share of the author's own terms that are in the lexicon."""
 
 
 class Lexicon(NamedTuple):
@@ -46,6 +48,7 @@ class Lexicon(NamedTuple):
     def vector(self, terms: list[Terms]) -> WordVector:
         """Each passage has length `UNIT` times its weight, so a long body drowns no subject."""
         columns, values = [np.zeros(0, np.intp)], [np.zeros(0, np.int64)]
+        found = count = 0
         for hashes, amounts, weight in terms if len(self.hashes) else ():
             places = np.searchsorted(self.hashes, hashes) % len(self.hashes)
             known = self.hashes[places] == hashes
@@ -53,7 +56,10 @@ class Lexicon(NamedTuple):
             own = amounts[known].astype(np.int64) * self.rarity[columns[-1]]
             length = math.sqrt(int(own @ own)) or 1
             values.append(np.rint(own * (UNIT * weight / length)).astype(np.int64))
-        return WordVector(np.concatenate(columns), np.concatenate(values))
+            if weight != _ASIDE_WEIGHT:
+                found, count = found + len(own), count + len(hashes)
+        share = round(found / max(count, 1), 4)
+        return WordVector(np.concatenate(columns), np.concatenate(values), share)
 
 
 def terms_of(passages: Passages) -> list[Terms]:

@@ -27,6 +27,10 @@ class Scores:
     features: Features | None = None
 
 
+NO_LETTERS = Scores(logits=[], probabilities=[], letter_mass=1.0, top_token=None)
+"""The scores of a row that no prompt asks about."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Readout:
     """How a decision model's file wants its logits to be read. The logits themselves stay raw."""

@@ -51,13 +51,13 @@ class Prompt:
 
     row: Row
     sha256: str
-    tokens: tuple[int, ...]
-    boundaries: tuple[int, ...]
+    tokens: tuple[int, ...] = ()
+    boundaries: tuple[int, ...] = ()
     """The lengths of the prefixes that other prompts may share."""
-    cuts: tuple[int, ...]
+    cuts: tuple[int, ...] = ()
     """Where batches end: at every boundary, at the end, and wherever the batch size requires."""
-    letters: tuple[int, ...]
-    unknown_tokens: int
+    letters: tuple[int, ...] = ()
+    unknown_tokens: int = 0
     unknown_share: float = 0
     """The share of the state's characters that the model cannot read.
 

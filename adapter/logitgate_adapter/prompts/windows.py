@@ -38,7 +38,8 @@ class WindowBuilder:
             raise RequestError(
                 Code.NOT_LEARNED,
                 "this is an embedding model, which answers learned decisions only",
-                "send a learned decision's name, or ask a model that takes prompts",
+                "give the row or the question a learned decision's name, "
+                "or ask a model that takes prompts",
             )
         text = self.render(row)
         bodies, share = self._bodies(row, text)
@@ -49,9 +50,7 @@ class WindowBuilder:
             row=row,
             sha256=hashlib.sha256(text.encode()).hexdigest(),
             tokens=tokens,
-            boundaries=(),
             cuts=tuple(accumulate(map(len, windows))),
-            letters=(),
             unknown_tokens=sum(token in self._vocabulary.unknown for token in tokens),
             unknown_share=share,
             features=True,
