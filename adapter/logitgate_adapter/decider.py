@@ -9,7 +9,7 @@ from logitgate_adapter.contract.errors import Code, RequestError, quoted
 from logitgate_adapter.contract.fields import in_fields, is_blank, readable_text
 from logitgate_adapter.contract.guard import TrafficGuard
 from logitgate_adapter.contract.telemetry import Telemetry
-from logitgate_adapter.contract.wire import NamedRow, Row
+from logitgate_adapter.contract.wire import NamedRow, Row, State
 from logitgate_adapter.llama.cpu import former_policy
 
 UNCERTIFIED = "uncertified"
@@ -59,7 +59,7 @@ class Decider:
             names = ", ".join(sorted(self._decisions)[:_NAMES_SHOWN]) or "none"
             cause = f"no decision is named {quoted(row.name)}"
             raise RequestError(Code.UNKNOWN_DECISION, cause, f"this release has {names}")
-        state = in_fields(row.state, decision.fields) if decision.fields else row.state
+        state = _state_of(row, decision)
         if decision.fields and is_blank(state):
             raise RequestError(Code.INVALID_ROW, "every field of the state is empty")
         return Row(
@@ -87,7 +87,7 @@ class Decider:
         decision, policy = self._decisions[row.name], self._policies.get(row.name)
         unjudged = Reason.UNLISTED_HARDWARE if decision.policies else Reason.NO_EVIDENCE
         profile = policy.profile if policy else None
-        text = readable_text(self.expand(row).state)
+        text = readable_text(_state_of(row, decision))
         choice, confidence, margin, reason = judge(
             result["option_ids"],
             result["option_logits"],
@@ -130,3 +130,7 @@ class Decider:
             self._telemetry.event("traffic_guard", name=row.name, tightened=not was_tightened)
         is_held_back = reason is Reason.CERTIFIED and confidence < (guard.threshold or 0)
         return Reason.TRAFFIC_SHIFTED if is_held_back else reason
+
+
+def _state_of(row: NamedRow, decision: NamedDecision) -> State:
+    return in_fields(row.state, decision.fields) if decision.fields else row.state

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from logitgate_adapter.llama.binding import Binding
     from logitgate_adapter.service import Service
 
-_EXTRA = ("llama_cpp", "cffi", "jinja2", "starlette", "uvicorn")
+_EXTRA = ("llama_cpp", "cffi", "jinja2", "orjson", "uvicorn")
 
 
 @dataclass(frozen=True)

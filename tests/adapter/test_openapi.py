@@ -22,7 +22,7 @@ from logitgate_adapter.contract.served import ServedDecisions
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.telemetry import Telemetry
 from logitgate_adapter.engine.scorer import Scorer
-from logitgate_adapter.http.routes import create_app
+from logitgate_adapter.http.routes import ROUTES, App
 from logitgate_adapter.prompts.readout import from_base64
 from logitgate_adapter.service import Service
 from tests.adapter.test_heads import decision_of, head_for, with_head
@@ -128,7 +128,7 @@ def test_it_is_openapi_and_has_the_adapters_routes_names_and_limits():
     assert ": null" not in json.dumps(SPEC)  # A comma within braces would have cut a description.
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert SPEC["info"]["version"] == project["version"]
-    routes = {it.path: it.methods - {"HEAD"} for it in create_app(None).routes}
+    routes = {path: {*it.methods} - {"HEAD"} for path, it in ROUTES.items()}
     assert {path: set(map(str.upper, it)) for path, it in SPEC["paths"].items()} == routes
     result = SCHEMAS["Result"]["properties"]
     for schema, names in (
@@ -229,7 +229,7 @@ def test_real_replies_have_every_field_that_is_described_and_no_other(request, k
         return closing(Service(scorer, Settings(), Telemetry(None)))
 
     with serving(model.release) as service:
-        reply = TestClient(create_app(service)).post("/invocations", json={"features": [row()]})
+        reply = TestClient(App(service)).post("/invocations", json={"features": [row()]})
         sensed = replies.check(reply)
     decision, width = decision_of(3), len(from_base64(sensed["features"][0]["features"]))
     policy = DecisionPolicy(
@@ -244,7 +244,7 @@ def test_real_replies_have_every_field_that_is_described_and_no_other(request, k
         NamedDecision(name="urgent", question="Now?", options=(*map(wire.Option, TRUTHS, TRUTHS),)),
     )
     with serving(replace(release, decisions=decisions), heads) as service:
-        http = TestClient(create_app(service))
+        http = TestClient(App(service))
 
         def ask(body, status=200, path="/invocations"):
             return replies.check(http.post(path, json=body), status)

@@ -8,7 +8,7 @@ import pytest
 
 from logitgate.bulk.sample_rows import words
 from logitgate_adapter.engine import scheduler
-from logitgate_adapter.http import routes, server
+from logitgate_adapter.http import exchange, server
 from logitgate_adapter.llama.model import Context
 from tests.support.rows import row
 from tests.support.waiting import wait_until
@@ -94,8 +94,8 @@ def test_a_request_that_proves_too_slow_by_itself_gets_a_final_error(start, gate
 
 def test_stalled_uploads_hold_bounded_memory_for_a_bounded_time(start, monkeypatch):
     running = start()
-    monkeypatch.setattr(routes, "MAX_HELD_BYTES", 1000)
-    monkeypatch.setattr(routes, "READ_SECONDS", 0.1)
+    monkeypatch.setattr(exchange, "MAX_HELD_BYTES", 1000)
+    monkeypatch.setattr(exchange, "READ_SECONDS", 0.1)
     with connect(running, length=900, body=b" " * 800) as stalled:
         assert b"400 Bad Request" in stalled.recv(1000)
     assert running.post(decision=row(state=words(300))).json()["code"] == "overloaded"

@@ -103,7 +103,7 @@ def test_the_image_says_what_it_is_made_of_and_holds_no_compiler(project, engine
     assert labels["org.opencontainers.image.base.name"] == record["mirrors"]["base"] == mirrored
     assert record["base"] == locked.base and record["mirrors"]["llama_source"].startswith(SOURCES)
     assert labels["org.opencontainers.image.version"] == record["context"] == served["image_tag"]
-    assert f"starlette=={record['packages']['starlette']}" in labels["logitgate.packages"]
+    assert f"uvicorn=={record['packages']['uvicorn']}" in labels["logitgate.packages"]
     root = Path(engine.buildah("mount", engine.unpacked(address)))
     assert (root / "usr/bin/python3").is_symlink() and not list(root.glob("usr/bin/*cc"))
 
@@ -247,5 +247,5 @@ def test_a_new_deploy_serves_an_image_that_the_team_built(project, cloud, locked
     served = project.read(ENV, "history/served.json")["endpoints"]["cpu"]
     record = project.read(ENV, f"images/{served['image_tag']}.json")
     assert (record["prebuilt"], record["base"]) == ("@".join(prebuilt.values()), locked.base)
-    assert record["context"] == written["context"] and "starlette" in record["packages"]
+    assert record["context"] == written["context"] and "uvicorn" in record["packages"]
     assert served["digest"] == prebuilt["digest"]

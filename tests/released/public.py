@@ -15,7 +15,7 @@ from logitgate.manifest.models import ModelsFile, RuntimesFile
 from logitgate.manifest.pipeline import Pipeline
 from logitgate_adapter.contract.decisions import Reason
 from logitgate_adapter.contract.errors import Code
-from logitgate_adapter.http.routes import create_app
+from logitgate_adapter.http.routes import ROUTES
 from logitgate_build import layout
 from tests.support.processes import ROOT
 
@@ -41,7 +41,7 @@ def words():
     """What today's code has for each section that is a plain list."""
     schemas = yaml.safe_load((ROOT / "docs/openapi.yaml").read_text())["components"]["schemas"]
     return {
-        "routes": {f"{verb} {it.path}" for it in create_app(None).routes for verb in it.methods},
+        "routes": {f"{verb} {path}" for path, it in ROUTES.items() for verb in it.methods},
         # The tests of the adapter hold it to this file.
         "fields of the server": {key for name, it in schemas.items() for key in _fields(it, name)},
         "error codes of the server": set(Code),

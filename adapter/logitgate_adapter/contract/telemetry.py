@@ -1,11 +1,11 @@
 """What a server tells its operators: a JSON line per event, and counters for `/metrics`."""
 
-import heapq
 import json
 import logging
 import os
 import threading
-from collections import Counter, deque
+import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -54,6 +54,8 @@ VARIANT_VARIABLE = "LOGITGATE_VARIANT"
 
 STDOUT, STDERR = 1, 2
 MAX_WAITING_BYTES = 8 << 20
+GATHER_SECONDS = 0.02
+"""The pause after a write. Without it, every row would wake the writer and its reader."""
 FLUSH_SECONDS = 2
 """How long the last lines may delay the exit."""
 
@@ -89,8 +91,8 @@ class Telemetry:
 
     def event(self, event: str, **fields: object) -> None:
         if self._write:
-            time = datetime.now(UTC).isoformat()
-            line = json.dumps({"event": event, "time": time, "variant": self._variant, **fields})
+            now = datetime.now(UTC).isoformat()
+            line = json.dumps({"event": event, "time": now, "variant": self._variant, **fields})
             with self._lock, suppress(OSError):  # A failed log write must not fail the request.
                 self._write(line)
 
@@ -98,11 +100,9 @@ class Telemetry:
         self, row: Row, result: Mapping[str, Any], *, queue_seconds: float, **more: object
     ) -> None:
         with self._lock:
-            self._totals.update(
-                decisions=1,
-                input_tokens=result["input_tokens"],
-                reused_tokens=result["reused_tokens"],
-            )
+            self._totals["decisions"] += 1
+            self._totals["input_tokens"] += result["input_tokens"]
+            self._totals["reused_tokens"] += result["reused_tokens"]
             if "action" in result:
                 self._actions[result["action"]] += 1
         if not self._write:
@@ -115,9 +115,9 @@ class Telemetry:
             options = [option.description for option in row.options]
             fields |= {"state": row.state, "question": row.question, "options": options}
         if (count := len(row.options)) > len(LETTERS):
-            top = heapq.nlargest(TOP_OPTIONS, range(count), result["option_logits"].__getitem__)
+            ranked = sorted(range(count), key=result["option_logits"].__getitem__, reverse=True)
             for name in fields.keys() & {*_BY_OPTION, "options"}:
-                fields[name] = [fields[name][index] for index in top]
+                fields[name] = [fields[name][index] for index in ranked[:TOP_OPTIONS]]
             fields["option_count"] = count
         self.event("decision", **fields, **more, queue_seconds=queue_seconds)
 
@@ -159,7 +159,7 @@ class LogStream:
     def __init__(self, descriptor: int) -> None:
         self.lost = 0
         self._descriptor, self._reported, self._bytes = descriptor, 0, 0
-        self._waiting = deque[bytes]()
+        self._waiting = list[bytes]()
         self._changed = threading.Condition()
         threading.Thread(target=self._drain, name="log", daemon=True).start()
 
@@ -183,16 +183,19 @@ class LogStream:
     def _drain(self) -> None:
         while True:
             with self._changed:
-                data = self._changed.wait_for(lambda: self._waiting)[0]
+                lines = len(self._changed.wait_for(lambda: self._waiting))
+                data = b"".join(self._waiting)
             written = self._write(data)
             with self._changed:
-                self._bytes -= len(self._waiting.popleft())
-                self.lost += not written
+                del self._waiting[:lines]
+                self._bytes -= len(data)
+                self.lost += 0 if written else lines
                 if written and not self._waiting and (count := self.lost - self._reported):
                     now, self._reported = datetime.now(UTC).isoformat(), self.lost
                     event = {"event": "log_lines_lost", "time": now, "count": count}
                     self._add(f"{json.dumps(event)}\n".encode())
                 self._changed.notify_all()
+            time.sleep(GATHER_SECONDS)
 
     def _write(self, data: bytes) -> bool:
         """It goes around `sys.stdout`, whose lock a blocked thread would hold against the exit."""

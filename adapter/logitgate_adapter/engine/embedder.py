@@ -18,6 +18,8 @@ from logitgate_adapter.prompts.readout import NO_LETTERS, to_features
 MAX_WORKERS = 16
 """Python reads and answers requests on one core, which cannot feed more workers than this."""
 MAX_THREADS_PER_WINDOW = 4
+CALM_SECONDS = 0.1
+"""Cores are lent only this long after every worker was busy, since the next row would want one."""
 
 
 class Embedder(Engine):
@@ -74,6 +76,7 @@ class ParallelScheduler(Scheduler):
         self._embedder = embedder
         self._busy: dict[int, int] = {}
         """The number of threads that each busy worker is using."""
+        self._calm_from = 0.0
         super().__init__(embedder, max_wait=max_wait, workers=embedder.workers)
 
     def _work(self, worker: int) -> None:
@@ -98,11 +101,17 @@ class ParallelScheduler(Scheduler):
                 # Only one worker ever runs several threads, as each would keep its own spinning.
                 if unread and free and (worker == 0 or 0 in self._busy):
                     job, task = unread[0]
-                    share = 1 if worker else min(free // len(unread), MAX_THREADS_PER_WINDOW)
-                    self._busy[worker] = threads = max(share, 1)
                     job.started = job.started or time.monotonic()
+                    threads = self._take_threads(worker, free // len(unread))
                     if free > threads:
                         self._changed.notify_all()
                     return _Claim(job, task, self._embedder.claim(task), threads)
                 self._changed.wait()
             return None
+
+    def _take_threads(self, worker: int, fair_share: int) -> int:
+        may_borrow = worker == 0 and time.monotonic() >= self._calm_from
+        self._busy[worker] = max(min(fair_share, MAX_THREADS_PER_WINDOW), 1) if may_borrow else 1
+        if len(self._busy) == self._embedder.workers:
+            self._calm_from = time.monotonic() + CALM_SECONDS
+        return self._busy[worker]

@@ -15,7 +15,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from logitgate_adapter.contract.errors import StartupError
 from logitgate_adapter.contract.telemetry import STDERR, LogStream, LogStreamHandler
-from logitgate_adapter.http.routes import create_app
+from logitgate_adapter.http.routes import App
 from logitgate_adapter.service import Service
 
 ACCEPTS_AT_ONCE = 16
@@ -92,10 +92,11 @@ class HttpServer(uvicorn.Server):
 
     def __init__(self, service: Service) -> None:
         config = uvicorn.Config(
-            create_app(service),
+            App(service),
             http=IdleTimeoutProtocol,
             backlog=ACCEPTS_AT_ONCE,
             lifespan="off",
+            ws="none",
             log_config=None,
             access_log=False,
             log_level="warning",

@@ -86,7 +86,6 @@ void llama_free(struct llama_context *context);
 uint32_t llama_n_ctx_seq(const struct llama_context *context);
 uint32_t llama_n_ubatch(const struct llama_context *context);
 int32_t llama_n_threads_batch(struct llama_context *context);
-void llama_set_n_threads(struct llama_context *context, int32_t single, int32_t batch);
 void llama_set_embeddings(struct llama_context *context, bool wanted);
 llama_memory_t llama_get_memory(const struct llama_context *context);
 void llama_memory_clear(llama_memory_t memory, bool data);
@@ -96,7 +95,6 @@ int32_t llama_decode(struct llama_context *context, struct llama_batch batch);
 void llama_synchronize(struct llama_context *context);
 float *llama_get_logits_ith(struct llama_context *context, int32_t index);
 float *llama_get_embeddings_ith(struct llama_context *context, int32_t index);
-float *llama_get_embeddings_seq(struct llama_context *context, int32_t sequence);
 size_t llama_state_seq_get_size(struct llama_context *context, int32_t sequence);
 size_t llama_state_seq_get_data(struct llama_context *context, uint8_t *to, size_t size,
                                 int32_t sequence);
@@ -106,3 +104,5 @@ size_t llama_state_seq_set_data(struct llama_context *context, const uint8_t *fr
 /* Defined in llama_glue.c. */
 extern char logitgate_errors[1024];
 void logitgate_capture_log(void);
+float *logitgate_embed(struct llama_context *context, llama_token *tokens, int32_t count,
+                       int32_t threads);

@@ -211,10 +211,8 @@ class Context:
     def embed(self, tokens: Sequence[int], *, threads: int) -> NDArray[np.float32]:
         """Returns the tokens' pooled hidden states, which are valid until the next call."""
         ids = self._ffi.new("llama_token[]", tokens)
-        self._lib.llama_set_n_threads(self._pointer, threads, threads)
-        batch = self._lib.llama_batch_get_one(ids, len(tokens))
-        self._check("encode", self._lib.llama_encode(self._pointer, batch) == 0)
-        pointer = self._lib.llama_get_embeddings_seq(self._pointer, 0)
+        pointer = self._lib.logitgate_embed(self._pointer, ids, len(tokens), threads)
+        self._check("encode", bool(pointer))
         return self._floats("features", pointer, self._model.width)
 
     def state_bytes(self) -> int:
