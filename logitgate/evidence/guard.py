@@ -12,10 +12,11 @@ from logitgate.evidence.store import Evidence
 from logitgate_adapter.contract.decisions import AUTOMATABLE, Reason
 from logitgate_adapter.contract.guard import GuardReference
 
-_STEPS = 20
+_STEPS, _MOST_HELD_BACK = 20, 0.6
+"""The thresholds go up in so many steps, until they hold back this share of the cases' answers."""
 _AIM = 0.8
 """The guard aims at this share of max_error, as its estimate misses a new topic's surest errors."""
-_BOLDNESS = 0.8
+_BOLDNESS = 0.9
 """If a threshold admits a share of the expected errors, it admits this power of it of a new topic.
 
 A topic that is near a known one gets somewhat surer answers than the cases' errors do.
@@ -64,7 +65,8 @@ def guard_reference(run: Run) -> GuardReference | None:
     if not (automated := admitted_by(least, answers)):
         return None
     # A rounded confidence reaches a rounded threshold just if the exact one does.
-    steps = {coarse(automated[len(automated) * at // (2 * _STEPS)][0]) for at in range(_STEPS + 1)}
+    stride = _MOST_HELD_BACK * len(automated) / _STEPS
+    steps = {coarse(automated[int(at * stride)].confidence) for at in range(_STEPS + 1)}
     thresholds = (least, *sorted(it for it in steps if it > automated[0].confidence))
     familiar, *admitted = (admitted_by(it, answers) for it in (0, *thresholds))
     wrong = tuple(sum(it.wrong for it in each) for each in admitted)

@@ -48,7 +48,7 @@ class GuardReference:
     familiar: int
     """How many of them some threshold would automate."""
     thresholds: tuple[float, ...]
-    """They rise from the policy's own to the one that admits the surer half of its answers."""
+    """They rise from the policy's own to the one that admits only its surest answers."""
     admitted: tuple[int, ...]
     wrong: tuple[int, ...]
     new_share: tuple[float, ...]
