@@ -14,7 +14,7 @@ Say = Callable[[str], None]
 
 def in_ci() -> bool:
     """Says whether output goes to a CI log, by the variables that CI systems set."""
-    return any(map(os.getenv, CI_VARIABLES))
+    return any(os.getenv(it, "").lower() not in ("", "0", "false") for it in CI_VARIABLES)
 
 
 def is_attended() -> bool:

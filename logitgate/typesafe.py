@@ -14,10 +14,14 @@ from logitgate.client.routing import Router
 from logitgate.client.targets import Target
 from logitgate.client.transports import Reply
 from logitgate.errors import LogitgateError
+from logitgate.manifest.decision import DECISIONS_FOLDER
+from logitgate.manifest.discovery import yaml_files
 from logitgate_adapter.contract import system_one
 from logitgate_adapter.contract.attachments import TEXT_ONLY
 from logitgate_adapter.contract.errors import Code, RequestError
 from logitgate_adapter.contract.openai_decisions import error_for
+from logitgate_adapter.contract.questions import OWN_KEY, Json
+from logitgate_adapter.contract.served import is_name_of
 from logitgate_adapter.contract.wire import parse_document
 from logitgate_adapter.http import zstd
 
@@ -35,6 +39,9 @@ class EndpointTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
 
     It turns to the fallback when the endpoint fails, and leaves retries to the SDK. The arguments
     are those of `Client.for_endpoint`. The SDK's API key is never sent.
+
+    An endpoint that lacks a decision would answer its question uncertified. The transport refuses
+    that answer if the decision is in `manifests`, or has answered through it before.
     """
 
     def __init__(
@@ -48,6 +55,8 @@ class EndpointTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     ) -> None:
         target = Target(endpoint=endpoint, region=region, manifests=manifests, session=session)
         self._router = Router(*target.connect_with_fallback(fallback), Policy(pause_seconds=()))
+        files = yaml_files(Path(manifests, DECISIONS_FOLDER), nested=True)
+        self._decisions = frozenset(it.stem for it in files)
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         return run(self._respond(request, request.read()))
@@ -67,6 +76,8 @@ class EndpointTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         try:
             document = _NAME_PROBE if listing else _document(request, body)
             reply, route = yield from self._router.exchange(document, Reply.json, seconds)
+            if not listing:
+                self._check_certified(reply["answers"], route.name)
         except RequestError as error:
             return httpx2.Response(error.status, json=error_for(request.url.path, error.body()))
         except RefusedError as error:
@@ -78,6 +89,15 @@ class EndpointTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             reply = system_one.model_list(reply["model"])
         headers = {**system_one.reply_headers(), "x-logitgate-endpoint": route.name}
         return httpx2.Response(200, json=reply, headers=headers)
+
+    def _check_certified(self, answers: Json | list[Json], endpoint: str) -> None:
+        named = answers if isinstance(answers, dict) else {it["name"] or "": it for it in answers}
+        for name, answer in named.items():
+            if verdict := answer.get(OWN_KEY):
+                self._decisions |= {verdict["name"]}
+            elif meant := next((it for it in self._decisions if is_name_of(name, it)), None):
+                cause = f"{endpoint} does not serve the decision {meant}"
+                raise RequestError(Code.UNKNOWN_DECISION, cause, "certify it there, and promote")
 
 
 def _document(request: httpx2.Request, body: bytes) -> dict[str, Any]:

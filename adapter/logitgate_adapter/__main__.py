@@ -8,12 +8,11 @@ from contextlib import closing
 from pathlib import Path
 
 from logitgate_adapter.contract.errors import StartupError
+from logitgate_adapter.contract.log_stream import STDOUT, LogStream
 from logitgate_adapter.contract.release import MODEL_FILE, RELEASE_FILE, Release
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.telemetry import (
-    STDOUT,
     VARIANT_VARIABLE,
-    LogStream,
     Telemetry,
     Variant,
     print_line,

@@ -1,6 +1,7 @@
 """Answers rows that name a decision: fills in the question, and adds an action to the scores."""
 
 import random
+import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -44,6 +45,7 @@ class Decider:
         }
         self._policy_versions = {name: policy.version for name, policy in self._policies.items()}
         self._telemetry = telemetry or Telemetry(None)
+        self._guarding = threading.Lock()  # A model in the caller's process answers on its threads.
         self.guards = {
             name: TrafficGuard(reference)
             for name, policy in self._policies.items()
@@ -83,7 +85,7 @@ class Decider:
         return fields | ({"synthetic": True} if row.synthetic else {})
 
     def judge(self, row: NamedRow, result: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns what a named row's result adds, such as its action. Call it from one thread."""
+        """Returns what a named row's result adds, such as its action."""
         decision, policy = self._decisions[row.name], self._policies.get(row.name)
         unjudged = Reason.UNLISTED_HARDWARE if decision.policies else Reason.NO_EVIDENCE
         profile = policy.profile if policy else None
@@ -101,7 +103,8 @@ class Decider:
             without_policy=Reason.ADVISORY if decision.advisory else unjudged,
         )
         if row.name in self.guards and reason is not Reason.ABSTAIN_OPTION:
-            reason = self._guarded(row, text, confidence, reason)
+            with self._guarding:
+                reason = self._guarded(row, text, confidence, reason)
         if row.known_options is not None and choice not in row.known_options:
             reason = Reason.UNKNOWN_OPTION
         return {

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from logitgate_adapter.contract.decisions import calibrate
+from logitgate_adapter.contract.questions import Json
 from logitgate_adapter.engine.engine import Task
 from logitgate_adapter.engine.head import Head
 from logitgate_adapter.engine.work import Work
 from logitgate_adapter.prompts.readout import to_base64
-
-Json = dict[str, Any]
 
 # The AWS sample's `serving_config` and `readout`, for a single row (False) and a group (True).
 _MODES = {

@@ -12,7 +12,7 @@ from functools import partial
 from logitgate_adapter import replies
 from logitgate_adapter.contract.apis import Parser, parser_for
 from logitgate_adapter.contract.errors import Code, RequestError, StartupError, overloaded
-from logitgate_adapter.contract.questions import Asked
+from logitgate_adapter.contract.questions import Asked, Json
 from logitgate_adapter.contract.served import ServedDecisions
 from logitgate_adapter.contract.settings import Settings
 from logitgate_adapter.contract.telemetry import Telemetry
@@ -87,7 +87,7 @@ class Service:
         """The reasons to doubt this release's scores, each with its fix."""
         return (self.scorer.warning,) if self.scorer.warning else ()
 
-    async def answer(self, body: bytes, parse: Parser | None = None) -> replies.Json:
+    async def answer(self, body: bytes, parse: Parser | None = None) -> Json:
         """Returns the reply to a body, or raises `RequestError`. Cancelling it drops the work.
 
         Without `parse`, the body's shape tells its API.
@@ -198,7 +198,7 @@ class Service:
         except TimeoutError:
             raise self.scheduler.overdue(job) from None
 
-    def _features(self, prepared: _Prepared) -> replies.Json:
+    def _features(self, prepared: _Prepared) -> Json:
         rows = [replies.features(it.task) for it in prepared.work]
         tokens = sum(row["input_tokens"] for row in rows)
         self.telemetry.event("features", id=rows[0]["id"], rows=len(rows), input_tokens=tokens)
@@ -211,7 +211,7 @@ class Service:
             | {it.name: it.fields for it in self.scorer.release.decisions if it.fields},
         }
 
-    def _reply(self, prepared: _Prepared, job: Job) -> replies.Json:
+    def _reply(self, prepared: _Prepared, job: Job) -> Json:
         seconds = time.monotonic() - job.time_limit.arrived
         waited = job.started - job.time_limit.arrived - prepared.seconds if job.started else 0.0
         results = [self._result(it, prepared.request, seconds, waited) for it in prepared.work]
@@ -229,7 +229,7 @@ class Service:
         }
         return {"results": results, "timing": timing}
 
-    def _result(self, work: Work, request: Request, seconds: float, waited: float) -> replies.Json:
+    def _result(self, work: Work, request: Request, seconds: float, waited: float) -> Json:
         """Returns one row's result, and logs it."""
         result = replies.result(
             work,

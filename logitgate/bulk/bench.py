@@ -10,11 +10,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from itertools import islice
 from typing import Any
 
 from logitgate import client
 from logitgate.client.transports import Reply, Transport
 from logitgate.errors import LogitgateError
+from logitgate.evidence.probes import THROUGH_MODEL
 from logitgate.terminal import Say, one_line
 from logitgate_adapter.contract.wire import is_named
 
@@ -151,12 +153,13 @@ def run_step(
 def single_call_ms(transport: Transport, rows: Rows) -> float:
     """Returns the median latency of five calls made in turn.
 
-    Raises if the target does not answer.
+    None of them skips the model, as the rows that it reads set the p95. Raises if the target does
+    not answer.
     """
     times = []
-    for _ in range(5):
+    for row in islice(rows, 5):
         started = time.monotonic()
-        client.decide(transport, next(rows))
+        client.decide(transport, {**row, **THROUGH_MODEL} if is_named(row) else row)
         times.append(1000 * (time.monotonic() - started))
     return statistics.median(times)
 

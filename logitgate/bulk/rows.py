@@ -247,4 +247,4 @@ def read_rows(
     with row_file(path, defaults, options=options, warn=warn) as file:
         file.check_size()
         file.check()
-        return [row for row in file.rows() if isinstance(row, dict)]
+        return [sent_part(row) for row in file.rows() if isinstance(row, dict)]

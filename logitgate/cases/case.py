@@ -84,6 +84,11 @@ class Case:
         return hashes | {name: getattr(self, name) for name in _MARKS}
 
     @property
+    def ticket_ids(self) -> set[str]:
+        """Its `tickets` without the places of their columns, which differ from file to file."""
+        return {ticket.partition(" ")[2] for ticket in self.tickets}
+
+    @property
     def text(self) -> str:
         return readable_text(self.row.state)
 

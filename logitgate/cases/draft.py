@@ -23,7 +23,7 @@ from logitgate.cases.private import (
     pin_private_files,
     replace_cases,
 )
-from logitgate.cases.read import discreetly
+from logitgate.cases.read import discreetly, file_of_cases
 from logitgate.cases.sets import change_reading, read_like
 from logitgate.cases.storage import cases_bytes, cases_checksum
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError
@@ -156,7 +156,7 @@ def update_decision(
     if not name and (export or reading):
         raise InputError("cases, columns, sheets and encodings are one decision's", "name it")
     if name and export:
-        copy = replace_cases(folder, name, Cases(source=export, **reading))
+        copy = replace_cases(folder, name, file_of_cases(export, reading))
         note(f"the cases of {name} are now {copy}, which git ignores")
         if not is_public(folder, Path(export)):
             keep_out_of_git(Path(export), folder.parent, note)

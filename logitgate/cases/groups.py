@@ -149,7 +149,7 @@ def relatives(cases: Sequence[Case], others: Sequence[Case]) -> list[list[Case]]
     """Returns, for each of `others`, a case from each group of `cases` that it is related to."""
     every = [*cases, *others]
     alike, _ = _alike(every, [shape_of(case.text) for case in every])
-    marks = [{key, *case.tickets} for key, case in zip(alike, every, strict=True)]
+    marks = [{key, *case.ticket_ids} for key, case in zip(alike, every, strict=True)]
     bearers: dict[Hashable, dict[str, Case]] = defaultdict(dict)
     for case, own in zip(cases, marks, strict=False):
         for mark in own:

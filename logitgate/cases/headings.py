@@ -18,6 +18,8 @@ _BODIES = (
     *("ticket description", "email body", "beschreibung", "nachricht"),
 )
 _LABELS = ("label", "intent", "category", "class", "team", "queue", "topic", "tag", "outcome")
+_GROUPS = ("assignment group", "group")
+"""What help desks call a team. These are taken only if no other column could be the label."""
 _LONGEST_NAME = 32
 
 
@@ -29,7 +31,7 @@ def find_columns(
     A subject and a body make a state together, whose fields are spelt as the file has them.
     """
     given = source.columns
-    labels = [given.label] if given.label else _LABELS
+    labels = [given.label] if given.label else (*_LABELS, *_GROUPS)
     texts = [] if given.state else ["state", *_BODIES, *_SUBJECTS]
     each = {_key(heading): [heading] for heading in (*texts, *labels)}
     wanted = ColumnNames(
@@ -40,7 +42,9 @@ def find_columns(
     if not rows:
         fix = "add a row for each, with its state and label"
         raise InputError(f"{source.source} holds no cases", fix)
-    label = _only("label", _present(labels, rows), source.source) if labelled else ""
+    present = _present(labels, rows)
+    likeliest = [it for it in present if it not in _GROUPS] or present
+    label = _only("label", likeliest, source.source) if labelled else ""
     state = given.state or _state(rows, label, source.source)
     if fold(label) in map(fold, parts := [state] if isinstance(state, str) else state):
         raise InputError("the state and the label are the same column", "name two columns")

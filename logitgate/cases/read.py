@@ -150,6 +150,13 @@ def cases_in(
     return records, found
 
 
+def file_of_cases(file: str, reading: Mapping[str, Any]) -> Cases:
+    """Describes a file that a command was given, whose name an unset variable may leave blank."""
+    if not file.strip():
+        raise InputError("the file's name is blank", "give a file")
+    return Cases(source=file, **reading)
+
+
 def _tickets(
     records: Sequence[TableRow], wanted: ColumnNames, taken: Iterable[str]
 ) -> dict[str, list[str]]:

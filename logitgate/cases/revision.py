@@ -19,6 +19,7 @@ from logitgate.cases.draft import option_entry
 from logitgate.cases.keys import keep_private, lasting_key
 from logitgate.cases.private import path_from
 from logitgate.errors import InputError
+from logitgate.files.columns import fold
 from logitgate.manifest import Cases, Columns, Decision
 from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate.manifest.discovery import decision_path
@@ -40,9 +41,11 @@ class Revision:
         self._cases: dict[str, Any] = {}
         self._examples: dict[int, dict[str, Any]] = {}
         columns = decision.reading
-        self._columns = columns.model_copy(
-            update={"id": None} if columns.id == columns.group else {}
-        )
+        changes: dict[str, str | None] = {"id": None} if columns.id == columns.group else {}
+        headings = decision.fields or [str(columns.state)]
+        if fold(columns.label or "label") in map(fold, headings):
+            changes["label"] = "case label"  # The answer must not overwrite a part of the state.
+        self._columns = columns.model_copy(update=changes)
 
     @property
     def decision(self) -> Decision:

@@ -159,7 +159,7 @@ def _own_samples(offered: Sequence[Case], drawn: Sequence[Case]) -> list[Case]:
         replace(case, own_sample=True)
         for case, related in zip(offered, relatives(drawn, offered), strict=True)
         if case.hash not in known
-        and all(it.frequent and not {*it.tickets} & {*case.tickets} for it in related)
+        and all(it.frequent and not it.ticket_ids & case.ticket_ids for it in related)
     ]
     return grouped(kept)
 

@@ -87,7 +87,12 @@ def certify(
         )
     from logitgate.cases.draft import update_decision
     from logitgate.evidence.store import baseline_path
+    from logitgate.manifest import load_model
 
+    if new_cases:  # The decision is edited next, so first find what would stop the run.
+        output.check([Path(new_cases)])
+        if target.model:
+            load_model(manifests, target.model)
     update_decision(manifests, name, new_cases, reading.options(), note)
 
     def accepts(decision: str) -> bool:

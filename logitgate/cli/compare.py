@@ -159,6 +159,7 @@ def _runs(old: str, new: str, flags: Flags, reading: options.CaseFileFlags, outp
             show_text=output.show_text,
             note=note,
         )
+        output.check(selected.files)
         warn(*selected.cases.warnings)
     connect = connector(flags.concurrency)
     runs = paired_runs(sides[0], sides[1], flags.manifests, connect, selected, note)

@@ -48,16 +48,15 @@ def new(
     """
     from logitgate.cases.draft import unlabelled_draft
     from logitgate.cases.private import keep_out_of_git
+    from logitgate.cases.read import file_of_cases
     from logitgate.certification.new import new_decision
     from logitgate.cli.targets import CommandTarget, connector
-    from logitgate.manifest import Cases, load_model
+    from logitgate.manifest import load_model
     from logitgate.reports.new import of_draft, of_new
 
     if model is not None:
         load_model(manifests, model)
-    if not file.strip():
-        raise InputError("give a file of labelled cases")
-    source = Cases(source=file, **reading.options().keys)
+    source = file_of_cases(file, reading.options().keys)
     settings = {"max_error": max_error.strip()} | ({"question": question} if question else {})
     if option:
         if model or commit_cases or output.report:

@@ -46,5 +46,7 @@ def sample(
         print(f"That is all that it has to label. A larger export would give {wanted:,}.")
     for guide in files[1:]:
         print(f"{guide} explains the options, so pass it on too.")
+    if decision.cases:
+        print("To test the answers that were served, give it to logitgate audit before learn.")
     print("\nNext: Have someone fill in its labels from the top, as far as they get, and run:")
     print(f"  {command_line(manifests, 'learn', name, out)}")

@@ -35,8 +35,9 @@ def serve(
     """Run the container's server on 127.0.0.1. Its log goes to stdout, as JSON lines."""
     from logitgate.cli.targets import CommandTarget
     from logitgate.models.local import start_service, warnings_of
+    from logitgate_adapter.contract.log_stream import STDOUT, LogStream
     from logitgate_adapter.contract.release import Device
-    from logitgate_adapter.contract.telemetry import STDOUT, LogStream, Telemetry
+    from logitgate_adapter.contract.telemetry import Telemetry
 
     local = CommandTarget(manifests=manifests, model=model, gguf=gguf, prompt=prompt).local_model()
     if cpu:

@@ -48,7 +48,7 @@ class SystemOneTransport:
             return Reply.refusing(error)
         results = []
         for row in rows:
-            questions = {"decision": _question(row)}
+            questions = {"q": _question(row)}  # A longer name could resemble a decision's.
             asked = {"state": row.state, "model": self._model, "questions": questions}
             reply = self._http.send(Reply.of(asked).body)
             if reply.status != 200:
@@ -90,7 +90,7 @@ def _question(row: Row) -> dict[str, Any]:
 def _result(row: Row, reply: Mapping[str, Any]) -> dict[str, Any]:
     ids = [option.id for option in row.options]
     match reply:
-        case {"answers": {"decision": {"probabilities": dict(shares)}}} if (
+        case {"answers": {"q": {"probabilities": dict(shares)}}} if (
             shares.keys() == set(ids)
             and all(type(share) in (int, float) and 0 <= share <= 1 for share in shares.values())
             and (total := sum(shares.values())) > 0

@@ -11,7 +11,7 @@ from logitgate_adapter.contract.fields import in_fields
 
 MAX_TITLE_ROWS = 50
 """A table's header must be among its first rows."""
-ROW_KEYS = ("question", "options", "layout", "name", "known_options")
+ROW_KEYS = ("question", "options", "layout", "name", "known_options", "synthetic", "skip_model")
 """The keys with which a JSON row can say what it asks."""
 
 NumberedCells = tuple[int, list[str]]

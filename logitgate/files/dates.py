@@ -70,7 +70,8 @@ def _orders(dates: Sequence[re.Match[str]]) -> list[_Order]:
     firsts, seconds, lasts = ({int(date[part]) for date in dates} for part in (1, 3, 4))
     if not dates:
         return [_Order()]
-    if max(lasts) <= 31 and len(lasts) > 2 * len(firsts):  # Years vary less than days.
+    fits_year_first = min(firsts) > 9 and max(seconds) <= 12 and max(lasts) <= 31
+    if fits_year_first and len(lasts) > 2 * len(firsts):  # Years vary less than days.
         return [_Order(yearfirst=True)]
     months = {True: seconds, False: firsts}
     return [_Order(dayfirst) for dayfirst in months if max(months[dayfirst]) <= 12]

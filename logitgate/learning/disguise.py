@@ -23,13 +23,13 @@ def disguised(cases: Sequence[Case]) -> list[Case]:
     """
     groups = defaultdict(set)
     for case in cases:
-        for found in _IDENTIFIER.findall(case.text) if case.key else ():
+        for found in _identifiers(case.row.state) if case.key else ():
             groups[found].add(case.group_id)
     rare = {found for found, having in groups.items() if len(having) < MIN_GROUPS}
     forms = Counter[str]()
 
     def disguise(case: Case) -> Case:
-        if rare.isdisjoint(_IDENTIFIER.findall(case.text)):
+        if rare.isdisjoint(_identifiers(case.row.state)):
             return case
         # The seed owes nothing to the identifiers, and stays the same as other cases come.
         forms[form := _IDENTIFIER.sub("", case.text)] += 1
@@ -43,6 +43,13 @@ def disguised(cases: Sequence[Case]) -> list[Case]:
         return replace(case, row=replace(case.row, state=state))
 
     return list(map(disguise, cases)) if rare else list(cases)
+
+
+def _identifiers(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [found for item in items for found in _identifiers(item)]
+    return _IDENTIFIER.findall(str(value)) if type(value) in (str, int) else []
 
 
 def _mapped(value: Any, change: Callable[[str], str]) -> Any:

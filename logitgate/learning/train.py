@@ -13,9 +13,9 @@ from logitgate.evidence.bounds import Limit
 from logitgate.evidence.heads import taught_arrays
 from logitgate.evidence.runs import ScorerIdentity
 from logitgate.learning.dataset import TrainingSet
-from logitgate.learning.validation import WORD_LEARNERS, Floats, Tick, choose, parts_without_model
-from logitgate.learning.words_first import Fared, Shortcut, choose_shortcut
-from logitgate.statistics.metrics import fit_temperature
+from logitgate.learning.validation import WORD_LEARNERS, Tick, choose, parts_without_model
+from logitgate.learning.words_first import OutOfFold, Shortcut, choose_shortcut
+from logitgate.statistics.metrics import Floats, fit_temperature
 from logitgate.statistics.regression import FOLDS, fit, folds_of, learnable
 from logitgate_adapter.contract.decisions import short_hash
 from logitgate_adapter.contract.head_file import Array, HeadInfo, pack
@@ -50,12 +50,12 @@ def train_head(
     training, penalty, ((factor, *word_factors), logits, _) = choose(training, words, tick)
     rows = training.like_traffic
     temperature = fit_temperature(logits[rows], training.labels[rows])
-    fared = Fared(softmax(logits / temperature, axis=1), familiarity_of(training))
-    min_familiarity = _least_familiar(training, fared.familiarity)
+    scores = OutOfFold(softmax(logits / temperature, axis=1), familiarity_of(training))
+    min_familiarity = _least_familiar(training, scores.familiarity)
     shortcut = choose_shortcut(
         training,
         words,
-        fared,
+        scores,
         limits,
         temperature=temperature,
         min_familiarity=min_familiarity,
@@ -76,7 +76,7 @@ def train_head(
     arrays = _model_arrays(training, factor, penalty)
     arrays |= _word_arrays(training, arrays["bias"], word_factors, shortcut)
     stored = {name: Array(it.dtype.str, it.shape, it.tobytes()) for name, it in arrays.items()}
-    shares, familiarity = shortcut.fared if shortcut else fared
+    shares, familiarity = shortcut.scores if shortcut else scores
     columns = (training.labels, shares.argmax(axis=1), shares.max(axis=1), familiarity)
     return pack(info, stored | taught_arrays(training.cases, *(it.tolist() for it in columns)))
 

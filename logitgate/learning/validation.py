@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from logitgate.learning.dataset import TrainingSet
+from logitgate.statistics.metrics import Floats
 from logitgate.statistics.regression import (
     FOLDS,
     CrossValidation,
@@ -32,7 +32,6 @@ QUICK_PENALTY = 0.1
 USUAL_FITS = FOLDS * (len(WORD_LEARNERS) + len(PENALTIES))
 """About how many fits `choose` makes."""
 
-Floats = NDArray[np.float64]
 Tick = Callable[[], object]
 
 

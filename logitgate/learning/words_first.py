@@ -13,8 +13,8 @@ from scipy.special import softmax
 
 from logitgate.evidence.bounds import Limit
 from logitgate.learning.dataset import TrainingSet
-from logitgate.learning.validation import Blend, Floats
-from logitgate.statistics.metrics import fit_temperature
+from logitgate.learning.validation import Blend
+from logitgate.statistics.metrics import Floats, fit_temperature
 from logitgate.statistics.regression import Weights
 from logitgate.statistics.threshold import NEVER, Split, most_automated
 from logitgate_adapter.contract.head_file import WordsFirst
@@ -26,8 +26,8 @@ _MARGINS = (0.5, 0.75, 1)
 """A certificate leaves room for chance, so its threshold aims at such a part of each bound."""
 
 
-class Fared(NamedTuple):
-    """How the teaching cases fared, out of fold."""
+class OutOfFold(NamedTuple):
+    """The scores of the teaching cases, each from a fit that left it out."""
 
     shares: Floats
     """The calibrated probability of each option."""
@@ -38,13 +38,13 @@ class Shortcut(NamedTuple):
     rule: WordsFirst
     factors: list[float]
     """They are for the same parts as the `words` of `choose_shortcut`."""
-    fared: Fared
+    scores: OutOfFold
 
 
 def choose_shortcut(
     training: TrainingSet,
     words: Sequence[Weights],
-    whole: Fared,
+    whole: OutOfFold,
     limits: Sequence[Limit],
     *,
     temperature: float,
@@ -60,20 +60,21 @@ def choose_shortcut(
     min_known = max(min_known, min_familiarity)  # The policy holds every state to the latter.
     lead = np.where(known >= min_known, first - second, 0)
 
-    def worth(fared: Fared) -> Floats:
-        return _worth(training, fared, fared.familiarity >= min_familiarity, whole.shares, limits)
+    def measured(scores: OutOfFold) -> Floats:
+        familiar = scores.familiarity >= min_familiarity
+        return _accuracy_and_coverage(training, scores, familiar, whole.shares, limits)
 
-    least = worth(whole) - TOLERANCE
+    least = measured(whole) - TOLERANCE
     for cut in np.quantile(lead[rows], 1 - _SHARES):
         if not cut:
             continue
         skips = lead >= cut
         own = fit_temperature(logits[skips & rows], training.labels[skips & rows])
-        fared = Fared(
+        scores = OutOfFold(
             np.where(skips[:, None], softmax(logits / own, axis=1), whole.shares),
             np.where(skips, known, whole.familiarity),
         )
-        if (worth(fared) >= least).all():
+        if (measured(scores) >= least).all():
             scale = temperature / own  # The policy has one temperature for every state.
             rule = WordsFirst(
                 min_lead=round(float(cut * scale), 4),
@@ -81,13 +82,13 @@ def choose_shortcut(
                 share=round(float(skips[rows].mean()), 4),
                 bound=min(limit.bound for limit in limits),
             )
-            return Shortcut(rule, [it * scale for it in factors], fared)
+            return Shortcut(rule, [it * scale for it in factors], scores)
     return None
 
 
-def _worth(
+def _accuracy_and_coverage(
     training: TrainingSet,
-    fared: Fared,
+    scores: OutOfFold,
     familiar: NDArray[np.bool_],
     expected: Floats,
     limits: Sequence[Limit],
@@ -97,9 +98,9 @@ def _worth(
     A few labels can flatter one share by luck. The errors that the whole head expects cannot.
     """
     ids = np.array([option.id for option in training.decision.options])
-    chosen, found = fared.shares.argmax(axis=1), list[float]()
+    chosen, found = scores.shares.argmax(axis=1), list[float]()
     automatable = familiar & ~np.isin(ids[chosen], training.decision.abstain)
-    confidence = np.where(automatable, fared.shares.max(axis=1), NEVER)
+    confidence = np.where(automatable, scores.shares.max(axis=1), NEVER)
     labelled = Split(confidence, chosen != training.labels, ids[training.labels])
     part, doubt = labelled[training.like_traffic], 1 - expected[np.arange(len(chosen)), chosen]
     for errors, own in ((part.wrong, limits), (doubt[training.like_traffic], limits[:1])):

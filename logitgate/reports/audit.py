@@ -158,7 +158,8 @@ def _sentence(audit: Audit) -> str:
         parts.append(f"Policies that were replaced automated {few:,} more, too few to test.")
     draw = f"logitgate sample {audit.name} EXPORT --out SHEET.xlsx"
     if rows := _rows_to_draw(audit):
-        parts.append(f"About {rows:,} fresh labels would tell: draw them with {draw} --rows {rows}")
+        many = f"{'At least' if rows >= MOST_NEEDED else 'About'} {rows:,}"
+        parts.append(f"{many} fresh labels would tell: draw them with {draw} --rows {rows}")
     elif any(it.verdict is Conclusion.FAIL and not it.replaced_at for it in counted):
         first = "Give this sheet" if audit.from_sheet else f"Draw a sheet with {draw}, and give it"
         parts.append(f"{first} to logitgate learn.")

@@ -76,7 +76,7 @@ def _outgrows_baseline(result: Certification, manifests: Path) -> bool:
 
 def _findings(lesson: Lesson) -> Iterator[str]:
     if lesson.skipped:
-        yield f"{lesson.skipped:,} rows are skipped, and count as wrong if they are automated."
+        yield f"Skipped rows, which count as wrong if they are automated: {lesson.skipped:,}."
     if not (check := lesson.recheck):
         return
     (limit, tally), *misses = check.tallies.items()

@@ -11,7 +11,7 @@ from logitgate.certification.new import NewDecision
 from logitgate.evidence.conclusion import Conclusion
 from logitgate.manifest import Cases
 from logitgate.reports.next_steps import another_try, to_production
-from logitgate.reports.report import Report, of_certification
+from logitgate.reports.report import Report, of_certification, skipping_note
 from logitgate.reports.text import FORECAST_TITLE, forecast_rows
 from logitgate.terminal import aligned, command_line, printable
 
@@ -34,11 +34,13 @@ def of_new(made: NewDecision, manifests: Path, path: Path) -> tuple[Report, str]
     warnings = made.result.cases.warnings if made.result.cases else ()
     more = len(report.warnings) - len(warnings)
     rest = "the rest" + f", with {more:,} warning{'s' * (more > 1)}" * bool(more)
+    share = made.result.head.info.skip_share if made.result.head else 0
+    notes = [*made.notes, skipping_note(share)] if share else made.notes
     blocks = [
         wrapped(f"{report.verdict}: {worded.finding} {made.result.certificate.served_worst}"),
         [FORECAST_TITLE, *(f"  {line}" for line in aligned(forecast_rows(advice)))],
         [
-            *wrapped(" ".join([*made.notes, *warnings])),
+            *wrapped(" ".join([*notes, *warnings])),
             *wrapped(f"The decision is {made.files['decision']}. {path} has {rest}."),
         ],
         [*wrapped(f"Next: {steps[0].text}"), *(f"  {line}" for line in steps[0].lines)],

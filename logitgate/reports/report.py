@@ -205,6 +205,10 @@ def of_certification(certification: Certification) -> Report:
     )
 
 
+def skipping_note(share: float) -> str:
+    return f"About {share:.0%} of states are answered from their words, and skip the model."
+
+
 def _learning_notes(certification: Certification) -> Iterator[str]:
     if not (head := certification.head):
         return
@@ -213,7 +217,7 @@ def _learning_notes(certification: Certification) -> Iterator[str]:
     if head.info.version == 1:
         yield "This head reads no words. Delete its file and certify again, to learn one that does."
     if share := head.info.skip_share:
-        yield f"About {share:.0%} of states are answered from their words, and skip the model."
+        yield skipping_note(share)
     if not (cases := certification.cases):
         return
     if (unread := len(teaching_cases(cases)) - len(certification.certificate.fit_cases)) > 0:

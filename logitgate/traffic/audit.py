@@ -52,7 +52,7 @@ def audit(
         raise InputError(
             f"the log's {len(logged):,} answers are of another wording or policy of {name} than "
             f"{folder} holds",
-            "check out the commit that is deployed",
+            "check out the commit that is deployed, and audit before you run learn",
         )
     answers = [item for items in own.values() for item in items]
     labels, absent, shared = _join(logged, outcomes)

@@ -21,6 +21,7 @@ from pydantic import BaseModel, ValidationError
 from logitgate.cases.case import Case, CaseSet
 from logitgate.cases.keys import keep_private
 from logitgate.cases.private import is_public, keep_out_of_git
+from logitgate.cases.read import file_of_cases
 from logitgate.cases.sets import read_file, read_like
 from logitgate.cases.storage import cases_bytes
 from logitgate.certification.verdict import LABELS_PER_HELD_OUT
@@ -30,7 +31,7 @@ from logitgate.evidence.looks import delta_of
 from logitgate.evidence.run_file import UnreadableRunError
 from logitgate.evidence.store import predicted_shares, read_evidence
 from logitgate.files.columns import FileOptions
-from logitgate.manifest import Cases, Decision
+from logitgate.manifest import Decision
 from logitgate.manifest.decision import PRIVATE_FOLDER
 from logitgate.statistics.exact_tests import Tally
 from logitgate.terminal import Say
@@ -104,7 +105,7 @@ def draw(
 
     Rows that no earlier sheet has come first, and those that are cases already are left out.
     """
-    source = Cases(source=export, **reading.for_fields(decision.fields).keys)
+    source = file_of_cases(export, reading.for_fields(decision.fields).keys)
     data = cases_bytes(source)
     found = read_like(name, decision, source, data, labels="none")
     if not is_public(folder, Path(export)):

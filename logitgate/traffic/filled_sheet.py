@@ -5,7 +5,7 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from logitgate.manifest import Decision
 from logitgate.traffic.draws import SHEET_ID, Draw, DrawnRow
 from logitgate.traffic.log import Logged
 from logitgate.traffic.outcomes import meaning_of, option_of
-from logitgate.traffic.sheet import cell_texts
+from logitgate.traffic.sheet import ROWS_TITLE, cell_texts, state_headings
 from logitgate_adapter.contract.prompts import state_text
 
 _RESULT_COLUMNS = ["row_hash", "probabilities"]
@@ -43,7 +43,10 @@ class Sheet:
 
 
 def read_sheet(folder: Path, name: str, path: Path, reading: FileOptions) -> Sheet | None:
-    """Returns None if the file is no sheet of `sample`'s. The rows may be in any order."""
+    """Returns None if the file is no sheet of `sample`'s. The rows may be in any order.
+
+    If several worksheets have ids, it reads the one that `sample` wrote the rows in.
+    """
     data, how = read_bytes(path), {"sheet": reading.sheet, "encoding": reading.encoding}
 
     def records(**columns: list[str]) -> list[TableRow]:
@@ -54,14 +57,16 @@ def read_sheet(folder: Path, name: str, path: Path, reading: FileOptions) -> She
     try:
         ids = [SHEET_ID.fullmatch(cell(it.get("id"))) for _, it in records()]
     except InputError:
-        return None  # Reading it as another kind of file says what is wrong with it.
+        if reading.sheet:
+            return None  # Reading it as another kind of file says what is wrong with it.
+        return read_sheet(folder, name, path, replace(reading, sheet=ROWS_TITLE))
     if not (draws := sorted({match[1] for match in ids if match})):
         return None
     if draws[1:]:
         raise InputError(f"{path} has the rows of {len(draws)} sheets", "give one at a time")
     if (draw := Draw.read(folder, draws[0])).decision != name:
         raise InputError(f"{path} was drawn for {draw.decision}", f"draw a sample for {name}")
-    filled = records(label=["label"], text=draw.headings[:1], answer=_RESULT_COLUMNS)
+    filled = records(label=["label"], text=state_headings(draw)[:1], answer=_RESULT_COLUMNS)
     if any("answer" in record for _, record in filled):
         cause = f"{path} holds the model's own answers, which cannot test it"
         raise InputError(cause, "have a person label the sheet as logitgate sample wrote it")
@@ -80,7 +85,12 @@ def _collect(
     """Fills in each label with its line, by its place in the draw, and yields what is wrong."""
     moved = []
     for line, record in records:
-        if not (label := label_text(record.get("label"))):
+        try:
+            label = label_text(record.get("label"))
+        except ValueError as error:
+            yield Problem(file, line, str(error))
+            continue
+        if not label:
             continue
         match = SHEET_ID.fullmatch(cell(record.get("id")))
         if not match or (place := int(match[2])) > len(draw.rows):

@@ -83,13 +83,13 @@ def learn(
         before = path.read_bytes()
         pin_private_files(folder, name, say)
         decision = load_decision(folder, name)
+        for given in map(Path, filter(None, [file, examples])):
+            if not is_public(folder, given):
+                keep_out_of_git(given, folder.parent, lambda it: say(f"note: {it}"))
         with discreetly():
             returned = read_returned(folder, name, decision, file, reading, log)
             more = read_examples(name, decision, examples, reading) if examples else []
             reviser = _Reviser(folder, name, decision, returned, more)
-        for given in map(Path, filter(None, [file, examples])):
-            if not is_public(folder, given):
-                keep_out_of_git(given, folder.parent, lambda it: say(f"note: {it}"))
         reviser.take_examples(examples or file, related=reading.columns.get("group") != NONE)
         lesson = reviser.lesson
         lesson.model = target.model or reviser.usual_model(target, connect)
@@ -248,8 +248,8 @@ class _Reviser:
         options = {it: meaning_of(it, self._worded) for it in {case.label for case in rows}}
         if strays := [case.place for case in rows if not options[case.label]]:
             self.lesson.notes.append(
-                f"{len(strays):,} {fate}, as their label is no option, and is too rare "
-                f"in the sample to become one: {listed(strays)}."
+                f"{len(strays):,} {fate}, as their label is no option, and is too rare in the "
+                f"sample, or too like a customer's text, to become one: {listed(strays)}."
             )
         known = (replace(case, label=options[case.label] or SKIPPED) for case in rows)
         return asking(known, self._worded.named(self._name))

@@ -15,12 +15,13 @@ from pathlib import Path
 from logitgate.cases.case import SKIPPED, Case, state_hash
 from logitgate.cases.draft import LIKE_TEXT
 from logitgate.cases.labels import is_slip
+from logitgate.cases.read import file_of_cases
 from logitgate.cases.sets import read_like
 from logitgate.cases.storage import cases_bytes
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError, LogitgateError, Problem
 from logitgate.evidence.conclusion import Conclusion
 from logitgate.files.columns import FileOptions, fold_label
-from logitgate.manifest import Cases, Decision
+from logitgate.manifest import Decision
 from logitgate.statistics.regression import MIN_CASES_PER_OPTION
 from logitgate.traffic.filled_sheet import read_sheet
 from logitgate.traffic.log import EXPORT, Logged, LogSource, last_answers
@@ -137,7 +138,7 @@ def read_returned(
 def read_examples(
     name: str, decision: Decision, file: str, reading: FileOptions, *, needs_ids: bool = False
 ) -> Sequence[Case]:
-    source = Cases(source=file, **reading.for_fields(decision.fields).keys)
+    source = file_of_cases(file, reading.for_fields(decision.fields).keys)
     found = read_like(name, decision, source, cases_bytes(source), labels="any")
     if needs_ids and not found.has_ids:
         fix = "name the column of the requests' ids with --id-column"

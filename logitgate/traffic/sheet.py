@@ -23,6 +23,7 @@ _GUIDE = (
     "without a label counts against the model.",
     "Judge from the text alone, and do not look up how a row was handled. Keep the ids.",
 )
+ROWS_TITLE = "Rows"
 _TEXT_WIDTH, _LINE_POINTS, _MOST_LINES = 100, 15, 27
 
 
@@ -45,8 +46,7 @@ def write_sheet(folder: Path, path: Path, draw: Draw, decision: Decision, note: 
 
 def _files(path: Path, draw: Draw, decision: Decision) -> dict[Path, bytes]:
     """Returns the sheet. A CSV file has no room for the options, so it comes with a second file."""
-    headings = [f"state {it}" if fold(it) in ("id", "label") else it for it in draw.headings]
-    table = [["id", *headings, "label"]]
+    table = [["id", *state_headings(draw), "label"]]
     table += ([f"{draw.id}-{at}", *cell_texts(draw, it), ""] for at, it in enumerate(draw.rows, 1))
     if path.suffix.lower() == ".xlsx":
         return {path: _workbook(table, decision)}
@@ -56,6 +56,10 @@ def _files(path: Path, draw: Draw, decision: Decision) -> dict[Path, bytes]:
         path: codecs.BOM_UTF8 + b"".join(map(csv_line, table)),
         path.with_suffix(".options.txt"): guide.encode(),
     }
+
+
+def state_headings(draw: Draw) -> list[str]:
+    return [f"state {it}" if fold(it) in ("id", "label") else it for it in draw.headings]
 
 
 def cell_texts(draw: Draw, row: DrawnRow) -> list[str]:
@@ -71,7 +75,7 @@ def _workbook(table: Sequence[Sequence[str]], decision: Decision) -> bytes:
 
     book, fields = Workbook(), len(table[0]) - 2
     page, guide = book.worksheets[0], book.create_sheet("Options")
-    page.title, page.freeze_panes = "Rows", "A2"
+    page.title, page.freeze_panes = ROWS_TITLE, "A2"
     _fill(page, table, [18, *[max(_TEXT_WIDTH // fields, 25)] * fields, 36])
     head = [["", it] for it in (decision.question, *_GUIDE, "")] + [["option", "what it means"]]
     _fill(guide, [*head, *([it.id, it.description] for it in decision.options)], [36, _TEXT_WIDTH])

@@ -119,3 +119,8 @@ def test_any_text_has_an_excerpt_and_terms():
         passages = passages_of("".join(draw.choices(pieces, k=draw.randint(1, 12))))
         assert passages.excerpt.strip().encode()
         assert all(len(it.hashes) for it in terms_of(passages))
+
+
+def test_a_reference_of_thousands_of_digits_is_dropped_however_it_is_put_together():
+    for start in ("&#", "&#<b>"):
+        assert passages_of(f"before {start}{'1' * 5000}; after").own == {"": "before after"}

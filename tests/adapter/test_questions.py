@@ -103,6 +103,8 @@ def test_a_question_is_the_decision_whose_name_and_options_it_has(api, name, key
         ("route-tickets", TEAMS, "resembles the decision route-ticket"),
         ("is_urgent", [], "resembles the decision urgent"),
         ("route_ticket.billing", [], "resembles the decision route-ticket"),
+        ("route_tickets.billing", [], "resembles the decision route-ticket"),
+        ("route_ticket.team", TEAMS, "resembles the decision route-ticket"),
     ],
 )
 def test_a_near_miss_is_refused(api, name, keys, message):
@@ -165,6 +167,7 @@ def test_pydantic_ai_never_gets_a_real_option_for_a_reviewed_answer(instructions
         ("route-ticket", [user([{"type": "input_text", "text": "a"}])], "a"),
         ("route-ticket", [user("{a}")], "{a}"),
         ("route-ticket", json.dumps(MAIL), json.dumps(MAIL)),
+        ("route-ticket", [user(json.dumps(MAIL))], json.dumps(MAIL)),
         ("route-mail", json.dumps(MAIL), MAIL),
         ("route-mail", [user([{"type": "input_text", "text": json.dumps(MAIL)}])], MAIL),
         ("route-mail", [user([{"type": "input_json", "data": MAIL}])], MAIL),
@@ -230,6 +233,8 @@ def test_an_attachment_is_refused(api, part):
 def test_a_state_may_have_keys_that_attachments_have():
     state = {"image": "nginx:1.27", "document": {"format": "pdf", "source": "email"}}
     state |= {"video": {"source": {"location": "lobby"}}}
+    state |= {"call": {"type": "file", "file_id": "f-1", "action": "delete"}}
+    state |= {"found": {"document": {"format": "pdf", "source": {"system": "crm"}}}}
     assert [row.state for row in parsed(system_one("topic", state=state)).request.rows] == [state]
 
 

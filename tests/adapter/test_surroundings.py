@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from logitgate_adapter.contract.telemetry import MAX_WAITING_BYTES
+from logitgate_adapter.contract.log_stream import MAX_WAITING_BYTES
 from tests.support.processes import LOGITGATE, ROOT
 from tests.support.rows import row
 

@@ -42,7 +42,7 @@ def test_a_new_wording_is_refused_whether_or_not_rows_are_left(
 @pytest.mark.parametrize("out", ["o.jsonl", "o.csv"])
 def test_a_server_that_names_no_release_is_known_by_its_answer(decide, web, out):
     def run(count, share):
-        answer = {"answers": {"decision": {"probabilities": {"a": share, "b": 1 - share}}}}
+        answer = {"answers": {"q": {"probabilities": {"a": share, "b": 1 - share}}}}
         web.routes["/v1/systemone"] = Answer(json.dumps(answer).encode())
         question = ["--question", "Which?", "--option", "a", "--option", "b"]
         return decide(count, *question, "--url", f"{web.url}/v1/systemone", "--out", out)

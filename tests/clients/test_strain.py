@@ -123,7 +123,7 @@ def test_cancelled_calls_are_not_scored_by_a_model_in_the_process(encoder_decode
 )
 def test_probabilities_that_were_rounded_to_two_decimals_are_rescaled(web, shares, accepted):
     options = {f"o{n}": f"Option {n}" for n in range(len(shares))}
-    answer = {"answers": {"decision": {"probabilities": dict(zip(options, shares, strict=True))}}}
+    answer = {"answers": {"q": {"probabilities": dict(zip(options, shares, strict=True))}}}
     web.routes["/v1/systemone"] = Answer(json.dumps(answer).encode())
     with Client(SystemOneTransport(web.url)) as client:
         if accepted:

@@ -163,7 +163,7 @@ def test_a_system_one_url_is_a_target_for_rows(server):
 
 def test_another_servers_rounding_errors_and_key_are_handled(web, monkeypatch):
     def shares(**probabilities):
-        return Answer(Reply.of({"answers": {"decision": {"probabilities": probabilities}}}).body)
+        return Answer(Reply.of({"answers": {"q": {"probabilities": probabilities}}}).body)
 
     monkeypatch.setenv("TYPESAFE_API_KEY", "secret-key")
     web.routes["/v1/systemone"] = [
@@ -180,3 +180,21 @@ def test_another_servers_rounding_errors_and_key_are_handled(web, monkeypatch):
     assert str(bad) == "*** may not" and "check TYPESAFE_API_KEY" in str(denied)
     assert web.requests[0].headers["Authorization"] == "Bearer secret-key"
     assert json.loads(web.requests[0].body)["model"] == "jev-latest"
+
+
+def test_a_fallback_without_the_decision_does_not_answer_in_its_name(server, runtime, tmp_path):
+    (tmp_path / "decisions").mkdir()
+    (tmp_path / "decisions/new-triage.yaml").touch()
+    runtime.containers["second"] = server.url
+    with (
+        on_sagemaker(runtime, endpoint="first", fallback="second", manifests=tmp_path) as client,
+        pytest.raises(sdk.TypeSafeError, match="second does not serve the decision new-triage"),
+    ):
+        client.system_one(state=STATE, questions={"new_triage": QUESTIONS["team"]})
+
+
+def test_a_level_may_hold_an_integer_of_any_size(server):
+    question = {"type": "score", "instructions": "How much?", "criteria": ["no", {"n": 10**30}]}
+    body = {"state": STATE, "questions": {"size": question}}
+    reply = httpx.post(f"{server.url}/v1/systemone", json=body, timeout=60, trust_env=False)
+    assert reply.json()["answers"]["size"]["legend"]["1"] == {"n": 10**30}

@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 from logitgate.cases.case import holds_out
-from logitgate.cases.groups import grouped
+from logitgate.cases.groups import grouped, relatives
 from logitgate.cases.likeness import MAX_CLUSTER
 from logitgate.cases.read import read_cases
 from logitgate.errors import FileError
@@ -306,3 +306,15 @@ def test_wordings_that_many_tickets_connect_are_frequent(groups, tickets, labels
         for step in (0, 1)
     ]
     assert (sizes(groups(rows, "Ticket ID"))[0] == 2) is is_family
+
+
+def test_a_ticket_is_found_in_another_file_whatever_the_order_of_its_columns(read):
+    cases = read([(sentence(n), "a", f"T{n}", f"C{n}") for n in range(4)], "Ticket ID", "Thread ID")
+    rows = [(sentence(n + 9), "a", f"C{n}", f"T{n}") for n in range(2, 6)]
+    found = relatives(cases.cases, read(rows, "Thread ID", "Ticket ID").cases)
+    assert [*map(bool, found)] == [True, True, False, False]
+
+
+def test_the_januaries_of_three_years_are_not_read_year_first(read):
+    found = read([("x", "a", it) for it in ("1/5/24", "1/17/25", "1/9/26")], "Created").cases
+    assert [datetime.fromtimestamp(it.time, UTC).year for it in found] == [2024, 2025, 2026]

@@ -5,11 +5,15 @@ import random
 import numpy as np
 import pytest
 
+from logitgate.cases.case import Case
+from logitgate.cases.keys import HashKey
 from logitgate.evidence.bounds import Limit
 from logitgate.evidence.conclusion import Conclusion
+from logitgate.learning.disguise import disguised
 from logitgate.reports.report import of_certification
 from logitgate.statistics.threshold import NEVER, Split, most_automated
 from logitgate_adapter.contract.plain_text import EXCERPT_CHARS
+from logitgate_adapter.contract.wire import Row
 from tests.support.word_counter import (
     LABELS,
     WordCounter,
@@ -109,3 +113,9 @@ def test_the_most_that_could_be_automated_is_what_trying_every_threshold_finds(s
 
     shares = [np.mean(part.confidence >= it) for it in (0.5, 0.6, 0.7, 0.8, 0.9) if holds(it)]
     assert most_automated(part, limits) == max(shares, default=0)
+
+
+def test_a_rare_address_at_the_start_of_a_nested_line_is_disguised():
+    row = Row(id="1", state={"mail": {"to": "Hello\njohn@example.org"}}, question="", options=())
+    [shown] = disguised([Case(row=row, hash="a", label="a", key=HashKey.from_content(b"a"))])
+    assert "john" not in shown.text and "@example.org" in shown.text

@@ -1,14 +1,19 @@
 """States that are answered from their words, and skip the model."""
 
+import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from itertools import repeat
+from unittest.mock import patch
 
 import pytest
 
 from logitgate import client
+from logitgate.bulk.bench import single_call_ms
+from logitgate.bulk.rows import read_rows
 from logitgate.client.bodies import encode
 from logitgate.client.transports import LocalTransport
 from logitgate.evidence.heads import head_path
@@ -71,9 +76,8 @@ def test_the_server_gives_each_case_the_answer_that_was_certified(transport, evi
     paths = set()
     for case in evidence.cases:  # Evidence keeps nine decimals of a confidence.
         alike = (it for it in results if abs(it["confidence"] - case.confidence) < 2e-9)
-        paths.add(
-            next(it["skipped_model"] for it in alike if it["familiarity"] == case.familiarity)
-        )
+        skipped = {(it["choice"], it["familiarity"]): it["skipped_model"] for it in alike}
+        paths.add(skipped[case.chosen, case.familiarity])
     assert paths == {True, False}
 
 
@@ -123,6 +127,18 @@ def test_a_probe_goes_through_the_model_however_sure_its_words_are(transport, ev
     probed = client.decide(transport, PROBE | THROUGH_MODEL)
     assert not probed["skipped_model"]
     assert tuple(probed["option_logits"]) == evidence.header.probes[PROBE["id"]]
+
+
+def test_bench_takes_its_limit_from_calls_that_the_model_reads(transport):
+    with patch.object(Context, "embed", autospec=True, side_effect=Context.embed) as embed:
+        single_call_ms(transport, repeat(row(CLEAR)))
+    assert embed.call_count == 5
+
+
+def test_a_files_rows_keep_their_marks_and_lose_other_keys(tmp_path):
+    marked = row(CLEAR, skip_model=False)
+    (path := tmp_path / "rows.jsonl").write_text(json.dumps(marked | {"email": "a@example.org"}))
+    assert read_rows(path, {}) == [marked]
 
 
 @pytest.mark.parametrize(

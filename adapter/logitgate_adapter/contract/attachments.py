@@ -51,14 +51,13 @@ def _is_part(value: dict[str, object]) -> bool:
 
 
 def _is_langchains(part: dict[str, object]) -> bool:
-    linked = "url" in part and part.keys() <= {"type", "url", "mime_type", "id", "extras"}
-    return linked or bool(part.keys() & {"base64", "file_id", "source_type"})
+    links, others = {"url", "file_id"}, {"type", "mime_type", "id", "extras"}
+    is_linked = part.keys() & links and part.keys() <= links | others
+    return bool(is_linked or part.keys() & {"base64", "source_type"})
 
 
 def _is_block(block: object) -> bool:
     match block:
         case {"source": {"bytes": _} | {"s3Location": _} | {"location": {"uri": _}}}:
-            return True
-        case {"source": dict(), "format": _}:
             return True
     return False

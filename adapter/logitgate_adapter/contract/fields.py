@@ -24,7 +24,7 @@ def check_fields(state: State, fields: Fields) -> None:
     cause += (
         "a list" if isinstance(state, list) else _shape([*state] if type(state) is dict else ())
     )
-    fix = 'send exactly those, with "" for an empty one' if fields else "send the text alone"
+    fix = 'send all of its fields, with "" for an empty one' if fields else "send the text alone"
     raise RequestError(Code.WRONG_FIELDS, cause, fix)
 
 

@@ -67,7 +67,7 @@ class GuardReference:
 
 
 class TrafficGuard:
-    """Watches one decision on one instance. Use it from a single thread."""
+    """Watches one decision on one instance. It is not thread-safe."""
 
     def __init__(self, reference: GuardReference) -> None:
         self._reference = reference

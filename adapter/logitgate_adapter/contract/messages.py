@@ -12,17 +12,20 @@ _BLOCK_KEYS = {"text", "cachePoint", "toolUse", "toolResult", "guardContent", "r
 _PART_TYPES = ("text", "input_text", "input_json")
 
 
-def unwrapped(state: State) -> State:
+def unwrapped(state: State, *, as_text: bool = False) -> State:
     """Returns the text or the JSON in one user's message, or in its blocks. Others pass unchanged.
 
-    LangChain sends an object as JSON text in a message, so such text is read as JSON.
+    LangChain sends an object as JSON text in a message, so such text is read as JSON, unless it is
+    wanted `as_text`.
     """
     match state:
         case {"role": "user", "content": content} | [{"role": "user", "content": content}]:
             if isinstance(state, dict) and state.keys() - {"role", "content", "type"}:
                 return state
             inner = content if isinstance(content, str) else content_of(content)
-            return state if inner is None else structured(inner)
+            if inner is None:
+                return state
+            return inner if as_text else structured(inner)
     return state if (inner := content_of(state)) is None else inner
 
 

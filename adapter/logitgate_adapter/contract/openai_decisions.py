@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from logitgate_adapter.contract.errors import quoted
-from logitgate_adapter.contract.messages import content_of, unwrapped
+from logitgate_adapter.contract.messages import content_of
 from logitgate_adapter.contract.questions import (
     Answer,
     Asked,
@@ -27,7 +27,7 @@ def parse_openai(document: Json, served: ServedDecisions) -> Asked:
     """Checks a request and turns its questions into rows. It ignores `model` and unknown keys."""
     state, raw = document.get("input"), document.get("questions")
     if not isinstance(state, str | list):
-        refuse("input must be a string or a list of messages")
+        refuse("input must be a string or a list of messages", "send an object as JSON text")
     if not (isinstance(raw, list) and raw):
         refuse("questions must be a list with at least one question")
     check_request(document, "input", raw)
@@ -35,7 +35,7 @@ def parse_openai(document: Json, served: ServedDecisions) -> Asked:
     names = [it.name for it in questions if it.name]
     if repeated := [name for name in names if names.count(name) > 1]:
         refuse(f"two questions are named {quoted(repeated[0])}", "give each its own name")
-    return ask(document, unwrapped(state), questions, served, partial(_reply, raw))
+    return ask(document, state, questions, served, partial(_reply, raw), in_messages=True)
 
 
 def error_for(path: str, body: Json) -> Json:

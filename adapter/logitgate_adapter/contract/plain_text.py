@@ -21,6 +21,7 @@ _FEW_CHARS = 30
 ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]++|https?://\S++")
 _LONG_NUMBER = re.compile(r"\d(?:[ ./-]?\d){3,}+")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+"""`text_profile` has its own, since a change there is not to move heads."""
 _SIGNS = "!-/:-@\\[-`{-\xbf\u0964\u2000-\u2bff\u3000-\u303f\uff01-\uff0f\uff1f\U0001f000-\U0001ffff"
 _WORD = re.compile(f"[{_UNSPACED}?$%\xa3\u20ac\U0001f000-\U0001ffff]|[^\\s{_UNSPACED}{_SIGNS}]++")
 """Unlike \\w, it keeps the vowel signs of Indian scripts. Chinese has a word for each character."""
@@ -32,9 +33,11 @@ _BLOCK_TAG = re.compile(f"</?(?:{_BLOCKS}){_ATTRIBUTES}", re.IGNORECASE)
 _QUOTE_TAG = re.compile(f"<(/?)blockquote{_ATTRIBUTES}", re.IGNORECASE)
 _UNSEEN = re.compile(
     rf"<(?:style|script|title){_ATTRIBUTES}[^<]*+</\w++>|</?(?:{_INLINE}){_ATTRIBUTES}"
-    r"|<[!?](?:doctype|xml)[^<>]*+>|&#\d{8,};?",
+    r"|<[!?](?:doctype|xml)[^<>]*+>",
     re.IGNORECASE,
 )
+_NO_CHARACTER = re.compile(r"&#\d{8,};?")
+"""`html.unescape` raises at a reference with thousands of digits."""
 _COMMENT = re.compile(r"<!--(?:(?!<!--).)*?-->", re.DOTALL)
 _CODE = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){4}[0-9a-fA-F]{8}|[A-Za-z0-9]{20,}+")
 _RULE = re.compile(r"([-=_*~#.])\1{3,}+")
@@ -126,7 +129,8 @@ def _plain(text: str) -> str:
     text = _BLOCK_TAG.sub("\n", _UNSEEN.sub("", _COMMENT.sub("", text)))
     parts, depth, lines = _QUOTE_TAG.split(text), 0, []
     for part, closes in zip(parts[::2], [*parts[1::2], ""], strict=True):
-        part = _RULE.sub(r"\1\1\1", _CODE.sub(_unless_random, html.unescape(part)))
+        part = html.unescape(_NO_CHARACTER.sub(" ", part))
+        part = _RULE.sub(r"\1\1\1", _CODE.sub(_unless_random, part))
         filled = filter(None, (" ".join(line.split()) for line in part.splitlines()))
         lines += [f"> {line}" if depth > 0 else line for line in filled]
         depth += -1 if closes else 1

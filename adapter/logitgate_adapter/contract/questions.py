@@ -135,8 +135,14 @@ def ask(
     questions: Sequence[Question],
     served: ServedDecisions,
     wording: Wording,
+    *,
+    in_messages: bool = False,
 ) -> Asked:
-    """Makes the rows. Questions that mean the same decision share one, so that it counts once."""
+    """Makes the rows. Questions that mean the same decision share one, so that it counts once.
+
+    A question of the caller's own sees the state as it was sent, unless that is `in_messages`.
+    """
+    own_state = unwrapped(state) if in_messages else state
     rows: list[Row | NamedRow] = []
     plans, row_of, settings = [], dict[str, int](), _own_settings(document)
     for question in questions:
@@ -146,7 +152,7 @@ def ask(
                     row_of[match.decision] = len(rows)
                     rows.append(_named_row(match, state, settings))
                 plans.append(_Plan(question, row_of[match.decision], match))
-            elif row := _row(question, state):
+            elif row := _row(question, own_state):
                 plans.append(_Plan(question, len(rows)))
                 rows.append(row)
             else:
@@ -212,7 +218,8 @@ def _named_row(match: Match, state: State, settings: Json) -> Row | NamedRow:
         return isinstance(it, dict) and it.keys() == set(match.fields or ())
 
     if not has_the_fields(state):
-        state = structured(unwrapped(state)) if match.fields else unwrapped(state)
+        state = unwrapped(state, as_text=match.fields is not None)
+        state = structured(state) if match.fields else state
     if not has_the_fields(state) and is_conversation(state):
         refuse(
             f"{match.decision} judges one state, and this is a conversation",
@@ -270,7 +277,7 @@ def _answer(plan: _Plan, results: Sequence[Mapping[str, Any]]) -> Answer:
 def _decided(question: Question, match: Match, result: Mapping[str, Any]) -> Answer:
     """Gives an automated choice all of the probability, and shares it evenly otherwise.
 
-    A framework's own cut-off, wherever it lies, then agrees with the certified threshold.
+    A framework's own cut-off on confidence then agrees with the certified threshold.
     """
     verdict, keys = {key: result[key] for key in _VERDICT}, question.criteria
     if result["action"] == Action.AUTOMATE:

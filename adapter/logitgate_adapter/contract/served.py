@@ -89,13 +89,18 @@ class ServedDecisions:
                 else:
                     shares_options = bool(options & folded_keys - set(NONE_OPTIONS))
                 # Pydantic AI asks about each option of a list apart, as `field.option`.
-                asks_one_option = spelling in folded_parents and own in options
-                if asks_one_option or (shares_options and _alike(own, spelling)):
+                is_inside = any(_alike(it, spelling) for it in folded_parents if it)
+                asks_a_part = is_inside and (own in options or (shares_options and not boolean))
+                if asks_a_part or (shares_options and _alike(own, spelling)):
                     raise RequestError(
                         Code.INVALID_QUESTION,
                         f"this resembles the decision {decision.name}, and would not be certified",
                         "ask for one choice under that name, or give the question a distinct name",
                     )
+
+
+def is_name_of(question: str, decision: str) -> bool:
+    return _folded(decision) in map(_folded, _endings(question))
 
 
 def _spellings(decision: NamedDecision, keys: Collection[str], boolean: bool) -> dict[str, str]:

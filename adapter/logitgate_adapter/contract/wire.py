@@ -105,7 +105,9 @@ def parse_document(body: bytes) -> dict[str, Any]:
 
 def read_request(document: dict[str, Any]) -> Request:
     if unknown := sorted(document.keys() - {"decision", "decisions", "features", "deadline_ms"}):
-        _bad_request(f"Unsupported request fields: [{', '.join(map(quoted, unknown[:3]))}]")
+        cause = f"Unsupported request fields: [{', '.join(map(quoted, unknown[:3]))}]"
+        fix = 'put the row in {"decision": ...}' if "state" in unknown else None
+        raise RequestError(Code.INVALID_REQUEST, cause, fix)
     if "features" in document:
         if document.keys() & {"decision", "decisions"}:
             _bad_request("A request for features must contain no decision or decisions")
@@ -208,7 +210,7 @@ def _parse_named_row(raw: dict[str, Any]) -> NamedRow:
         _bad_row("skip_model must be true or false")
     if not (skip_model or synthetic):
         cause = "the certificate does not cover a row with skip_model: false"
-        raise RequestError(Code.INVALID_ROW, cause, "leave it out, or add synthetic: true")
+        raise RequestError(Code.INVALID_ROW, cause, "leave it out, except in a synthetic row")
     for field in ("id", "state", "name"):
         check_content(field, raw[field])
     return NamedRow(

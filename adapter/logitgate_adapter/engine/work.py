@@ -14,6 +14,8 @@ from logitgate_adapter.engine.words import WordVector
 from logitgate_adapter.prompts.readout import NO_LETTERS
 from logitgate_adapter.prompts.tokens import Prompt
 
+_NAMES_SHOWN = 12
+
 
 class Work(NamedTuple):
     """One row on its way to a result."""
@@ -36,6 +38,12 @@ def work_for(scorer: Scorer, row: Row | NamedRow, whole: Row, *, features: bool)
                 f"this is an embedding model, and {row.name} has learned no head for it",
                 f"check that it has learn: true, and run logitgate certify {row.name} "
                 f"--model {scorer.release.model}",
+            )
+        if embeds and scorer.heads and not features:
+            raise RequestError(
+                Code.NOT_LEARNED,
+                "this is an embedding model, which answers learned decisions only",
+                f"name one of them: {', '.join(sorted(scorer.heads)[:_NAMES_SHOWN])}",
             )
         return Work(row, Task(scorer.prompts.build(whole, features=features)))
     shown, words = head.prepare(whole.state)

@@ -10,6 +10,7 @@ from logitgate_adapter.contract import system_one
 from logitgate_adapter.contract.apis import PARSERS, Parser
 from logitgate_adapter.contract.errors import Code, RequestError
 from logitgate_adapter.contract.openai_decisions import error_for
+from logitgate_adapter.contract.questions import Json
 from logitgate_adapter.http import transform
 from logitgate_adapter.http.exchange import (
     JSON,
@@ -20,7 +21,6 @@ from logitgate_adapter.http.exchange import (
     Response,
     Send,
 )
-from logitgate_adapter.replies import Json
 from logitgate_adapter.service import Service
 
 
@@ -84,7 +84,9 @@ class App:
         path = scope["path"]
         try:
             if not (route := ROUTES.get(path)):
-                raise RequestError(Code.NOT_FOUND, "not found")
+                raise RequestError(
+                    Code.NOT_FOUND, "not found", f"the routes are {', '.join(ROUTES)}"
+                )
             if scope["method"] not in route.methods:
                 raise RequestError(Code.METHOD_NOT_ALLOWED, "method not allowed")
             with closing(Request(scope, receive, self._budget)) as request:

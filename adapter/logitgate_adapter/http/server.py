@@ -14,7 +14,7 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from logitgate_adapter.contract.errors import StartupError
-from logitgate_adapter.contract.telemetry import STDERR, LogStream, LogStreamHandler
+from logitgate_adapter.contract.log_stream import STDERR, LogStream, LogStreamHandler
 from logitgate_adapter.http.routes import App
 from logitgate_adapter.service import Service
 

@@ -9,7 +9,9 @@ from pathlib import Path
 import openpyxl
 import pytest
 
+from logitgate.cases.sets import decision_cases
 from logitgate.files.columns import FileOptions
+from logitgate.manifest import load_decision
 from logitgate.traffic.filled_sheet import read_sheet
 from tests.support.labelling import fill
 from tests.support.word_counter import LABELS, edit_decision, labelled, write_rows
@@ -203,3 +205,40 @@ def test_options_that_make_no_decision_are_refused(team, options):
     team.export(20)
     ran = team.run("new", "fresh", "month.csv", *(f"--option={it}" for it in options))
     assert ran.returncode == 2 and "two or more" in ran.stderr
+
+
+def test_a_field_named_label_and_an_option_named_id_come_back_as_they_were(team):
+    rows = dict(labelled(300, ["id", "en"], start=5000))
+    write_rows(Path("all.csv"), [("from a form", it) for it in rows], ["label", "body"])
+    flags = ["--state-column=label", "--state-column=body", "--option=id", "--option=en"]
+    assert team.run("new", "language", "all.csv", *flags, "--max-error=15%").returncode == 0
+    assert team.run("sample", "language", "all.csv", "--out=s.xlsx", "--rows=300").returncode == 0
+    book = openpyxl.load_workbook("s.xlsx")
+    for _, _, body, label in list(book["Rows"].rows)[1:]:
+        label.value = rows[body.value]
+    book.save("s.xlsx")
+    ran = team.run("learn", "language", "s.xlsx", "--model", "minilm-l6")
+    assert ran.returncode == 0, ran.stderr
+    cases = decision_cases(team.manifests, "language", load_decision(team.manifests, "language"))
+    assert {it.row.state["body"]: it.label for it in cases.cases} == rows
+    assert {it.row.state["label"] for it in cases.cases} == {"from a form"}
+
+
+def test_a_blank_name_of_a_file_is_refused(team):
+    for command in (["sample", "intent", "", "--out=s.csv"], ["certify", "intent", "--cases= "]):
+        assert "name is blank" in team.run(*command).stderr
+
+
+@pytest.mark.parametrize("flags", [["--model=typo"], ["--model=minilm-l6", "--out=month.csv"]])
+def test_a_certify_that_cannot_run_leaves_the_decision_and_the_export_alone(team, flags):
+    write_rows(export := Path("month.csv"), labelled(300, start=1000))
+    before = team.files(), export.read_bytes()
+    assert team.run("certify", "intent", "--cases", export, *flags).returncode == 2
+    assert (team.files(), export.read_bytes()) == before
+
+
+def test_a_help_desks_group_is_the_label_if_nothing_else_is(team):
+    write_rows(Path("desk.csv"), labelled(300), ["Description", "Group"])
+    assert (
+        team.run("new", "desk", "desk.csv", "--model=minilm-l6", "--max-error=15%").returncode == 0
+    )
