@@ -3,11 +3,13 @@
 import os
 import shlex
 import sys
+import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 DEFAULT_MANIFESTS = Path("manifests")
 CI_VARIABLES = ("CI", "CODEBUILD_BUILD_ID", "JENKINS_URL", "TF_BUILD")
+_COLUMNS = 100
 Say = Callable[[str], None]
 """A callback that shows the user one line about work in progress."""
 
@@ -49,3 +51,11 @@ def one_line(text: str, width: int = 100) -> str:
     """Makes a user's text printable, and cuts it to `width` characters."""
     clean = printable(text[: width + 1])
     return clean if len(text) <= width else clean[: width - 3] + "..."
+
+
+def screen(blocks: Sequence[Sequence[str]]) -> str:
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+
+
+def wrapped(text: str) -> Sequence[str]:
+    return textwrap.wrap(text, _COLUMNS, break_long_words=False, break_on_hyphens=False)

@@ -18,7 +18,6 @@ from logitgate.cases.labels import label_text, match_label
 from logitgate.cases.private import (
     extract,
     is_public,
-    keep_out_of_git,
     path_from,
     pin_private_files,
     replace_cases,
@@ -28,6 +27,7 @@ from logitgate.cases.sets import change_reading, read_like
 from logitgate.cases.storage import cases_bytes, cases_checksum
 from logitgate.errors import MAX_PROBLEMS, FileError, InputError
 from logitgate.files.columns import FileOptions, fold, fold_label
+from logitgate.files.git import keep_out_of_git
 from logitgate.files.records import problem_at
 from logitgate.files.tables import TableRow
 from logitgate.files.writing import locked, write_whole

@@ -6,9 +6,6 @@ import io
 import json
 import os
 import posixpath
-import re
-import shutil
-import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +17,7 @@ from logitgate.cases.read import cases_in, discreetly, row_fields
 from logitgate.cases.storage import cases_bytes
 from logitgate.errors import InputError, LogitgateError
 from logitgate.files.columns import fold
+from logitgate.files.git import in_history, keep_out_of_git
 from logitgate.files.records import column
 from logitgate.files.tables import Cells, is_workbook
 from logitgate.manifest import Cases, Decision, load_decision, load_decisions
@@ -175,39 +173,3 @@ def is_public(folder: Path, file: Path) -> bool:
 
 def path_from(parent: Path, file: Path) -> str:
     return Path(os.path.relpath(file, parent)).as_posix()
-
-
-def keep_out_of_git(file: Path, project: Path, say: Say) -> None:
-    """Unstages a file and has git ignore it, if `git add` in the project would take it.
-
-    A project that is not a repository yet will be, so its files are ignored in advance.
-    """
-    path, project = file.resolve(), project.resolve()
-    if not path.is_file():
-        return
-    if in_history(path, project):
-        say(f"git has {file} in its history already; to stop tracking it, run git rm --cached")
-        return
-    _git(project, "rm", "--cached", "--force", "--ignore-unmatch", "--", str(path))
-    listed = _git(project, "ls-files", "--others", "--exclude-standard", "--", str(path))
-    exposed = path.is_relative_to(project) if listed is None else bool(listed)
-    ignore = path.with_name(".gitignore")
-    line = os.fsencode("/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", path.name))
-    earlier = ignore.read_bytes() if exposed and ignore.exists() else b""
-    if exposed and line not in earlier.splitlines():
-        with ignore.open("ab") as lines:
-            lines.write(b"\n" * (earlier[-1:] not in b"\n") + line + b"\n")
-        say(f"{os.path.relpath(ignore)} now keeps {file} out of git")
-
-
-def in_history(file: Path, project: Path) -> bool:
-    return bool(_git(project, "ls-tree", "HEAD", "--", str(file.resolve())))
-
-
-def _git(project: Path, *arguments: str) -> bytes | None:
-    """Returns what git prints, or None if there is no git, repository or such a path within it."""
-    if not shutil.which("git"):
-        return None
-    command = ["git", "--literal-pathspecs", *arguments]
-    done = subprocess.run(command, cwd=project, capture_output=True)
-    return None if done.returncode else done.stdout

@@ -11,11 +11,12 @@ from typing import Any
 from logitgate.cases.case import CaseSet
 from logitgate.cases.groups import grouped
 from logitgate.cases.keys import key_of, manifest_key
-from logitgate.cases.private import is_public, keep_out_of_git
+from logitgate.cases.private import is_public
 from logitgate.cases.read import read_cases, row_fields
 from logitgate.cases.sets import case_files, decision_cases
 from logitgate.errors import InputError, LogitgateError
 from logitgate.files.columns import FileOptions
+from logitgate.files.git import keep_out_of_git
 from logitgate.manifest import Cases, Decision, load_decision, load_decisions
 from logitgate.manifest.decision import DECISIONS_FOLDER
 from logitgate.terminal import Say

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from logitgate.cases.case import CaseSet
 from logitgate.cases.draft import drafting
-from logitgate.cases.private import keep_out_of_git
 from logitgate.cases.sets import decision_cases, teaching_cases
 from logitgate.certification.certify import Certification, certify
 from logitgate.certification.default_model import default_model
 from logitgate.client.targets import Target
 from logitgate.errors import InputError
+from logitgate.files.git import keep_out_of_git
 from logitgate.manifest import Cases, Decision, load_manifest
 from logitgate.manifest.discovery import yaml_files
 from logitgate.manifest.edit import apply_changes

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from logitgate.cli import options
-from logitgate.cli.display import inert, note
+from logitgate.cli.display import note, without_controls
 from logitgate.errors import InputError
 from logitgate.terminal import DEFAULT_MANIFESTS
 
@@ -50,7 +50,9 @@ def chat(
         if as_json:
             print(json.dumps(chunk), flush=True)
         else:
-            print(inert(choice.get("delta", {}).get("content") or ""), end="", flush=True)
+            print(
+                without_controls(choice.get("delta", {}).get("content") or ""), end="", flush=True
+            )
     if not as_json:
         print(flush=True)
     if cut_short:

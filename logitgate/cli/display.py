@@ -107,7 +107,7 @@ def report_counts(counts: Mapping[str, int], out: object, *, as_json: bool) -> i
     return 2 if counts["refused"] else 0
 
 
-def inert(text: str) -> str:
+def without_controls(text: str) -> str:
     """Removes every control character but newlines and tabs from a model's text."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 

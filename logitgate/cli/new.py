@@ -47,10 +47,10 @@ def new(
     decision, whose labels then come from sample and learn.
     """
     from logitgate.cases.draft import unlabelled_draft
-    from logitgate.cases.private import keep_out_of_git
     from logitgate.cases.read import file_of_cases
     from logitgate.certification.new import new_decision
     from logitgate.cli.targets import CommandTarget, connector
+    from logitgate.files.git import keep_out_of_git
     from logitgate.manifest import load_model
     from logitgate.reports.new import of_draft, of_new
 

@@ -62,8 +62,8 @@ class Output:
         `brief` is printed in place of the report's text. Unless it is asked for, the text of
         private cases goes only to a person's terminal.
         """
-        from logitgate.cases.private import keep_out_of_git
         from logitgate.evidence.run_file import write_run
+        from logitgate.files.git import keep_out_of_git
         from logitgate.files.writing import write_whole
         from logitgate.reports import text
 

@@ -11,9 +11,9 @@ from logitgate.releases.served import SHORT
 from logitgate.statistics.exact_tests import Tally
 from logitgate.statistics.metrics import Rate
 from logitgate.statistics.sequential import MOST_NEEDED, cases_to_tell
-from logitgate.terminal import aligned, printable
+from logitgate.terminal import aligned, printable, screen
 from logitgate.traffic.audit_result import Audit, Drift, Overturned, PolicyAudit
-from logitgate.traffic.outcomes import listed
+from logitgate.traffic.outcomes import with_counts
 from logitgate.traffic.spot_checks import BoundCheck
 from logitgate_adapter.contract.decisions import Action
 from logitgate_adapter.contract.errors import quoted
@@ -44,7 +44,7 @@ def as_text(audit: Audit) -> str:
         each if len(each) > 1 else [],
         [f"{audit.verdict}: {_sentence(audit)}"],
     ]
-    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+    return screen(blocks)
 
 
 def as_json(audit: Audit) -> dict[str, Any]:
@@ -138,7 +138,9 @@ def _rate(it: Overturned) -> str:
 def _notes(audit: Audit) -> list[str]:
     if not audit.new_labels:
         return list(audit.notes)
-    labels = f"Labels that are no option, and so count as overturned: {listed(audit.new_labels)}."
+    labels = (
+        f"Labels that are no option, and so count as overturned: {with_counts(audit.new_labels)}."
+    )
     return [*audit.notes, f"{labels} Correct any that is misspelt, or give it an option."]
 
 

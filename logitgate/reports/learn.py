@@ -11,11 +11,10 @@ from logitgate.errors import listed
 from logitgate.evidence.conclusion import Conclusion
 from logitgate.evidence.private import keyed
 from logitgate.evidence.store import baseline_path
-from logitgate.reports.new import screen, wrapped
 from logitgate.reports.next_steps import another_sample, another_try, to_production
 from logitgate.reports.report import Report, of_certification
-from logitgate.terminal import shortened
-from logitgate.traffic.learn import Lesson
+from logitgate.terminal import screen, shortened, wrapped
+from logitgate.traffic.learn import LearnResult
 from logitgate.traffic.recheck import Recheck
 
 _PAIRS_SHOWN, _DIFF_LINES = 4, 30
@@ -27,7 +26,7 @@ _FINDINGS = {
 
 
 def of_lesson(
-    lesson: Lesson, result: Certification, manifests: Path, path: Path
+    lesson: LearnResult, result: Certification, manifests: Path, path: Path
 ) -> tuple[Report, str]:
     """Returns the whole report, which is to be written to `path`, and the screen."""
     report, worded = of_certification(result), result.certificate.worded
@@ -74,7 +73,7 @@ def _outgrows_baseline(result: Certification, manifests: Path) -> bool:
     return 2 * len(earlier & {case.hash for case in result.run.sample}) < len(earlier)
 
 
-def _findings(lesson: Lesson) -> Iterator[str]:
+def _findings(lesson: LearnResult) -> Iterator[str]:
     if lesson.skipped:
         yield f"Skipped rows, which count as wrong if they are automated: {lesson.skipped:,}."
     if not (check := lesson.recheck):
@@ -101,7 +100,7 @@ def _commonest(check: Recheck) -> list[tuple[str, str, int]]:
     return pairs[:_PAIRS_SHOWN]
 
 
-def _changes(lesson: Lesson) -> Iterator[str]:
+def _changes(lesson: LearnResult) -> Iterator[str]:
     if lesson.options:
         yield f"New options, which your callers must handle: {listed(lesson.options)}."
     if lesson.kept:
@@ -117,7 +116,7 @@ def _changes(lesson: Lesson) -> Iterator[str]:
         yield "No row is a new case, so the test is on the cases that it had."
 
 
-def _fields(lesson: Lesson) -> dict[str, Any]:
+def _fields(lesson: LearnResult) -> dict[str, Any]:
     keys = ("sampled", "skipped", "examples", "options", "kept", "retired", "reason", "diff")
     fields = {key: getattr(lesson, key) for key in keys}
     moved = [{"was": old, "now": new, "rows": n} for (old, new), n in lesson.relabelled.items()]

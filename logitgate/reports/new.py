@@ -1,8 +1,6 @@
 """What `logitgate new` shows: its verdict, a forecast and one step, on one screen."""
 
 import json
-import textwrap
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +11,7 @@ from logitgate.manifest import Cases
 from logitgate.reports.next_steps import another_try, to_production
 from logitgate.reports.report import Report, of_certification, skipping_note
 from logitgate.reports.text import FORECAST_TITLE, forecast_rows
-from logitgate.terminal import aligned, command_line, printable
-
-_COLUMNS = 100
+from logitgate.terminal import aligned, command_line, screen, wrapped
 
 
 def of_new(made: NewDecision, manifests: Path, path: Path) -> tuple[Report, str]:
@@ -69,11 +65,3 @@ def of_draft(draft: Draft, rows: int, export: Cases, manifests: Path, *, as_json
         "person who labels and the first head go by that."
     )
     return screen([wrapped(found), ["Next: Draw the rows to label:", f"  {step}"]])
-
-
-def screen(blocks: Sequence[Sequence[str]]) -> str:
-    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
-
-
-def wrapped(text: str) -> Sequence[str]:
-    return textwrap.wrap(text, _COLUMNS, break_long_words=False, break_on_hyphens=False)

@@ -5,7 +5,7 @@ from typing import Any
 
 from logitgate.evidence.conclusion import Conclusion
 from logitgate.releases.served import SHORT
-from logitgate.terminal import aligned, printable, shortened
+from logitgate.terminal import aligned, screen, shortened
 from logitgate.traffic.shadow import MOST_LISTED, Disagreement, ShadowComparison, SideBySide
 from logitgate.traffic.shadow_accuracy import count
 from logitgate.traffic.shadow_log import LeftOut
@@ -42,7 +42,7 @@ def as_text(found: ShadowComparison) -> str:
         verdicts,
         [f"{found.verdict}: {_sentence(found)}"],
     ]
-    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+    return screen(blocks)
 
 
 def as_json(found: ShadowComparison) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from logitgate.evidence.conclusion import percent
 from logitgate.evidence.runs import Scored
 from logitgate.reports.report import Report, Side
 from logitgate.statistics.metrics import Rate, flips, latency_ms
-from logitgate.terminal import aligned, printable, shortened
+from logitgate.terminal import aligned, screen, shortened
 
 MAX_OPTIONS = 16
 """The most options that a table in the terminal, or a confusion matrix, shows."""
@@ -64,7 +64,7 @@ def as_text(findings: Report) -> str:
     remarks = [f"note: {note}" for note in findings.notes]
     remarks += [f"warning: {warning}" for warning in findings.warnings]
     blocks += [remarks, [verdict + findings.sentence]]
-    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+    return screen(blocks)
 
 
 def as_json(findings: Report) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from pydantic import BaseModel, ValidationError
 
 from logitgate.cases.case import Case, CaseSet
 from logitgate.cases.keys import keep_private
-from logitgate.cases.private import is_public, keep_out_of_git
+from logitgate.cases.private import is_public
 from logitgate.cases.read import file_of_cases
 from logitgate.cases.sets import read_file, read_like
 from logitgate.cases.storage import cases_bytes
@@ -31,6 +31,7 @@ from logitgate.evidence.looks import delta_of
 from logitgate.evidence.run_file import UnreadableRunError
 from logitgate.evidence.store import predicted_shares, read_evidence
 from logitgate.files.columns import FileOptions
+from logitgate.files.git import keep_out_of_git
 from logitgate.manifest import Decision
 from logitgate.manifest.decision import PRIVATE_FOLDER
 from logitgate.statistics.exact_tests import Tally

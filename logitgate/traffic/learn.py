@@ -8,7 +8,7 @@ from pathlib import Path
 
 from logitgate.cases.case import SKIPPED, Case, asking, holds_out
 from logitgate.cases.groups import grouped
-from logitgate.cases.private import is_public, keep_out_of_git, pin_private_files
+from logitgate.cases.private import is_public, pin_private_files
 from logitgate.cases.read import discreetly
 from logitgate.cases.revision import Revision
 from logitgate.cases.sets import read_file, refuse_if_threaded
@@ -19,6 +19,7 @@ from logitgate.client.targets import Target
 from logitgate.errors import InputError, listed
 from logitgate.evidence.store import read_evidence
 from logitgate.files.columns import FileOptions
+from logitgate.files.git import keep_out_of_git
 from logitgate.files.writing import locked
 from logitgate.learning.changes import Changes, find_changes
 from logitgate.manifest import Decision, load_decision
@@ -40,7 +41,7 @@ from logitgate.traffic.samples import (
 
 
 @dataclass(kw_only=True)
-class Lesson:
+class LearnResult:
     """What a decision has made of some labels."""
 
     found: str
@@ -74,7 +75,7 @@ def learn(
     target: Target,
     connect: Connect,
     say: Say,
-) -> tuple[Lesson, Certification]:
+) -> tuple[LearnResult, Certification]:
     """The decision's file and its evidence change only at the end, when the verdict is known."""
     folder = Path(target.manifests)
     load_decision(folder, name)
@@ -135,7 +136,7 @@ class _Reviser:
         _check_usable(name, decision, returned, more)
         offered = [*returned.examples, *more] if decision.learn else []
         options = new_labels(returned.sample or offered, decision)
-        self.lesson = Lesson(found=returned.found, options=options)
+        self.lesson = LearnResult(found=returned.found, options=options)
         self.revision = Revision(folder, name, decision)
         self.revision.add_options(options)
         self._worded = self.revision.decision

@@ -53,7 +53,7 @@ def meaning_of(label: str, decision: Decision) -> str | None:
     return option_of(label, decision) or described.get(folded)
 
 
-def listed(labels: Counter[str]) -> str:
+def with_counts(labels: Counter[str]) -> str:
     """Lists the commonest labels with their counts, as text that cannot control a terminal."""
     shown = [f"{quoted(label)} ({count:,})" for label, count in labels.most_common(_LABELS_SHOWN)]
     more = len(labels) - len(shown)

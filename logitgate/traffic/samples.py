@@ -178,7 +178,7 @@ def _with_spot_checks(
     drawn = [
         it
         for it in logged
-        if (it.spot_check if it.action is Action.AUTOMATE else _lot(it.id) < rate)
+        if (it.spot_check if it.action is Action.AUTOMATE else _uniform_hash(it.id) < rate)
     ]
     uses = Counter(it.id for it in logged)
     taken = {it.id: it for it in drawn if it.id in by_id and uses[it.id] == 1}
@@ -199,7 +199,7 @@ def _with_spot_checks(
     )
 
 
-def _lot(id: str) -> float:
+def _uniform_hash(id: str) -> float:
     """Returns a number from 0 to 1, which has nothing to do with the row's text or its label."""
     return int(short_hash(f"lot {id}")[:8], 16) / 16**8
 

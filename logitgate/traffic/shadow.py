@@ -20,7 +20,7 @@ from logitgate.releases import release_of, shadow_release_of
 from logitgate.releases.placement import served_by
 from logitgate.statistics.metrics import Rate
 from logitgate.terminal import printable
-from logitgate.traffic.outcomes import listed, option_of, read_outcomes
+from logitgate.traffic.outcomes import option_of, read_outcomes, with_counts
 from logitgate.traffic.shadow_accuracy import (
     RequestKind,
     ShadowAccuracy,
@@ -259,7 +259,7 @@ def _notes(
             )
     for name, it in decisions.items():
         if it.new_labels:
-            labels = listed(it.new_labels)
+            labels = with_counts(it.new_labels)
             yield f"Labels that are no option of {name}, and so settle nothing: {labels}."
     if idle := target.decisions.keys() - decisions.keys():
         yield f"Nothing is known of {', '.join(sorted(idle))}, which had no request to compare."

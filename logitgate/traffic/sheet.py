@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from logitgate.cases.private import keep_out_of_git
 from logitgate.errors import InputError
 from logitgate.files.columns import fold
+from logitgate.files.git import keep_out_of_git
 from logitgate.files.spreadsheets import csv_line, put_text
 from logitgate.files.writing import write_whole
 from logitgate.manifest import Decision
