@@ -13,7 +13,7 @@ class OnnxMiniLm:
     def __init__(self, threads: int, *, int8: bool = False) -> None:
         model, tokenizer = (
             hf_hub_download(_REPOSITORY, name, revision=_COMMIT)
-            for name in (f"onnx/model{'_int8' * int8}.onnx", "tokenizer.json")
+            for name in (f"onnx/model{'_quantized' * int8}.onnx", "tokenizer.json")
         )
         self._tokenizer = Tokenizer.from_file(tokenizer)
         self._tokenizer.no_padding()
