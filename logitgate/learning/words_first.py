@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import softmax
 
 from logitgate.evidence.bounds import Limit
@@ -21,6 +20,11 @@ from logitgate_adapter.contract.head_file import WordsFirst
 
 TOLERANCE = 0.0025
 """The most that skipping may cost, in the share that is automated and in accuracy."""
+MAX_COST_OF_AN_ERROR = 0.005
+"""If one held-out error costs the certificate more automation than this, no state skips.
+
+Words alone make a few other errors than the whole head does, which no sample so small can rule out.
+"""
 _SHARES = np.arange(19, 0, -1) / 20
 _MARGINS = (0.5, 0.75, 1)
 """A certificate leaves room for chance, so its threshold aims at such a part of each bound."""
@@ -55,14 +59,15 @@ def choose_shortcut(
     rows, known = training.like_traffic, training.words.known
     if training.row_features[0].letters or rows.sum() * TOLERANCE < 1:
         return None
+    if _cost_of_an_error(training, whole, min_familiarity, limits) > MAX_COST_OF_AN_ERROR:
+        return None
     factors, logits, _ = Blend.of(words, training.labels, rows)
     second, first = np.sort(logits, axis=1)[:, -2:].T
     min_known = max(min_known, min_familiarity)  # The policy holds every state to the latter.
     lead = np.where(known >= min_known, first - second, 0)
 
     def measured(scores: OutOfFold) -> Floats:
-        familiar = scores.familiarity >= min_familiarity
-        return _accuracy_and_coverage(training, scores, familiar, whole.shares, limits)
+        return _accuracy_and_coverage(training, scores, min_familiarity, whole.shares, limits)
 
     least = measured(whole) - TOLERANCE
     for cut in np.quantile(lead[rows], 1 - _SHARES):
@@ -89,7 +94,7 @@ def choose_shortcut(
 def _accuracy_and_coverage(
     training: TrainingSet,
     scores: OutOfFold,
-    familiar: NDArray[np.bool_],
+    min_familiarity: float,
     expected: Floats,
     limits: Sequence[Limit],
 ) -> Floats:
@@ -97,14 +102,31 @@ def _accuracy_and_coverage(
 
     A few labels can flatter one share by luck. The errors that the whole head expects cannot.
     """
-    ids = np.array([option.id for option in training.decision.options])
-    chosen, found = scores.shares.argmax(axis=1), list[float]()
-    automatable = familiar & ~np.isin(ids[chosen], training.decision.abstain)
-    confidence = np.where(automatable, scores.shares.max(axis=1), NEVER)
-    labelled = Split(confidence, chosen != training.labels, ids[training.labels])
-    part, doubt = labelled[training.like_traffic], 1 - expected[np.arange(len(chosen)), chosen]
+    part, chosen = _split(training, scores, min_familiarity), scores.shares.argmax(axis=1)
+    doubt, found = 1 - expected[np.arange(len(chosen)), chosen], list[float]()
     for errors, own in ((part.wrong, limits), (doubt[training.like_traffic], limits[:1])):
-        tighter = ([it._replace(bound=it.bound * margin) for it in own] for margin in _MARGINS)
-        automated = [most_automated(part, each, errors) for each in tighter]
+        automated = [most_automated(part, _tighter(own, it), errors) for it in _MARGINS]
         found += [1 - float(errors.mean()), float(np.mean(automated))]
     return np.array(found)
+
+
+def _cost_of_an_error(
+    training: TrainingSet, whole: OutOfFold, min_familiarity: float, limits: Sequence[Limit]
+) -> float:
+    """Spreads the automation that halving the bounds would lose over the errors that it forbids."""
+    part = _split(training, whole, min_familiarity)
+    full, halved = (most_automated(part, _tighter(limits, it)) for it in (1, 0.5))
+    held_out = len(part) / 2
+    return (full - halved) / (limits[0].bound / 2 * full * held_out) if full else 1
+
+
+def _split(training: TrainingSet, scores: OutOfFold, min_familiarity: float) -> Split:
+    ids = np.array([option.id for option in training.decision.options])
+    chosen, familiar = scores.shares.argmax(axis=1), scores.familiarity >= min_familiarity
+    automatable = familiar & ~np.isin(ids[chosen], training.decision.abstain)
+    confidence = np.where(automatable, scores.shares.max(axis=1), NEVER)
+    return Split(confidence, chosen != training.labels, ids[training.labels])[training.like_traffic]
+
+
+def _tighter(limits: Sequence[Limit], margin: float) -> list[Limit]:
+    return [it._replace(bound=it.bound * margin) for it in limits]

@@ -36,7 +36,7 @@ from tests.support.word_counter import (
 )
 
 PROBE = probe_rows("intent")[0]
-ROWS = labelled(700) + labelled(150, start=700, clues=0)
+ROWS = labelled(850)
 ROWS += [(f"{PROBE['state']} {own_word(-at)}", "billing") for at in range(1, 25)]
 [(CLEAR, _)], VAGUE = labelled(1, start=3000), "Could somebody ring me back?"
 
@@ -174,6 +174,12 @@ def test_no_state_skips_if_only_the_model_can_tell_the_options_apart(manifests):
 
 def test_no_state_skips_if_the_cases_are_too_few_to_show_a_loss(manifests):
     write_learned(manifests, labelled(360))
+    assert not WordCounter(manifests).certify().head.info.words_first
+
+
+def test_no_state_skips_if_a_single_error_would_cost_much_of_the_automation(manifests):
+    """Many states have no clue, and each error more that is allowed admits only a few of them."""
+    write_learned(manifests, labelled(250) + labelled(650, start=250, clues=0), max_error="2%")
     assert not WordCounter(manifests).certify().head.info.words_first
 
 
