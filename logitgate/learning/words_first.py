@@ -5,12 +5,13 @@ surest skip the model, and as many do as can while the teaching cases show no lo
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from logitgate.evidence.bounds import Limit
+from logitgate.evidence.bounds import Limit, design_effect
 from logitgate.learning.dataset import TrainingSet
 from logitgate.learning.validation import Blend
 from logitgate.statistics.metrics import Floats, fit_temperature
@@ -113,11 +114,19 @@ def _accuracy_and_coverage(
 def _cost_of_an_error(
     training: TrainingSet, whole: OutOfFold, min_familiarity: float, limits: Sequence[Limit]
 ) -> float:
-    """Spreads the automation that halving the bounds would lose over the errors that it forbids."""
-    part = _split(training, whole, min_familiarity)
-    full, halved = (most_automated(part, _tighter(limits, it)) for it in (1, 0.5))
-    held_out = len(part) / 2
-    return (full - halved) / (limits[0].bound / 2 * full * held_out) if full else 1
+    """Spreads the automation that halving the bounds would lose over the errors that it forbids.
+
+    It takes the worse of what the labels show and what the head expects. Related rows err together,
+    so the held-out cases count as the certificate counts them.
+    """
+    part, costs = _split(training, whole, min_familiarity), []
+    groups = [it.group_id for it in compress(training.cases, training.like_traffic)]
+    held_out = len(part) / 2 / design_effect(groups)
+    doubt = 1 - whole.shares.max(axis=1)[training.like_traffic]
+    for errors, own in ((part.wrong, limits), (doubt, limits[:1])):
+        full, halved = (most_automated(part, _tighter(own, it), errors) for it in (1, 0.5))
+        costs.append((full - halved) / (own[0].bound / 2 * full * held_out) if full else 1)
+    return max(costs)
 
 
 def _split(training: TrainingSet, scores: OutOfFold, min_familiarity: float) -> Split:
