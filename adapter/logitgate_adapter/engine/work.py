@@ -47,12 +47,15 @@ def work_for(scorer: Scorer, row: Row | NamedRow, whole: Row, *, features: bool)
             )
         return Work(row, Task(scorer.prompts.build(whole, features=features)))
     shown, words = head.prepare(whole.state)
-    # The log and the audit tell states apart by all of their text, however much the model reads.
-    sha256 = hashlib.sha256(state_text(whole.state).encode()).hexdigest()
     if row.skip_model and (answer := head.read_words(words)):
-        done = Task(Prompt(row=whole, sha256=sha256), scores=NO_LETTERS)
+        done = Task(Prompt(row=whole, sha256=_state_hash(whole)), scores=NO_LETTERS)
         return Work(row, done, head, from_words=answer)
     prompt = scorer.prompts.build(replace(whole, state=shown), features=True)
     if embeds:
-        prompt = replace(prompt, row=whole, sha256=sha256)
+        prompt = replace(prompt, row=whole, sha256=_state_hash(whole))
     return Work(row, Task(prompt), head, words)
+
+
+def _state_hash(row: Row) -> str:
+    """The log and the audit tell states apart by all of their text, however much a model reads."""
+    return hashlib.sha256(state_text(row.state).encode()).hexdigest()
